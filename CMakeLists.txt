@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/modex.h version_lines REGEX "^#define MODEX_VERSION_")
+string(REGEX MATCHALL "[0-9]+" version_parts "${version_lines}")
+list(JOIN version_parts . version)
+project(modex VERSION ${version} LANGUAGES C
+        DESCRIPTION "The business-card exchange of a parallel job")
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)
+endif()
+
+option(MODEX_WERROR "Treat compiler warnings as errors" OFF)
+option(MODEX_PMIX "Support PMIx where its headers are found" ON)
+
+include(GNUInstallDirs)
+include(cmake/Compile.cmake)
+include(cmake/Dependencies.cmake)
+
+# The build tree has the shape of an installed one.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_subdirectory(src)
+
+if(PROJECT_IS_TOP_LEVEL)
+    option(BUILD_TESTING "Build the tests" ON)
+    if(BUILD_TESTING)
+        enable_testing()
+        add_subdirectory(tests)
+    endif()
+endif()

@@ -1,0 +1,10 @@
+# The language and warnings of our own targets. Nothing here reaches a project that includes us.
+function(modex_compile target)
+    set_target_properties(${target} PROPERTIES
+        C_STANDARD 11 C_STANDARD_REQUIRED ON C_EXTENSIONS OFF)
+    target_compile_definitions(${target} PRIVATE _GNU_SOURCE)
+    target_compile_options(${target} PRIVATE
+        -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wformat=2 -Wcast-qual -Wundef -Wvla
+        -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings
+        $<$<BOOL:${MODEX_WERROR}>:-Werror>)
+endfunction()

@@ -1,0 +1,15 @@
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(MODEX_NEEDS REQUIRED IMPORTED_TARGET libevent_core libzstd libxxhash>=0.8)
+
+# Only PMIx's headers: the library is loaded at run time.
+if(MODEX_PMIX)
+    pkg_check_modules(MODEX_PMIX_HEADERS QUIET pmix>=4)
+endif()
+if(MODEX_PMIX AND MODEX_PMIX_HEADERS_FOUND)
+    set(MODEX_HAVE_PMIX ON)
+    message(STATUS "modex: PMIx support is on (headers ${MODEX_PMIX_HEADERS_VERSION})")
+else()
+    set(MODEX_HAVE_PMIX OFF)
+    message(STATUS "modex: PMIx support is off; it needs PMIx's headers (libpmix-dev)")
+endif()

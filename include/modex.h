@@ -1,0 +1,298 @@
+/**
+ * modex: the business-card exchange of a parallel job.
+ *
+ * Every process of a job (a rank) publishes some bytes (a card) and reads those of the others,
+ * under any launcher that speaks PMI-1, PMI-2 or PMIx, under `modex run`, or alone.
+ *
+ * Rounds. Fence, allgather, broadcast, all-to-all and finalize are rounds. Every rank must make
+ * the same rounds on the same handles in the same order, and must open its handles in the same
+ * order; ranks that disagree get MODEX_MISMATCH. A process has one round open at a time.
+ *
+ * Failures. Every status but MODEX_OK is a failure, also one that this header does not list yet,
+ * and modex_error() explains it. Outputs are untouched on failure. A call refused for its
+ * arguments or with MODEX_BAD_STATE has done nothing. A round that fails, by a time-out too, ends
+ * the life of the handle, and of the process's other handles on the same launcher: their calls
+ * then fail at once with the same error. Cards already handed out stay valid, and
+ * modex_finalize() still frees the handle.
+ *
+ * Threads. Use a handle from one thread at a time. The functions that take a const handle,
+ * modex_get() and modex_card() only read: any number of threads may call them together. The
+ * library may run threads of its own, with all signals blocked.
+ *
+ * The process. The library never exits, modex_abort() aside. It raises no SIGPIPE, installs no
+ * signal handler, resumes after EINTR and opens every descriptor close-on-exec. It prints only
+ * its notice of a stalled round and the traces that MODEX_LOG asks for. In the forked child of a
+ * process that has called modex_init(), every call that returns a status gives MODEX_BAD_STATE.
+ */
+#ifndef MODEX_H
+#define MODEX_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define MODEX_API __attribute__((visibility("default")))
+
+#define MODEX_VERSION_MAJOR 1
+#define MODEX_VERSION_MINOR 0
+#define MODEX_VERSION_PATCH 0
+
+/** A key has 1 to MODEX_KEY_MAX bytes, any but NUL. */
+#define MODEX_KEY_MAX 511
+/** A card has 0 to MODEX_CARD_MAX bytes (64 MiB). */
+#define MODEX_CARD_MAX 67108864
+
+/** One library's membership of the job, with keys of its own. */
+typedef struct modex modex_t;
+/** One card per rank: the result of an allgather, a broadcast or an all-to-all. */
+typedef struct modex_cards modex_cards_t;
+/** Settings for modex_init_with(). */
+typedef struct modex_options modex_options_t;
+
+/** Borrowed bytes. A card is read-only and aligned to 8 bytes; an empty one has non-NULL data. */
+typedef struct {
+    const void *data;
+    size_t size;
+} modex_bytes_t;
+
+/** The numbers never change. Later releases may add more. */
+typedef enum {
+    MODEX_OK = 0,
+    MODEX_NOT_FOUND = 1,       /**< Nothing was published under that key. */
+    MODEX_NOT_HERE = 2,        /**< The card was put for another host only. */
+    MODEX_INVALID = 3,         /**< A bad argument or environment variable. */
+    MODEX_BAD_STATE = 4,       /**< Not now: a round is open, or none is, or we were forked. */
+    MODEX_TOO_BIG = 5,         /**< Past a stated limit. */
+    MODEX_NO_MEMORY = 6,       /**< Memory or address space ran out. */
+    MODEX_SYSTEM = 7,          /**< The system refused something else, such as a descriptor. */
+    MODEX_NO_LAUNCHER = 8,     /**< A launcher started this job, but cannot be used. */
+    MODEX_LAUNCHER_FAILED = 9, /**< The launcher refused a request or went away. */
+    MODEX_CORRUPT = 10,        /**< Received bytes were damaged or malformed. */
+    MODEX_TIMED_OUT = 11,      /**< Some rank did not arrive in time. */
+    MODEX_PEER_LOST = 12,      /**< A rank, or this host's hub, ended too early. */
+    MODEX_MISMATCH = 13,       /**< Ranks were in different rounds. */
+    MODEX_DENIED = 14,         /**< The wrong user or job token. */
+    MODEX_UNSUPPORTED = 15,    /**< Not offered by this launcher, build or version. */
+    MODEX_EXISTS = 16,         /**< That name is published already. */
+    MODEX_STATUS_RANGE_ = 0x7fffffff /**< Never returned; keeps later values legal in C++. */
+} modex_status_t;
+
+/* ---- Joining and leaving ------------------------------------------------------------------ */
+
+/**
+ * Join the job. Collective: it may wait for the other ranks.
+ *
+ * With no launcher the process is rank 0 of 1. Where a launcher started several tasks but cannot
+ * be reached, the call fails with MODEX_NO_LAUNCHER. A process may hold several handles, and may
+ * init again after finalize.
+ */
+MODEX_API modex_status_t modex_init(modex_t **job);
+
+/** As modex_init(). `options` may be NULL, and may be freed once the call returns. */
+MODEX_API modex_status_t modex_init_with(modex_t **job, const modex_options_t *options);
+
+/**
+ * Leave the job: a round, after any that `job` has begun. Frees `job` and its cards from
+ * modex_get() whatever it returns, unless another handle has a round open (MODEX_BAD_STATE).
+ * NULL is allowed.
+ */
+MODEX_API modex_status_t modex_finalize(modex_t *job);
+
+/**
+ * End the whole job with exit status `status`, as far as the launcher passes that on.
+ * `message` is printed once, after this rank's number. `job` and `message` may be NULL.
+ * Flushes stdio and runs no exit handlers.
+ */
+MODEX_API void modex_abort(modex_t *job, int status, const char *message) __attribute__((noreturn));
+
+/**
+ * Limit each later wait on `job` to `seconds`; 0 means no limit. The default comes from
+ * MODEX_TIMEOUT. Among ranks in one round, the first limit to run out counts.
+ */
+MODEX_API modex_status_t modex_set_timeout(modex_t *job, double seconds);
+
+/** This thread's last failure as a sentence, or "". Valid until the thread's next modex call. */
+MODEX_API const char *modex_error(void);
+
+/** The name of a status, such as "MODEX_NOT_FOUND". Static; never NULL. */
+MODEX_API const char *modex_status_name(modex_status_t status);
+
+/** The version of the library in use, such as "1.0.0". Static. */
+MODEX_API const char *modex_version(void);
+
+/* ---- Options ------------------------------------------------------------------------------ */
+
+/**
+ * The caller's own allgather, as MPI_Allgatherv does it. Rank r gives `sizes[r]` bytes, which may
+ * be 0, in `mine`; `all` receives every rank's bytes in rank order with no gaps. Returns 0 on
+ * success. Called only on the thread that calls modex, and must not call modex itself.
+ */
+typedef int (*modex_allgather_fn)(void *context, const void *mine, void *all, const size_t *sizes);
+
+/** Make a set of default options. */
+MODEX_API modex_status_t modex_options_create(modex_options_t **options);
+
+/** NULL is allowed. */
+MODEX_API void modex_options_free(modex_options_t *options);
+
+/** As modex_set_timeout(), for init too. */
+MODEX_API modex_status_t modex_options_set_timeout(modex_options_t *options, double seconds);
+
+/**
+ * Use this backend alone: "native", "pmix", "pmi2", "pmi1" or "none". MODEX_BACKEND wins over it.
+ * A process has one launcher connection, so its first init decides.
+ */
+MODEX_API modex_status_t modex_options_set_backend(modex_options_t *options, const char *name);
+
+/**
+ * Exchange through `allgather` and leave the launcher alone: for a library inside an MPI program.
+ * It must keep working until modex_finalize() returns. With it the begin calls finish their round
+ * before they return, and a time-out cannot interrupt the callback.
+ */
+MODEX_API modex_status_t modex_options_set_allgather(modex_options_t *options, int rank, int size,
+                                                     modex_allgather_fn allgather, void *context);
+
+/**
+ * Promise that no MPI in this process talks to the launcher by itself, as when the caller is that
+ * MPI. Without the promise, init refuses to run before an MPI_Init that it would break.
+ */
+MODEX_API modex_status_t modex_options_set_sole_client(modex_options_t *options, bool sole);
+
+/* ---- The job ------------------------------------------------------------------------------ */
+
+/*
+ * These never block. A NULL handle or an index out of range gives -1 or NULL. Strings and arrays
+ * are valid until finalize. A host is a set of ranks that share one table: containers with
+ * separate network namespaces count as separate hosts.
+ */
+
+MODEX_API int modex_rank(const modex_t *job);
+MODEX_API int modex_size(const modex_t *job);
+/** This rank's place in modex_local_ranks(). */
+MODEX_API int modex_local_rank(const modex_t *job);
+MODEX_API int modex_local_size(const modex_t *job);
+/** The modex_local_size() ranks of this host, ascending. */
+MODEX_API const int *modex_local_ranks(const modex_t *job);
+MODEX_API int modex_host_count(const modex_t *job);
+/** The host of `rank`. Hosts are numbered from 0 in the order of their lowest ranks. */
+MODEX_API int modex_host_of(const modex_t *job, int rank);
+MODEX_API const char *modex_host_name(const modex_t *job, int host);
+/** 16 hex digits: the same on every rank, random for each job, and no secret. */
+MODEX_API const char *modex_job_id(const modex_t *job);
+/** Which program of the launcher's command line this rank runs; 0 where it does not say. */
+MODEX_API int modex_appnum(const modex_t *job);
+/** "native", "pmix", "pmi2", "pmi1", "callback" or "none". */
+MODEX_API const char *modex_backend(const modex_t *job);
+
+/* ---- Cards by name ------------------------------------------------------------------------ */
+
+/**
+ * Publish a copy of `data` under `key` at the next fence that begins. Never blocks. The last put
+ * wins. `data` may be NULL if `size` is 0.
+ */
+MODEX_API modex_status_t modex_put(modex_t *job, const char *key, const void *data, size_t size);
+
+/** As modex_put(), for this host only: the bytes never leave it. */
+MODEX_API modex_status_t modex_put_local(modex_t *job, const char *key, const void *data,
+                                         size_t size);
+
+/** A round that makes every rank's puts readable. With nothing put, it is a barrier. */
+MODEX_API modex_status_t modex_fence(modex_t *job);
+
+/**
+ * Look up the card that `rank`, which may be the caller, put under `key` before the last fence.
+ * Constant time, with no copy and no system call. `*card` stays valid and unchanged until
+ * finalize, also when the key is put again.
+ *
+ * @retval MODEX_NOT_FOUND  Never published; `job` remains usable.
+ * @retval MODEX_NOT_HERE   Put for another host only; `job` remains usable.
+ */
+MODEX_API modex_status_t modex_get(modex_t *job, int rank, const char *key, modex_bytes_t *card);
+
+/* ---- One card per rank -------------------------------------------------------------------- */
+
+/** A round in which every rank gives one card, of any size, and receives all. */
+MODEX_API modex_status_t modex_allgather(modex_t *job, const void *data, size_t size,
+                                         modex_cards_t **cards);
+
+/**
+ * A round that sends the card of `root` to all: read it with modex_card(*cards, root). The other
+ * ranks' `data` and `size` are ignored, and their cards are empty.
+ */
+MODEX_API modex_status_t modex_broadcast(modex_t *job, int root, const void *data, size_t size,
+                                         modex_cards_t **cards);
+
+/**
+ * A round that sends `pieces[r]` to rank r, for all modex_size() ranks. modex_card(*cards, r) is
+ * then what rank r sent to the caller.
+ */
+MODEX_API modex_status_t modex_alltoall(modex_t *job, const modex_bytes_t *pieces,
+                                        modex_cards_t **cards);
+
+/** Valid until modex_cards_free(), even after finalize. A bad rank gives {NULL, 0}. */
+MODEX_API modex_bytes_t modex_card(const modex_cards_t *cards, int rank);
+
+/** Not collective; any thread may call it. NULL is allowed. */
+MODEX_API void modex_cards_free(modex_cards_t *cards);
+
+/* ---- Rounds in two halves ----------------------------------------------------------------- */
+
+/**
+ * Begin a fence without waiting. It advances with no further call, and matches modex_fence() on
+ * other ranks. Until modex_test() or modex_wait() ends it, gets see the earlier fences and puts
+ * go to the next one.
+ */
+MODEX_API modex_status_t modex_fence_begin(modex_t *job);
+
+/** Begin an allgather of a copy of `data`, in the same way. */
+MODEX_API modex_status_t modex_allgather_begin(modex_t *job, const void *data, size_t size);
+
+/**
+ * Wait for the begun round and end it. An allgather's result goes to `*cards`, and a fence sets
+ * that to NULL. With `cards` NULL the result is dropped.
+ */
+MODEX_API modex_status_t modex_wait(modex_t *job, modex_cards_t **cards);
+
+/**
+ * As modex_wait() if the round is over, and then sets `*done`. Otherwise clears `*done` and
+ * returns MODEX_OK at once: testing never makes a round fail.
+ */
+MODEX_API modex_status_t modex_test(modex_t *job, bool *done, modex_cards_t **cards);
+
+/**
+ * A descriptor that polls readable while a begun round is over and not yet ended. It is the same
+ * from the handle's first begin until finalize, and -1 before. Never read or close it.
+ */
+MODEX_API int modex_poll_fd(const modex_t *job);
+
+/* ---- Outside rounds ----------------------------------------------------------------------- */
+
+/*
+ * These are not collective. They wait for one answer, and give MODEX_BAD_STATE while a round is
+ * open. What they return is valid until the handle's next such call, or finalize.
+ */
+
+/** Show a copy of `data` to this host's ranks at once, with no fence. The last post wins. */
+MODEX_API modex_status_t modex_note_post(modex_t *job, const char *key, const void *data,
+                                         size_t size);
+
+/** Read a note of this host. An absent one is MODEX_NOT_FOUND, or with `wait` is waited for. */
+MODEX_API modex_status_t modex_note_read(modex_t *job, const char *key, bool wait,
+                                         modex_bytes_t *note);
+
+/**
+ * The job's name service, as MPI_Publish_name uses it; all handles share it. Across hosts it is
+ * the launcher's, which limits lengths or may lack one (MODEX_UNSUPPORTED).
+ */
+MODEX_API modex_status_t modex_name_publish(modex_t *job, const char *name, const char *value);
+MODEX_API modex_status_t modex_name_lookup(modex_t *job, const char *name, const char **value);
+MODEX_API modex_status_t modex_name_unpublish(modex_t *job, const char *name);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

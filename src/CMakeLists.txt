@@ -1,0 +1,10 @@
+# Everything but the program's own parts, compiled once. Tests and fuzzers link it too.
+add_library(modex_core OBJECT
+    base/buffer.c base/descriptor.c base/dict.c base/error.c base/identity.c base/log.c
+    base/sealed.c base/settings.c base/socket.c base/text.c base/thread.c base/wait.c
+    format/base85.c format/bundle.c format/fault.c format/frame.c format/layout.c format/mapping.c
+    format/pmi.c format/record.c format/segment.c format/table.c format/tag.c)
+modex_compile(modex_core)
+set_target_properties(modex_core PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
+target_include_directories(modex_core PUBLIC . ../include)
+target_link_libraries(modex_core PUBLIC PkgConfig::MODEX_NEEDS Threads::Threads ${CMAKE_DL_LIBS})

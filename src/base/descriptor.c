@@ -1,0 +1,72 @@
+#include "base/descriptor.h"
+
+#include "base/error.h"
+
+#include <dirent.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* A bitmap needs no lock, which a fork handler could not take safely. Higher descriptors go
+ * unmarked; only pages with a mark take memory. */
+enum { MARKED_MAX = 1 << 17, WORD_BITS = 64 };
+static _Atomic uint64_t marked[MARKED_MAX / WORD_BITS];
+
+static size_t count_open(void)
+{
+    size_t count = 0;
+    DIR *listing = opendir("/proc/self/fd");
+    if (!listing)
+        return errno == EMFILE ? (size_t)getdtablesize() : 0;
+    while (readdir(listing))
+        count++;
+    closedir(listing);
+    return count;
+}
+
+modex_status_t mdx_reserve_descriptors(size_t extra)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
+        return mdx_fail_system("read the descriptor limit");
+    size_t needed = count_open() + extra;
+    if (needed <= limit.rlim_cur)
+        return MODEX_OK;
+    if (needed > limit.rlim_max)
+        return mdx_fail(MODEX_SYSTEM,
+                        "this needs %zu open files, but the hard limit is %ju; raise it "
+                        "(ulimit -Hn) or start fewer ranks on each host",
+                        needed, (uintmax_t)limit.rlim_max);
+    /* What the program had free before stays free. */
+    rlim_t generous = limit.rlim_cur + needed;
+    limit.rlim_cur = generous < limit.rlim_max ? generous : limit.rlim_max;
+    return setrlimit(RLIMIT_NOFILE, &limit) == 0 ? MODEX_OK
+                                                 : mdx_fail_system("raise the descriptor limit");
+}
+
+int mdx_mark_private(int fd)
+{
+    if (fd >= 0 && fd < MARKED_MAX)
+        marked[fd / WORD_BITS] |= (uint64_t)1 << fd % WORD_BITS;
+    return fd;
+}
+
+void mdx_close(int *fd)
+{
+    if (*fd < 0)
+        return;
+    if (*fd < MARKED_MAX)
+        marked[*fd / WORD_BITS] &= ~((uint64_t)1 << *fd % WORD_BITS);
+    close(*fd);
+    *fd = -1;
+}
+
+void mdx_close_marked(void)
+{
+    for (int word = 0; word < MARKED_MAX / WORD_BITS; word++)
+        while (marked[word]) {
+            int fd = word * WORD_BITS + __builtin_ctzll(marked[word]);
+            mdx_close(&fd);
+        }
+}

@@ -1,0 +1,20 @@
+/* Owning descriptors: their limit, closing them, and keeping them from forked children. */
+#ifndef MDX_BASE_DESCRIPTOR_H
+#define MDX_BASE_DESCRIPTOR_H
+
+#include "base/attributes.h"
+
+#include <modex.h>
+
+/* Raises the soft limit so that `extra` more can be opened, or says how many are needed. */
+MDX_MUST_USE modex_status_t mdx_reserve_descriptors(size_t extra);
+
+/* Closes it unless it is -1, and sets it to -1. */
+void mdx_close(int *fd);
+
+/* A socket that lived on in a forked child would hide our death from its peer. Marked ones are
+ * closed by mdx_close_marked, which a fork handler calls in the child. Returns `fd`. */
+int mdx_mark_private(int fd);
+void mdx_close_marked(void);
+
+#endif

@@ -1,0 +1,34 @@
+/* A failure is a status plus this thread's sentence about it. Neither takes memory. */
+#ifndef MDX_BASE_ERROR_H
+#define MDX_BASE_ERROR_H
+
+#include "base/attributes.h"
+
+#include <errno.h>
+#include <modex.h>
+
+enum { MDX_ERROR_MAX = 1536 };
+
+const char *mdx_error(void);
+/* The arguments may include mdx_error(), to add context to it. */
+MDX_PRINTF(1, 2) void mdx_set_error(const char *format, ...);
+/* "cannot WHAT: strerror(code)" */
+void mdx_set_system_error(int code, const char *what);
+
+/* A macro, so that the static analyser sees which status comes back. */
+#define mdx_fail(status, ...) (mdx_set_error(__VA_ARGS__), (modex_status_t)(status))
+
+MDX_MUST_USE static inline modex_status_t mdx_no_memory(void)
+{
+    return mdx_fail(MODEX_NO_MEMORY, "out of memory");
+}
+
+/* Reports errno. */
+MDX_MUST_USE static inline modex_status_t mdx_fail_system(const char *what)
+{
+    int code = errno;
+    mdx_set_system_error(code, what);
+    return code == ENOMEM || code == ENOSPC ? MODEX_NO_MEMORY : MODEX_SYSTEM;
+}
+
+#endif

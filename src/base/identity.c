@@ -1,0 +1,34 @@
+#include "base/identity.h"
+
+#include "base/error.h"
+
+#include <stdint.h>
+#include <string.h>
+#include <unistd.h>
+
+modex_status_t mdx_random_hex(char *out, size_t length)
+{
+    uint8_t random[64];
+    if (getentropy(random, sizeof random) != 0)
+        return mdx_fail_system("get random bytes");
+    for (size_t i = 0; i < length; i++)
+        out[i] = "0123456789abcdef"[random[i] & 15];
+    out[length] = '\0';
+    return MODEX_OK;
+}
+
+modex_status_t mdx_identity_create(struct mdx_identity *identity)
+{
+    *identity = (struct mdx_identity){.address = "modex-"};
+    modex_status_t status = mdx_random_hex(identity->job_id, MDX_JOB_ID_LENGTH);
+    if (status == MODEX_OK)
+        status = mdx_random_hex(identity->address + strlen("modex-"), MDX_JOB_ID_LENGTH);
+    return status == MODEX_OK ? mdx_random_hex(identity->token, MDX_TOKEN_LENGTH) : status;
+}
+
+struct mdx_host_name mdx_this_host(void)
+{
+    struct mdx_host_name name = {""};
+    gethostname(name.text, sizeof name.text);
+    return name;
+}

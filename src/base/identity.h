@@ -1,0 +1,28 @@
+/* What tells one job, and one host, from another. */
+#ifndef MDX_BASE_IDENTITY_H
+#define MDX_BASE_IDENTITY_H
+
+#include "base/attributes.h"
+
+#include <limits.h>
+#include <modex.h>
+
+enum { MDX_TOKEN_LENGTH = 32, MDX_JOB_ID_LENGTH = 16 };
+
+/* Independent random hex digits. Anyone on a host can list the address; the token is secret. */
+struct mdx_identity {
+    char job_id[MDX_JOB_ID_LENGTH + 1];
+    char address[sizeof "modex-" + MDX_JOB_ID_LENGTH];
+    char token[MDX_TOKEN_LENGTH + 1];
+};
+
+struct mdx_host_name {
+    char text[HOST_NAME_MAX + 1];
+};
+
+MDX_MUST_USE modex_status_t mdx_identity_create(struct mdx_identity *identity);
+/* Writes `length` digits, at most 64, and a NUL. */
+MDX_MUST_USE modex_status_t mdx_random_hex(char *out, size_t length);
+struct mdx_host_name mdx_this_host(void);
+
+#endif

@@ -1,0 +1,75 @@
+#include "base/sealed.h"
+
+#include "base/descriptor.h"
+#include "base/error.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { SEALS = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE };
+
+modex_status_t mdx_sealed_create(int *fd)
+{
+    *fd = memfd_create("modex", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    return *fd < 0 ? mdx_fail_system("create this host's table") : MODEX_OK;
+}
+
+modex_status_t mdx_sealed_write(int fd, uint64_t offset, struct mdx_span bytes)
+{
+    struct rlimit limit; /* writing past it would raise SIGXFSZ */
+    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + bytes.size > limit.rlim_cur)
+        return mdx_fail(MODEX_SYSTEM,
+                        "this host's table is larger than the file size limit of %ju bytes; "
+                        "raise it with ulimit -f",
+                        (uintmax_t)limit.rlim_cur);
+    for (size_t done = 0; done < bytes.size;) {
+        ssize_t written = TEMP_FAILURE_RETRY(
+            pwrite(fd, bytes.data + done, bytes.size - done, (off_t)(offset + done)));
+        if (written < 0)
+            return mdx_fail_system("fill this host's table");
+        done += (size_t)written;
+    }
+    return MODEX_OK;
+}
+
+modex_status_t mdx_seal(int fd)
+{
+    return fcntl(fd, F_ADD_SEALS, SEALS) == 0 ? MODEX_OK
+                                              : mdx_fail_system("seal this host's table");
+}
+
+modex_status_t mdx_seal_copy(struct mdx_span bytes, int *fd)
+{
+    modex_status_t status = mdx_sealed_create(fd);
+    if (status == MODEX_OK)
+        status = mdx_sealed_write(*fd, 0, bytes);
+    if (status == MODEX_OK)
+        status = mdx_seal(*fd);
+    if (status != MODEX_OK)
+        mdx_close(fd);
+    return status;
+}
+
+modex_status_t mdx_map(int fd, struct mdx_mapping *mapping)
+{
+    struct stat file;
+    int seals = fcntl(fd, F_GET_SEALS);
+    if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &file) != 0)
+        return mdx_fail(MODEX_CORRUPT, "the hub sent no sealed table");
+    /* Older kernels refuse MAP_SHARED on a sealed file. Pages never written are shared anyway. */
+    void *address = mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    if (address == MAP_FAILED)
+        return mdx_fail_system("map this host's table (see ulimit -v and vm.max_map_count)");
+    *mapping = (struct mdx_mapping){address, (size_t)file.st_size};
+    return MODEX_OK;
+}
+
+void mdx_unmap(struct mdx_mapping *mapping)
+{
+    if (mapping->address)
+        munmap(mapping->address, mapping->size);
+    *mapping = (struct mdx_mapping){0};
+}

@@ -1,0 +1,30 @@
+/* Memory that a host shares: written once, sealed, then mapped read-only by each rank. It is
+ * filled with write calls, so a shortage is an error and never a SIGBUS. */
+#ifndef MDX_BASE_SEALED_H
+#define MDX_BASE_SEALED_H
+
+#include "base/span.h"
+
+#include <modex.h>
+
+struct mdx_mapping {
+    void *address;
+    size_t size;
+};
+
+MDX_MUST_USE modex_status_t mdx_sealed_create(int *fd);
+MDX_MUST_USE modex_status_t mdx_sealed_write(int fd, uint64_t offset, struct mdx_span bytes);
+MDX_MUST_USE modex_status_t mdx_seal(int fd);
+/* The three steps in one. */
+MDX_MUST_USE modex_status_t mdx_seal_copy(struct mdx_span bytes, int *fd);
+
+/* Refuses a descriptor that could still change or shrink. */
+MDX_MUST_USE modex_status_t mdx_map(int fd, struct mdx_mapping *mapping);
+void mdx_unmap(struct mdx_mapping *mapping);
+
+static inline struct mdx_span mdx_mapping_span(const struct mdx_mapping *mapping)
+{
+    return mdx_span(mapping->address, mapping->size);
+}
+
+#endif

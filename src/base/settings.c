@@ -1,0 +1,88 @@
+#include "base/settings.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+
+enum { SECONDS_MAX = 4000000, DEFAULT_STALL_MS = 60000 };
+#define DEFAULT_ROUND_MAX ((uint64_t)4 << 30)
+
+const char *mdx_variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+int mdx_variable_number(const char *name)
+{
+    const char *text = mdx_variable(name);
+    int number;
+    return text && mdx_parse_int(mdx_text(text), 0, INT_MAX, &number) ? number : -1;
+}
+
+modex_status_t mdx_seconds_to_ms(double seconds, uint32_t *ms)
+{
+    if (!(seconds >= 0 && seconds <= SECONDS_MAX))
+        return mdx_fail(MODEX_INVALID, "a time-out must be 0 to %d seconds, not %g", SECONDS_MAX,
+                        seconds);
+    /* A tiny limit must not turn into none. */
+    *ms = seconds > 0 && seconds < 0.001 ? 1 : (uint32_t)(seconds * 1000 + 0.5);
+    return MODEX_OK;
+}
+
+/* strtod would take the decimal point from the locale of the program that we run in. */
+modex_status_t mdx_parse_seconds(const char *source, const char *text, uint32_t *ms)
+{
+    struct mdx_span in = mdx_text(text);
+    uint64_t whole = 0;
+    bool valid = mdx_read_decimal(&in, SECONDS_MAX, &whole);
+    double seconds = (double)whole;
+    if (mdx_skip(&in, ".")) {
+        size_t digits = in.size;
+        uint64_t fraction = 0;
+        valid = mdx_read_decimal(&in, UINT64_MAX, &fraction);
+        double part = (double)fraction;
+        while (digits-- > 0)
+            part /= 10;
+        seconds += part;
+    }
+    if (!valid || in.size > 0 || mdx_seconds_to_ms(seconds, ms) != MODEX_OK)
+        return mdx_fail(MODEX_INVALID, "%s must be 0 to %d seconds, such as 30 or 0.5, not \"%s\"",
+                        source, SECONDS_MAX, mdx_escape(mdx_text(text)).text);
+    return MODEX_OK;
+}
+
+modex_status_t mdx_parse_bytes(const char *source, const char *text, uint64_t most, uint64_t *bytes)
+{
+    struct mdx_span in = mdx_text(text);
+    uint64_t number = 0;
+    bool valid = mdx_read_decimal(&in, most, &number);
+    int shift = mdx_skip(&in, "K") ? 10 : mdx_skip(&in, "M") ? 20 : mdx_skip(&in, "G") ? 30 : 0;
+    if (!valid || in.size > 0 || number > most >> shift)
+        return mdx_fail(MODEX_INVALID,
+                        "%s must be at most %" PRIu64 " bytes, such as 4096, 64K or 8M, not \"%s\"",
+                        source, most, mdx_escape(mdx_text(text)).text);
+    *bytes = number << shift;
+    return MODEX_OK;
+}
+
+static modex_status_t read_seconds(const char *name, uint32_t *ms)
+{
+    const char *text = mdx_variable(name);
+    return text ? mdx_parse_seconds(name, text, ms) : MODEX_OK;
+}
+
+modex_status_t mdx_settings_read(struct mdx_settings *settings)
+{
+    *settings = (struct mdx_settings){.stall_ms = DEFAULT_STALL_MS, .round_max = DEFAULT_ROUND_MAX};
+    modex_status_t status = read_seconds("MODEX_TIMEOUT", &settings->timeout_ms);
+    if (status == MODEX_OK)
+        status = read_seconds("MODEX_STALL_NOTICE", &settings->stall_ms);
+    const char *text = mdx_variable("MODEX_ROUND_MAX");
+    if (status == MODEX_OK && text)
+        status = mdx_parse_bytes("MODEX_ROUND_MAX", text, MDX_ROUND_CEILING, &settings->round_max);
+    return status;
+}

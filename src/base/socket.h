@@ -1,0 +1,29 @@
+/* Stream sockets. Nothing here raises SIGPIPE or changes a socket's flags, since MPI may share
+ * the launcher's. A peer that has gone gives MODEX_PEER_LOST. */
+#ifndef MDX_BASE_SOCKET_H
+#define MDX_BASE_SOCKET_H
+
+#include "base/buffer.h"
+#include "base/wait.h"
+
+#include <sys/types.h>
+
+/* Addresses are abstract: they have no file that a crash could leave behind. Listening gives
+ * MODEX_EXISTS if the name is taken. */
+MDX_MUST_USE modex_status_t mdx_listen(const char *name, int *fd);
+/* Refuses a listener of another user. */
+MDX_MUST_USE modex_status_t mdx_connect(const char *name, struct mdx_wait *wait, int *fd);
+bool mdx_peer_is_our_user(int fd);
+
+/* One attempt that never blocks, with errno as from sendmsg. `passed` is a descriptor, or -1. */
+ssize_t mdx_try_send(int fd, struct mdx_span head, struct mdx_span tail, int passed);
+/* Sends both spans, in one write where they fit. */
+MDX_MUST_USE modex_status_t mdx_send(int fd, struct mdx_span head, struct mdx_span tail,
+                                     struct mdx_wait *wait, const char *whom);
+
+/* Waits for 1 to `most` bytes and appends them. A descriptor that comes along replaces `*passed`;
+ * with NULL it is dropped. */
+MDX_MUST_USE modex_status_t mdx_receive(int fd, struct mdx_buffer *in, size_t most, int *passed,
+                                        struct mdx_wait *wait, const char *whom);
+
+#endif

@@ -1,0 +1,35 @@
+#include "base/thread.h"
+
+#include "base/error.h"
+
+#include <signal.h>
+#include <sys/eventfd.h>
+
+modex_status_t mdx_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    int code = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    errno = code;
+    return code ? mdx_fail_system("start a thread (see ulimit -u and -v)") : MODEX_OK;
+}
+
+modex_status_t mdx_bell_create(int *bell)
+{
+    *bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return *bell < 0 ? mdx_fail_system("create an event descriptor") : MODEX_OK;
+}
+
+void mdx_bell_ring(int bell)
+{
+    eventfd_write(bell, 1);
+}
+
+void mdx_bell_silence(int bell)
+{
+    eventfd_t rings;
+    eventfd_read(bell, &rings);
+}

@@ -1,0 +1,19 @@
+/* Threads that a program does not notice, and a way for them to wake others. */
+#ifndef MDX_BASE_THREAD_H
+#define MDX_BASE_THREAD_H
+
+#include "base/attributes.h"
+
+#include <modex.h>
+#include <pthread.h>
+
+/* The new thread has every signal blocked. */
+MDX_MUST_USE modex_status_t mdx_thread_start(pthread_t *thread, void *(*run)(void *),
+                                             void *argument);
+
+/* A bell is a descriptor that is readable from a ring until it is silenced. */
+MDX_MUST_USE modex_status_t mdx_bell_create(int *bell);
+void mdx_bell_ring(int bell);
+void mdx_bell_silence(int bell);
+
+#endif

@@ -1,0 +1,68 @@
+#include "base/wait.h"
+
+#include "base/error.h"
+#include "base/log.h"
+
+#include <limits.h>
+#include <poll.h>
+#include <time.h>
+#include <unistd.h>
+
+int64_t mdx_now_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+int64_t mdx_now_ms(void)
+{
+    return mdx_now_ns() / 1000000;
+}
+
+void mdx_sleep_ms(uint32_t ms)
+{
+    struct timespec left = {ms / 1000, (long)(ms % 1000) * 1000000};
+    TEMP_FAILURE_RETRY(nanosleep(&left, &left));
+}
+
+struct mdx_wait mdx_wait_for(uint32_t ms)
+{
+    return (struct mdx_wait){.deadline = ms ? mdx_now_ms() + ms : MDX_NEVER, .interrupter = -1};
+}
+
+static int poll_timeout(const struct mdx_wait *wait)
+{
+    bool notice_first = wait->notice && wait->notice_time < wait->deadline;
+    int64_t until = notice_first ? wait->notice_time : wait->deadline;
+    if (until == MDX_NEVER)
+        return -1;
+    int64_t left = until - mdx_now_ms();
+    return left < 0 ? 0 : left > INT_MAX ? INT_MAX : (int)left;
+}
+
+modex_status_t mdx_await(int fd, short events, struct mdx_wait *wait, const char *whom)
+{
+    for (;;) {
+        struct pollfd watched[] = {{fd, events, 0}, {wait->interrupter, POLLIN, 0}};
+        if (poll(watched, MDX_COUNT(watched), poll_timeout(wait)) < 0 && errno != EINTR)
+            return mdx_fail_system("poll");
+        if (watched[0].revents)
+            return MODEX_OK;
+        if (watched[1].revents)
+            return mdx_fail(MODEX_PEER_LOST, "interrupted while waiting for %s", whom);
+        int64_t now = mdx_now_ms();
+        if (now >= wait->deadline)
+            return mdx_fail(MODEX_TIMED_OUT, "timed out waiting for %s", whom);
+        if (wait->notice && now >= wait->notice_time) {
+            mdx_say("%s", wait->notice);
+            wait->notice = NULL;
+        }
+    }
+}
+
+bool mdx_is_readable(int fd)
+{
+    struct pollfd watched = {fd, POLLIN, 0};
+    return TEMP_FAILURE_RETRY(poll(&watched, 1, 0)) > 0;
+}
