@@ -1,0 +1,125 @@
+/* The native protocol between a hub and its clients: a header with five numbers, then a body.
+ * Every number in this file is on the wire. */
+#ifndef MDX_FORMAT_FRAME_H
+#define MDX_FORMAT_FRAME_H
+
+#include "base/span.h"
+
+enum { MDX_FRAME_HEADER = 32, MDX_FRAME_WORDS = 5, MDX_FRAME_VERSION = 1 };
+
+enum mdx_frame_type {
+    /* Between a program and its hub. These stay the same in every release. */
+    MDX_HELLO = 1,   /* body: the token */
+    MDX_WELCOME = 2, /* with the layout's descriptor */
+    MDX_ARRIVE = 3,  /* body: records */
+    MDX_RESULT = 4,  /* with the table's descriptor, unless the round was empty */
+    MDX_FAIL = 5,    /* body: a sentence. From a leader: the launcher failed */
+    MDX_ASK = 6,     /* body: a key, NUL, a value */
+    MDX_ANSWER = 7,  /* body: the value, or a sentence */
+    MDX_ABORT = 8,   /* body: a message */
+
+    /* Between a hub and the processes that hold the launcher's connections. */
+    MDX_ADMITTED = 16,
+    MDX_ROLL_CALL = 17, /* every rank of the host has said hello by now */
+    MDX_MEMBERS = 18,   /* body, for the leader only: the host's roster */
+    MDX_LAYOUT = 19,    /* body: the layout */
+    MDX_CARRY = 20,     /* body: the host's bundle */
+    MDX_FOLLOW = 21,    /* enter the launcher's barrier */
+    MDX_AGAIN = 22,     /* the bundles need one more barrier */
+    MDX_GATHERED = 23,  /* body: each host's bundle behind its 64-bit length */
+    MDX_EXITED = 24,
+
+    /* Within one installation of the modex program. */
+    MDX_START = 32, /* body: variables for the program, each ended by NUL */
+    MDX_STOP = 33,
+    MDX_END = 34,
+    MDX_SESSION = 35,
+};
+
+enum mdx_role {
+    MDX_ROLE_RANK = 0,   /* a program whose hub was started for it */
+    MDX_ROLE_MEMBER = 1, /* a program that shares a hub under a foreign launcher */
+    MDX_ROLE_KEEPER = 2, /* `modex exec`, the parent of a rank */
+    MDX_ROLE_PMI = 3,    /* after the hello, this connection speaks PMI */
+};
+
+enum mdx_question {
+    MDX_NOTE_POST = 1,
+    MDX_NOTE_READ = 2,
+    MDX_NOTE_AWAIT = 3,
+    MDX_NAME_PUBLISH = 4,
+    MDX_NAME_LOOKUP = 5,
+    MDX_NAME_UNPUBLISH = 6,
+};
+
+/* What the other hosts know of a failure. */
+enum mdx_reach {
+    MDX_UNTOLD = 0,   /* nothing yet; the barrier of this round can still tell them */
+    MDX_TOLD = 1,     /* all of it */
+    MDX_STRANDED = 2, /* nothing, and our bundle has already left */
+};
+
+/* How a keeper ends. */
+enum mdx_ending {
+    MDX_END_AS_RANK = 0,    /* as its rank did */
+    MDX_END_WITH_CODE = 1,  /* every host knows of the fault */
+    MDX_END_BY_ABORT = 2,   /* it must abort the job through the launcher */
+    MDX_END_AWAIT_KILL = 3, /* another keeper does that */
+};
+
+struct mdx_frame {
+    uint8_t version; /* as read; writing always states our own */
+    uint8_t type;
+    union {
+        uint32_t words[MDX_FRAME_WORDS];
+        struct {
+            uint32_t rank, role, size, appnum;
+        } hello;
+        struct {
+            uint32_t appnum;
+        } welcome;
+        struct {
+            uint32_t kind, handle, root, timeout_ms, last_handle;
+        } arrive;
+        struct {
+            uint32_t has_table;
+        } result;
+        struct {
+            uint32_t status, reach;
+        } fail;
+        struct {
+            uint32_t question, handle;
+        } ask;
+        struct {
+            uint32_t status;
+        } answer;
+        struct {
+            uint32_t code, rank;
+        } abort;
+        struct {
+            uint32_t count, leader, second;
+        } members;
+        struct {
+            uint32_t closing;
+        } follow;
+        struct {
+            uint32_t code, signal;
+        } exited;
+        struct {
+            uint32_t ending, code;
+        } end;
+        struct {
+            uint32_t rank, open;
+        } session;
+    };
+    struct mdx_span body;
+};
+
+void mdx_frame_header(const struct mdx_frame *frame, uint8_t header[MDX_FRAME_HEADER]);
+
+/* Consumes one whole frame or nothing. `*needed` is the frame's size once its header is in, and
+ * the header's size before; a body past `body_max` is refused from its header alone. */
+enum mdx_step mdx_frame_step(struct mdx_span *in, uint64_t body_max, struct mdx_frame *frame,
+                             size_t *needed);
+
+#endif

@@ -1,0 +1,116 @@
+#include "format/record.h"
+
+#include <xxhash.h>
+
+enum { SCOPE_SHIFT = 30, SIZE_MASK = (1 << SCOPE_SHIFT) - 1 };
+
+/* The NUL-terminated key at `offset`. */
+static bool read_key(struct mdx_span run, size_t offset, struct mdx_span *key)
+{
+    struct mdx_span room =
+        mdx_span(run.data + offset, mdx_min(run.size - offset, MODEX_KEY_MAX + 1));
+    return mdx_read_until(&room, '\0', key) && key->size > 0;
+}
+
+static void write_padded(struct mdx_buffer *out, struct mdx_span bytes, size_t terminator)
+{
+    mdx_write(out, bytes);
+    mdx_write_zeros(out, mdx_pad(bytes.size + terminator) - bytes.size);
+}
+
+/* Words back to an equal key, or 0 if this record must carry the key itself. */
+static uint32_t share_key(struct mdx_records *records, const struct mdx_record *record)
+{
+    uint64_t hash = XXH3_64bits(record->key.data, record->key.size);
+    uint32_t *recent = &records->recent_keys[hash % MDX_COUNT(records->recent_keys)];
+    size_t here = records->bytes.size / MDX_WORD;
+    struct mdx_span known;
+    if (*recent && read_key(mdx_buffer_span(&records->bytes), (size_t)*recent * MDX_WORD, &known) &&
+        mdx_equal(known, record->key))
+        return (uint32_t)(here - *recent);
+    *recent = (uint32_t)(here + (MDX_RECORD_HEADER + mdx_pad(record->card.size)) / MDX_WORD);
+    return 0;
+}
+
+void mdx_records_add(struct mdx_records *records, const struct mdx_record *record)
+{
+    struct mdx_buffer *out = &records->bytes;
+    if (out->failed)
+        return;
+    uint32_t topic = record->key.size ? share_key(records, record) : record->destination;
+    mdx_write32(out, record->rank);
+    mdx_write32(out, (uint32_t)record->card.size | (uint32_t)record->scope << SCOPE_SHIFT);
+    mdx_write32(out, topic);
+    mdx_write32(out, 0);
+    write_padded(out, record->card, 0);
+    if (record->key.size && topic == 0)
+        write_padded(out, record->key, 1);
+    records->count++;
+}
+
+struct adding {
+    struct mdx_records *records;
+    uint32_t rank;
+};
+
+static void add_entry(const struct mdx_entry *entry, void *context)
+{
+    const struct adding *adding = context;
+    mdx_records_add(adding->records,
+                    &(struct mdx_record){.rank = adding->rank,
+                                         .key = entry->key,
+                                         .scope = entry->flag ? MDX_THIS_HOST : MDX_EVERYWHERE,
+                                         .card = entry->value});
+}
+
+void mdx_records_add_all(struct mdx_records *records, uint32_t rank, const struct mdx_dict *cards)
+{
+    mdx_dict_visit(cards, add_entry, &(struct adding){records, rank});
+}
+
+void mdx_records_clear(struct mdx_records *records)
+{
+    mdx_buffer_free(&records->bytes);
+    *records = (struct mdx_records){0};
+}
+
+/* `rest` starts behind the card; a key of the record's own is consumed from it. */
+static bool find_key(struct mdx_span run, size_t record_at, uint32_t topic, struct mdx_span *rest,
+                     struct mdx_span *key)
+{
+    struct mdx_span padded;
+    if (topic == 0)
+        return read_key(*rest, 0, key) && mdx_read_span(rest, mdx_pad(key->size + 1), &padded);
+    return topic <= record_at / MDX_WORD &&
+           read_key(mdx_span(run.data, record_at), record_at - (size_t)topic * MDX_WORD, key);
+}
+
+bool mdx_record_read(struct mdx_span run, enum mdx_kind kind, size_t *offset,
+                     struct mdx_record *record)
+{
+    struct mdx_span rest = run;
+    struct mdx_span before;
+    struct mdx_span header;
+    struct mdx_span padded;
+    if (!mdx_read_span(&rest, *offset, &before) ||
+        !mdx_read_span(&rest, MDX_RECORD_HEADER, &header))
+        return false;
+    uint32_t size = mdx_load32(header.data + 4) & SIZE_MASK;
+    uint32_t scope = mdx_load32(header.data + 4) >> SCOPE_SHIFT;
+    uint32_t topic = mdx_load32(header.data + 8);
+    if (size > MODEX_CARD_MAX || scope > (kind == MDX_FENCE ? MDX_WITHHELD : MDX_EVERYWHERE) ||
+        !mdx_read_span(&rest, mdx_pad(size), &padded))
+        return false;
+    struct mdx_span key = {0};
+    if (kind == MDX_FENCE ? !find_key(run, *offset, topic, &rest, &key)
+                          : kind != MDX_ALLTOALL && topic != 0)
+        return false;
+    *record = (struct mdx_record){.rank = mdx_load32(header.data),
+                                  .key = key,
+                                  .destination = kind == MDX_ALLTOALL ? topic : 0,
+                                  .scope = (enum mdx_scope)scope,
+                                  .card = mdx_span(padded.data, size),
+                                  .link = mdx_load32(header.data + MDX_RECORD_LINK_AT)};
+    *offset = run.size - rest.size;
+    return true;
+}

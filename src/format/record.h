@@ -1,0 +1,50 @@
+/* A record is one card with its rank and topic. The same bytes run from a rank to its hub, inside
+ * a bundle and inside the table, so unpacking a bundle needs no conversion. */
+#ifndef MDX_FORMAT_RECORD_H
+#define MDX_FORMAT_RECORD_H
+
+#include "base/buffer.h"
+#include "base/dict.h"
+#include "format/tag.h"
+
+enum { MDX_WORD = 8, MDX_RECORD_HEADER = 16, MDX_RECORD_LINK_AT = 12 };
+
+enum mdx_scope {
+    MDX_EVERYWHERE = 0,
+    MDX_THIS_HOST = 1,
+    MDX_WITHHELD = 2, /* what other hosts get in place of a card for one host */
+};
+
+struct mdx_record {
+    uint32_t rank;
+    struct mdx_span key;  /* in a fence; else empty */
+    uint32_t destination; /* in an all-to-all; else 0 */
+    enum mdx_scope scope;
+    struct mdx_span card;
+    uint32_t link; /* in a table: the word offset of the bucket's next record */
+};
+
+/* A run of records being written. All zero is an empty one. */
+struct mdx_records {
+    struct mdx_buffer bytes;
+    uint32_t count;
+    /* Word offsets by hash. Ranks mostly use the same few keys, which are then stored once. */
+    uint32_t recent_keys[64];
+};
+
+/* The caller has checked the record against the stated limits. */
+void mdx_records_add(struct mdx_records *records, const struct mdx_record *record);
+/* One record per entry; an entry's flag means MDX_THIS_HOST. */
+void mdx_records_add_all(struct mdx_records *records, uint32_t rank, const struct mdx_dict *cards);
+void mdx_records_clear(struct mdx_records *records);
+
+/* Reads the record at `*offset` of `run` and moves the offset past it. */
+MDX_MUST_USE bool mdx_record_read(struct mdx_span run, enum mdx_kind kind, size_t *offset,
+                                  struct mdx_record *record);
+
+static inline size_t mdx_pad(size_t size)
+{
+    return (size + MDX_WORD - 1) / MDX_WORD * MDX_WORD;
+}
+
+#endif

@@ -1,0 +1,111 @@
+#include "format/table.h"
+
+#include "base/error.h"
+
+#include <xxhash.h>
+
+static const char magic[] = "MXT";
+enum { VERSION = 1, BUCKET = sizeof(uint32_t) };
+
+/* A key's ranks fall into consecutive buckets, so reading rank after rank stays in the cache. */
+struct mdx_query mdx_query(uint32_t rank, struct mdx_span key, uint32_t destination)
+{
+    uint32_t topic =
+        key.size ? (uint32_t)XXH3_64bits(key.data, key.size) : destination * 0x9e3779b1;
+    return (struct mdx_query){rank, key, destination, (topic >> 1) + rank};
+}
+
+bool mdx_query_matches(const struct mdx_query *query, const struct mdx_record *record)
+{
+    return record->rank == query->rank && record->destination == query->destination &&
+           mdx_equal(record->key, query->key);
+}
+
+/* With a prime count, cards from every 64th rank spread as well as any others. */
+static uint32_t next_prime(uint32_t least)
+{
+    for (uint32_t candidate = least | 1;; candidate += 2) {
+        uint64_t divisor = 3;
+        while (divisor * divisor <= candidate && candidate % divisor != 0)
+            divisor += 2;
+        if (divisor * divisor > candidate)
+            return candidate;
+    }
+}
+
+modex_status_t mdx_table_begin(struct mdx_table_builder *builder, enum mdx_kind kind,
+                               uint32_t record_count)
+{
+    *builder = (struct mdx_table_builder){.kind = kind, .end = MDX_TABLE_HEADER};
+    if (record_count > INT32_MAX)
+        return mdx_fail(MODEX_TOO_BIG, "a round cannot hold %u cards", record_count);
+    builder->bucket_count = next_prime(record_count);
+    mdx_write_zeros(&builder->buckets, (size_t)builder->bucket_count * BUCKET);
+    return mdx_buffer_status(&builder->buckets);
+}
+
+modex_status_t mdx_table_link(struct mdx_table_builder *builder, struct mdx_buffer *run,
+                              uint32_t job_size)
+{
+    if ((builder->end + run->size) / MDX_WORD > UINT32_MAX)
+        return mdx_fail(MODEX_TOO_BIG, "a table cannot pass 32 GiB");
+    for (size_t next = 0; next < run->size;) {
+        size_t at = next;
+        struct mdx_record record;
+        if (!mdx_record_read(mdx_buffer_span(run), builder->kind, &next, &record) ||
+            record.rank >= job_size)
+            return mdx_fail(MODEX_CORRUPT, "the card at byte %zu is malformed", at);
+        uint32_t hash = mdx_query(record.rank, record.key, record.destination).hash;
+        uint8_t *bucket = builder->buckets.data + (size_t)(hash % builder->bucket_count) * BUCKET;
+        memcpy(run->data + at + MDX_RECORD_LINK_AT, bucket, BUCKET);
+        mdx_store32(bucket, (uint32_t)((builder->end + at) / MDX_WORD));
+    }
+    builder->end += run->size;
+    return MODEX_OK;
+}
+
+void mdx_table_header(const struct mdx_table_builder *builder, uint8_t header[MDX_TABLE_HEADER])
+{
+    memcpy(header, magic, sizeof magic);
+    header[3] = VERSION;
+    mdx_store32(header + 4, builder->kind);
+    mdx_store32(header + 8, (uint32_t)(builder->end / MDX_WORD));
+    mdx_store32(header + 12, builder->bucket_count);
+}
+
+modex_status_t mdx_table_open(struct mdx_span bytes, struct mdx_table *table)
+{
+    if (bytes.size < MDX_TABLE_HEADER || memcmp(bytes.data, magic, strlen(magic)) != 0)
+        return mdx_fail(MODEX_CORRUPT, "this host's table has no header");
+    if (bytes.data[3] != VERSION)
+        return mdx_fail(MODEX_UNSUPPORTED, "this host's table has version %d; we read version %d",
+                        bytes.data[3], VERSION);
+    uint32_t kind = mdx_load32(bytes.data + 4);
+    uint64_t end = (uint64_t)mdx_load32(bytes.data + 8) * MDX_WORD;
+    uint32_t bucket_count = mdx_load32(bytes.data + 12);
+    if (kind < MDX_FENCE || kind > MDX_ALLTOALL || end < MDX_TABLE_HEADER || bucket_count == 0 ||
+        end + (uint64_t)bucket_count * BUCKET != bytes.size)
+        return mdx_fail(MODEX_CORRUPT, "this host's table does not match its header");
+    *table = (struct mdx_table){(enum mdx_kind)kind, mdx_span(bytes.data, (size_t)end),
+                                bytes.data + end, bucket_count};
+    return MODEX_OK;
+}
+
+bool mdx_table_find(const struct mdx_table *table, const struct mdx_query *query,
+                    struct mdx_record *record)
+{
+    if (table->bucket_count == 0)
+        return false;
+    uint32_t word =
+        mdx_load32(table->buckets + (size_t)(query->hash % table->bucket_count) * BUCKET);
+    while (word != 0) {
+        size_t offset = (size_t)word * MDX_WORD;
+        /* Links only point backwards, so even a damaged chain ends. */
+        if (!mdx_record_read(table->records, table->kind, &offset, record) || record->link >= word)
+            return false;
+        if (mdx_query_matches(query, record))
+            return true;
+        word = record->link;
+    }
+    return false;
+}

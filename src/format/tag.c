@@ -1,0 +1,28 @@
+#include "format/tag.h"
+
+#include <stdio.h>
+
+static const char *kind_name(struct mdx_tag tag)
+{
+    static const char *const names[] = {
+        [MDX_FENCE] = "a fence",           [MDX_ALLGATHER] = "an allgather",
+        [MDX_BROADCAST] = "a broadcast",   [MDX_ALLTOALL] = "an all-to-all",
+        [MDX_FINALIZE] = "modex_finalize",
+    };
+    if (tag.door != MDX_DOOR_NATIVE)
+        return tag.door == MDX_DOOR_PMI ? "a PMI barrier" : "a PMIx fence";
+    return mdx_kind_is_round(tag.kind) ? names[tag.kind] : "no round";
+}
+
+struct mdx_phrase mdx_tag_name(struct mdx_tag tag)
+{
+    struct mdx_phrase phrase;
+    char root[32] = "";
+    char handle[32] = "";
+    if (tag.kind == MDX_BROADCAST)
+        snprintf(root, sizeof root, " from rank %u", tag.root);
+    if (tag.handle > 0)
+        snprintf(handle, sizeof handle, " on handle %u", tag.handle);
+    snprintf(phrase.text, sizeof phrase.text, "%s%s%s", kind_name(tag), root, handle);
+    return phrase;
+}

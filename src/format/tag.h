@@ -1,0 +1,41 @@
+/* What a round is about. Ranks whose tags differ must not see each other's bytes. */
+#ifndef MDX_FORMAT_TAG_H
+#define MDX_FORMAT_TAG_H
+
+#include "base/text.h"
+
+/* These numbers are on the wire. Ranks ask for the kinds up to MDX_FINALIZE; hubs send the rest. */
+enum mdx_kind {
+    MDX_FENCE = 1,
+    MDX_ALLGATHER = 2,
+    MDX_BROADCAST = 3,
+    MDX_ALLTOALL = 4,
+    MDX_FINALIZE = 5,
+    MDX_LEAVE = 6,   /* a rank of the host has ended, so no further round can complete */
+    MDX_FAULT = 7,   /* the host has failed */
+    MDX_PENDING = 8, /* the host is not ready; it only came to compare notes */
+};
+
+enum mdx_door { MDX_DOOR_NATIVE = 0, MDX_DOOR_PMI = 1, MDX_DOOR_PMIX = 2, MDX_DOOR_COUNT };
+
+struct mdx_tag {
+    enum mdx_kind kind;
+    enum mdx_door door;
+    uint32_t handle; /* counts a process's inits, from 0 */
+    uint32_t root;   /* of a broadcast; else 0 */
+};
+
+static inline bool mdx_tag_equal(struct mdx_tag a, struct mdx_tag b)
+{
+    return a.kind == b.kind && a.door == b.door && a.handle == b.handle && a.root == b.root;
+}
+
+static inline bool mdx_kind_is_round(enum mdx_kind kind)
+{
+    return kind >= MDX_FENCE && kind <= MDX_FINALIZE;
+}
+
+/* Such as "a fence" or "a broadcast from rank 2 on handle 1". */
+struct mdx_phrase mdx_tag_name(struct mdx_tag tag);
+
+#endif
