@@ -1,0 +1,35 @@
+# unit/ holds cmocka tests; programs/ holds what the pytest files beside this one start as jobs.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
+find_program(MODEX_PYTEST NAMES pytest-3 pytest)
+if(NOT CMOCKA_FOUND OR NOT MODEX_PYTEST)
+    message(STATUS "modex: the tests are left out; they need cmocka and pytest")
+    return()
+endif()
+
+file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
+foreach(source IN LISTS unit_tests)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    modex_compile(${name})
+    target_compile_definitions(${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+    target_link_libraries(${name} PRIVATE modex_core PkgConfig::CMOCKA)
+    add_test(NAME unit/${name} COMMAND ${name})
+endforeach()
+
+file(GLOB programs CONFIGURE_DEPENDS programs/*.c)
+foreach(source IN LISTS programs)
+    get_filename_component(name ${source} NAME_WE)
+    add_executable(${name} ${source})
+    modex_compile(${name})
+    target_link_libraries(${name} PRIVATE modex::modex Threads::Threads)
+endforeach()
+
+file(GLOB job_tests CONFIGURE_DEPENDS test_*.py)
+foreach(source IN LISTS job_tests)
+    get_filename_component(name ${source} NAME_WE)
+    add_test(NAME ${name} COMMAND ${MODEX_PYTEST} -q -rs -p no:cacheprovider ${source})
+    set_tests_properties(${name} PROPERTIES TIMEOUT 900
+        ENVIRONMENT "MODEX_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
+endforeach()

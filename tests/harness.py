@@ -1,0 +1,135 @@
+"""Starts jobs for the tests: directly, or under a real launcher on throwaway hosts."""
+
+import functools
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("MODEX_BUILD", ROOT / "build")).resolve()
+PEERS = Path(os.environ.get("MODEX_PEERS", ROOT / ".peers")).resolve()
+MODEX = BUILD / "bin/modex"
+CLUSTER = ROOT / "tools/cluster"
+
+PMI_LAUNCHERS = ["hydra4", "hydra5", "hydra-intel", "srun-pmi2"]
+PMIX_LAUNCHERS = ["mpirun4", "prterun", "srun-pmix"]
+LAUNCHERS = PMI_LAUNCHERS + PMIX_LAUNCHERS
+MPIS = ["mpich4", "mpich5", "mvapich", "impi", "ompi4", "ompi5"]
+
+
+def need(present, what):
+    """Skips aloud where something is absent; with MODEX_TEST_ALL=1 that is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("MODEX_TEST_ALL") else pytest.skip)(f"needs {what}")
+
+
+def program(name):
+    """One of tests/programs."""
+    return BUILD / "tests" / name
+
+
+def environment(extra=None):
+    """Ours, without what a launcher or a user's settings put there."""
+    foreign = ("MODEX_", "PMI_", "PMIX_", "SLURM_", "OMPI_")
+    clean = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    return clean | {name: str(value) for name, value in (extra or {}).items()}
+
+
+def run(*command, env=None, timeout=60, **options):
+    """Runs to the end; the result also has `seconds`. Text is the default."""
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    if options.setdefault("text", True):
+        options["errors"] = "backslashreplace"
+    start = time.monotonic()
+    done = subprocess.run(
+        [str(word) for word in command],
+        env=environment(env),
+        timeout=timeout,
+        capture_output=True,
+        check=False,
+        **options,
+    )
+    done.seconds = time.monotonic() - start
+    return done
+
+
+def modex_run(ranks, *command, **options):
+    return run(MODEX, "run", "-n", ranks, *command, **options)
+
+
+def ok(done):
+    """The output of a job that must have succeeded."""
+    assert done.returncode == 0, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+@functools.cache
+def have_cluster():
+    return os.geteuid() == 0 and shutil.which("ip") and run(CLUSTER, 1, "true").returncode == 0
+
+
+def in_cluster(hosts, *command, slurm=False, env=None, timeout=60, **options):
+    """Runs a command on the head of a fresh cluster. A hang gives status 124 or 137."""
+    need(have_cluster(), "root and iproute2, for test hosts")
+    need(not slurm or shutil.which("slurmctld"), "Slurm")
+    cluster = [CLUSTER, *(["--slurm"] if slurm else []), hosts]
+    limited = ["timeout", "-k2", timeout, *command]
+    with tempfile.TemporaryDirectory() as scratch:  # failed launchers leave files behind
+        env = {"TMPDIR": scratch} | (env or {})
+        outer = ["timeout", "-k2", timeout + 45]
+        return run(*outer, *cluster, *limited, env=env, timeout=timeout + 60, **options)
+
+
+def launch_command(launcher, hosts, folder):
+    """The launcher's words that put rank r on host number hosts[r]; files go to `folder`."""
+    names = [f"n{host + 1}" for host in hosts]
+    hostfile = Path(folder) / "hosts"
+    hostfile.write_text("".join(f"{name}\n" for name in names))
+    hydra = ["-machinefile", hostfile]
+    sequential = ["--hostfile", hostfile, "--bind-to", "none"]
+    slurm = ["env", f"SLURM_HOSTFILE={hostfile}", "srun", "--distribution=arbitrary"]
+    command = {
+        "hydra4": ["mpiexec.mpich", *hydra],
+        "hydra5": [PEERS / "mpich5/bin/mpiexec.hydra", *hydra],
+        "hydra-intel": [PEERS / "impi/bin/mpiexec.hydra", *hydra],
+        "mpirun4": ["mpirun.openmpi", *sequential, "--oversubscribe", "--mca", "rmaps", "seq"],
+        "prterun": [PEERS / "ompi5/bin/prterun", *sequential, "--map-by", "seq:oversubscribe"],
+    }.get(launcher) or [*slurm, f"--mpi={launcher.removeprefix('srun-')}"]
+    need(shutil.which(command[0]), launcher)
+    return [*command, "-n", len(hosts)]
+
+
+def under(launcher, *command, hosts=(0, 0, 1, 1), **options):
+    """Runs `command` as a job, by default on 2 hosts x 2 ranks. "srun-none" is a launcher too."""
+    with tempfile.TemporaryDirectory() as folder:
+        launch = launch_command(launcher, hosts, folder)
+        slurm = launcher.startswith("srun")
+        return in_cluster(max(hosts) + 1, *launch, *command, slurm=slurm, **options)
+
+
+def build_with_mpi(mpi, source, *flags):
+    """Compiles `source` against one of MPIS, into the build folder."""
+    if mpi in ("mpich4", "ompi4"):
+        wrapper = "mpicc.mpich" if mpi == "mpich4" else "mpicc.openmpi"
+        need(shutil.which(wrapper), mpi)
+        compiler, linking = [wrapper], []
+        folder = Path(ok(run("cc", "-print-file-name=libc.so.6")).strip()).parent
+    else:
+        # conda-forge's wrappers want its own compiler. Intel's runtime has MVAPICH's ABI, no mpi.h.
+        folder = PEERS / mpi / "lib"
+        include = PEERS / ("mvapich" if mpi == "impi" else mpi) / "include"
+        compiler = ["cc", f"-I{include}"]
+        linking = [folder / ("libmpi.so.12" if mpi == "impi" else "libmpi.so")]
+        need(linking[0].exists() and include.exists(), mpi)
+    binary = BUILD / "tests" / f"{Path(source).stem}.{mpi}"
+    fresh = binary.with_name(f"{binary.name}.{os.getpid()}")  # another test may be running it
+    # RPATH, not RUNPATH: prterun puts its own libraries in LD_LIBRARY_PATH.
+    rpath = f"-Wl,--disable-new-dtags,-rpath,{folder}"
+    ok(run(*compiler, "-o", fresh, source, *flags, *linking, rpath))
+    return fresh.replace(binary)
