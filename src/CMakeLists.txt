@@ -3,8 +3,17 @@ add_library(modex_core OBJECT
     base/buffer.c base/descriptor.c base/dict.c base/error.c base/identity.c base/log.c
     base/sealed.c base/settings.c base/socket.c base/text.c base/thread.c base/wait.c
     format/base85.c format/bundle.c format/fault.c format/frame.c format/layout.c format/mapping.c
-    format/pmi.c format/record.c format/segment.c format/table.c format/tag.c)
+    format/pmi.c format/record.c format/segment.c format/table.c format/tag.c
+    uplink/callback.c uplink/gather.c uplink/launcher.c uplink/neighbour.c uplink/pmi.c
+    uplink/pmi_channel.c uplink/pmi_names.c uplink/pmi_open.c)
 modex_compile(modex_core)
 set_target_properties(modex_core PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_include_directories(modex_core PUBLIC . ../include)
 target_link_libraries(modex_core PUBLIC PkgConfig::MODEX_NEEDS Threads::Threads ${CMAKE_DL_LIBS})
+target_compile_definitions(modex_core PUBLIC MDX_HAVE_PMIX=$<BOOL:${MODEX_HAVE_PMIX}>)
+if(MODEX_HAVE_PMIX)
+    target_sources(modex_core PRIVATE uplink/libpmix.c uplink/pmix.c)
+    target_include_directories(modex_core SYSTEM PUBLIC ${MODEX_PMIX_HEADERS_INCLUDE_DIRS})
+else()
+    target_sources(modex_core PRIVATE uplink/pmix_absent.c)
+endif()

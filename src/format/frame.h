@@ -43,15 +43,6 @@ enum mdx_role {
     MDX_ROLE_PMI = 3,    /* after the hello, this connection speaks PMI */
 };
 
-enum mdx_question {
-    MDX_NOTE_POST = 1,
-    MDX_NOTE_READ = 2,
-    MDX_NOTE_AWAIT = 3,
-    MDX_NAME_PUBLISH = 4,
-    MDX_NAME_LOOKUP = 5,
-    MDX_NAME_UNPUBLISH = 6,
-};
-
 /* What the other hosts know of a failure. */
 enum mdx_reach {
     MDX_UNTOLD = 0,   /* nothing yet; the barrier of this round can still tell them */

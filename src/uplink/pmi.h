@@ -1,0 +1,34 @@
+/* What the PMI-1 and PMI-2 uplinks share. They differ in their opening and in their words. */
+#ifndef MDX_UPLINK_PMI_H
+#define MDX_UPLINK_PMI_H
+
+#include "uplink/pmi_channel.h"
+#include "uplink/uplink.h"
+
+enum mdx_pmi_server { MDX_UNKNOWN_SERVER, MDX_SLURM, MDX_HYDRA, MDX_INTEL_HYDRA };
+
+struct mdx_pmi_uplink {
+    struct mdx_pmi_channel channel;
+    enum mdx_pmi_server server;
+    bool sole_client;
+    bool joined;     /* another library sent the init, and will send the finalize */
+    char store[257]; /* PMI-1's kvsname, PMI-2's jobid */
+    size_t key_max;
+    size_t window; /* requests that may be unanswered at once */
+    size_t unanswered_puts;
+};
+
+/* Only the environment tells, and we must know before the first message. */
+enum mdx_pmi_server mdx_pmi_server(void);
+MDX_MUST_USE modex_status_t mdx_pmi_open(struct mdx_uplink *uplink,
+                                         const struct mdx_uplink_request *request,
+                                         struct mdx_wait *wait);
+MDX_MUST_USE modex_status_t mdx_pmi_name_service(struct mdx_uplink *uplink,
+                                                 enum mdx_question question, const char *name,
+                                                 const char *value, struct mdx_buffer *found,
+                                                 struct mdx_wait *wait);
+/* The text of PMI_process_mapping, or MODEX_NOT_FOUND. modex itself needs no mapping. */
+MDX_MUST_USE modex_status_t mdx_pmi_get_mapping(struct mdx_uplink *uplink, struct mdx_buffer *text,
+                                                struct mdx_wait *wait);
+
+#endif
