@@ -17,3 +17,5 @@ if(MODEX_HAVE_PMIX)
 else()
     target_sources(modex_core PRIVATE uplink/pmix_absent.c)
 endif()
+
+add_subdirectory(cli)

@@ -1,0 +1,10 @@
+/* The commands of the modex program. Each gets its own name in argv[0] and returns an exit status.
+ */
+#ifndef MDX_CLI_COMMANDS_H
+#define MDX_CLI_COMMANDS_H
+
+enum { MDX_EXIT_USAGE = 2 };
+
+int mdx_version_main(int argc, char **argv);
+
+#endif

@@ -1,0 +1,50 @@
+#include "cli/commands.h"
+
+#include "base/attributes.h"
+#include "base/log.h"
+
+#include <modex.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const struct command {
+    const char *name;
+    int (*main)(int argc, char **argv);
+    const char *summary; /* NULL for those that the help leaves out */
+} commands[] = {
+    {"--version", mdx_version_main, NULL},
+};
+
+int mdx_version_main(int argc, char **argv)
+{
+    (void)argc, (void)argv;
+    printf("modex %d.%d.%d\n", MODEX_VERSION_MAJOR, MODEX_VERSION_MINOR, MODEX_VERSION_PATCH);
+    return EXIT_SUCCESS;
+}
+
+static void print_help(FILE *out)
+{
+    fputs("usage: modex COMMAND [OPTION...]\n\n", out);
+    for (size_t i = 0; i < MDX_COUNT(commands); i++)
+        if (commands[i].summary)
+            fprintf(out, "  %-9s%s\n", commands[i].name, commands[i].summary);
+    fputs("\nSee \"modex COMMAND --help\", or \"modex --version\".\n", out);
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_help(stderr);
+        return MDX_EXIT_USAGE;
+    }
+    if (strcmp(argv[1], "--help") == 0 || strcmp(argv[1], "-h") == 0) {
+        print_help(stdout);
+        return EXIT_SUCCESS;
+    }
+    for (size_t i = 0; i < MDX_COUNT(commands); i++)
+        if (strcmp(argv[1], commands[i].name) == 0)
+            return commands[i].main(argc - 1, argv + 1);
+    mdx_say("there is no command \"%s\"; see \"modex --help\"", argv[1]);
+    return MDX_EXIT_USAGE;
+}
