@@ -17,6 +17,7 @@ foreach(source IN LISTS unit_tests)
     target_link_libraries(${name} PRIVATE modex_core PkgConfig::CMOCKA)
     add_test(NAME unit/${name} COMMAND ${name})
 endforeach()
+target_sources(test_json PRIVATE ../src/cli/json.c)
 
 file(GLOB programs CONFIGURE_DEPENDS programs/*.c)
 foreach(source IN LISTS programs)
