@@ -9,12 +9,14 @@
 #include <pmix.h>
 #include <pmix_server.h>
 
-#define MDX_PMIX_FUNCTIONS(X)                                                                     \
-    X(Init)                                                                                       \
-    X(Finalize) X(Abort) X(Put) X(Commit) X(Fence) X(Fence_nb) X(Get) X(Get_nb) X(Publish)        \
-        X(Lookup) X(Unpublish) X(Get_version) X(Error_string) X(Value_destruct) X(generate_regex) \
-            X(generate_ppn) X(server_init) X(server_finalize) X(server_register_nspace)           \
-                X(server_deregister_nspace) X(server_register_client) X(server_setup_fork)
+/* clang-format off */
+#define MDX_PMIX_FUNCTIONS(X)                                                                  \
+    X(Init) X(Finalize) X(Abort) X(Put) X(Commit) X(Fence) X(Fence_nb) X(Get) X(Get_nb)        \
+    X(Publish) X(Lookup) X(Unpublish) X(Get_version) X(Error_string) X(Value_destruct)         \
+    X(generate_regex) X(generate_ppn) X(server_init) X(server_finalize)                        \
+    X(server_register_nspace) X(server_deregister_nspace) X(server_register_client)            \
+    X(server_setup_fork)
+/* clang-format on */
 
 struct mdx_libpmix {
 #define MDX_DECLARE(name) __typeof__(PMIx_##name) *(name);
