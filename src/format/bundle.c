@@ -46,7 +46,9 @@ modex_status_t mdx_bundle_write(struct mdx_buffer *out, const struct mdx_bundle 
     uint8_t *bundle = mdx_buffer_reserve(out, MDX_BUNDLE_HEADER + payload.size);
     if (!bundle)
         return mdx_no_memory();
-    size_t packed = try_packing(bundle + MDX_BUNDLE_HEADER, payload, codec);
+    size_t packed = mdx_kind_is_round(head->tag.kind)
+                        ? try_packing(bundle + MDX_BUNDLE_HEADER, payload, codec)
+                        : 0;
     if (!packed && payload.size > 0)
         memcpy(bundle + MDX_BUNDLE_HEADER, payload.data, payload.size);
     size_t size = MDX_BUNDLE_HEADER + (packed ? packed : payload.size);

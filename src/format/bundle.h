@@ -26,7 +26,8 @@ struct mdx_codec {
 
 void mdx_codec_free(struct mdx_codec *codec);
 
-/* Appends a bundle with the tag, number and count of `head`. With no codec it is not compressed. */
+/* Appends a bundle with the tag, number and count of `head`. Only a round is compressed, and only
+ * with a codec. */
 MDX_MUST_USE modex_status_t mdx_bundle_write(struct mdx_buffer *out, const struct mdx_bundle *head,
                                              struct mdx_span payload, struct mdx_codec *codec);
 /* Takes no memory, so the caller can check `unpacked_size` before it unpacks. */
