@@ -20,7 +20,7 @@ static modex_status_t open_socket(const char *name, struct sockaddr_un *address,
                                   int *fd)
 {
     size_t size = strlen(name);
-    if (size >= sizeof address->sun_path)
+    if (size + 2 > sizeof address->sun_path) /* a NUL in front, and one behind for messages */
         return mdx_fail(MODEX_INVALID, "the hub's address is too long");
     *address = (struct sockaddr_un){.sun_family = AF_UNIX};
     memcpy(address->sun_path + 1, name, size);
