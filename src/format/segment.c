@@ -47,6 +47,18 @@ size_t mdx_parcel_segments(const struct mdx_parcel *parcel)
     return (size_t)((parcel->length + parcel->segment_size - 1) / parcel->segment_size);
 }
 
+static modex_status_t check_length(const struct mdx_parcel *parcel)
+{
+    uint64_t due = (uint64_t)parcel->received * parcel->segment_size;
+    due = due < parcel->length ? due : parcel->length;
+    if (parcel->bytes.size == due)
+        return MODEX_OK;
+    bool cut = parcel->bytes.size < due;
+    return mdx_fail(MODEX_CORRUPT, "segment %zu %s by %" PRIu64 " bytes", parcel->received - 1,
+                    cut ? "was cut or swapped: it is short" : "was changed or swapped: it is long",
+                    cut ? due - parcel->bytes.size : parcel->bytes.size - due);
+}
+
 static modex_status_t check_envelope(struct mdx_parcel *parcel, const uint8_t *envelope)
 {
     uint32_t segment_size = mdx_load32(envelope) >> 8;
@@ -62,13 +74,15 @@ static modex_status_t check_envelope(struct mdx_parcel *parcel, const uint8_t *e
     if (sender != parcel->label.sender)
         return mdx_fail(MODEX_CORRUPT, "its first segment was swapped with that of rank %u",
                         sender);
-    if (size > parcel->message_max)
+    parcel->segment_size = segment_size;
+    parcel->length = encoded_length(parcel->label, (uint64_t)MDX_ENVELOPE + size);
+    /* A cut envelope is filled up from the next segment, so its size would be blamed wrongly. */
+    modex_status_t status = check_length(parcel);
+    if (status == MODEX_OK && size > parcel->message_max)
         return mdx_fail(MODEX_TOO_BIG,
                         "it claims %u bytes, more than the %" PRIu64 " that MODEX_ROUND_MAX allows",
                         size, parcel->message_max);
-    parcel->segment_size = segment_size;
-    parcel->length = encoded_length(parcel->label, (uint64_t)MDX_ENVELOPE + size);
-    return MODEX_OK;
+    return status;
 }
 
 static modex_status_t read_envelope(struct mdx_parcel *parcel, struct mdx_span front)
@@ -85,18 +99,6 @@ static modex_status_t read_envelope(struct mdx_parcel *parcel, struct mdx_span f
     return status;
 }
 
-static modex_status_t check_length(const struct mdx_parcel *parcel)
-{
-    uint64_t due = (uint64_t)parcel->received * parcel->segment_size;
-    due = due < parcel->length ? due : parcel->length;
-    if (parcel->bytes.size == due)
-        return MODEX_OK;
-    bool cut = parcel->bytes.size < due;
-    return mdx_fail(MODEX_CORRUPT, "segment %zu %s by %" PRIu64 " bytes", parcel->received - 1,
-                    cut ? "was cut or swapped: it is short" : "was changed or swapped: it is long",
-                    cut ? due - parcel->bytes.size : parcel->bytes.size - due);
-}
-
 modex_status_t mdx_parcel_add(struct mdx_parcel *parcel, struct mdx_span segment)
 {
     if (segment.size == 0)
@@ -104,14 +106,15 @@ modex_status_t mdx_parcel_add(struct mdx_parcel *parcel, struct mdx_span segment
     mdx_write(&parcel->bytes, segment);
     parcel->received++;
     modex_status_t status = mdx_buffer_status(&parcel->bytes);
-    if (status == MODEX_OK && parcel->segment_size == 0) {
-        struct mdx_span all = mdx_buffer_span(&parcel->bytes);
-        struct mdx_span front;
-        if (!mdx_read_span(&all, (size_t)encoded_length(parcel->label, MDX_ENVELOPE), &front))
-            return MODEX_OK;
-        status = read_envelope(parcel, front);
-    }
-    return status == MODEX_OK ? check_length(parcel) : status;
+    if (status != MODEX_OK)
+        return status;
+    if (parcel->segment_size > 0)
+        return check_length(parcel);
+    struct mdx_span all = mdx_buffer_span(&parcel->bytes);
+    struct mdx_span front;
+    if (!mdx_read_span(&all, (size_t)encoded_length(parcel->label, MDX_ENVELOPE), &front))
+        return MODEX_OK;
+    return read_envelope(parcel, front);
 }
 
 static modex_status_t decode_in_place(struct mdx_buffer *bytes)
