@@ -21,10 +21,11 @@ bool mdx_query_matches(const struct mdx_query *query, const struct mdx_record *r
            mdx_equal(record->key, query->key);
 }
 
-/* With a prime count, cards from every 64th rank spread as well as any others. */
-static uint32_t next_prime(uint32_t least)
+/* With a prime count, cards from every 64th rank spread as well as any others. Rounding down keeps
+ * the index within 4 bytes per card. */
+static uint32_t prime_up_to(uint32_t most)
 {
-    for (uint32_t candidate = least | 1;; candidate += 2) {
+    for (uint32_t candidate = most ? (most - 1) | 1 : 1;; candidate -= 2) {
         uint64_t divisor = 3;
         while (divisor * divisor <= candidate && candidate % divisor != 0)
             divisor += 2;
@@ -39,7 +40,7 @@ modex_status_t mdx_table_begin(struct mdx_table_builder *builder, enum mdx_kind 
     *builder = (struct mdx_table_builder){.kind = kind, .end = MDX_TABLE_HEADER};
     if (record_count > INT32_MAX)
         return mdx_fail(MODEX_TOO_BIG, "a round cannot hold %u cards", record_count);
-    builder->bucket_count = next_prime(record_count);
+    builder->bucket_count = prime_up_to(record_count);
     mdx_write_zeros(&builder->buckets, (size_t)builder->bucket_count * BUCKET);
     return mdx_buffer_status(&builder->buckets);
 }
