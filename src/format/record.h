@@ -17,10 +17,10 @@ enum mdx_scope {
 
 struct mdx_record {
     uint32_t rank;
-    struct mdx_span key;  /* in a fence; else empty */
     uint32_t destination; /* in an all-to-all; else 0 */
-    enum mdx_scope scope;
+    struct mdx_span key;  /* in a fence; else empty */
     struct mdx_span card;
+    enum mdx_scope scope;
     uint32_t link; /* in a table: the word offset of the bucket's next record */
 };
 
