@@ -34,3 +34,15 @@ foreach(source IN LISTS job_tests)
     set_tests_properties(${name} PROPERTIES TIMEOUT 900
         ENVIRONMENT "MODEX_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
 endforeach()
+
+if(MODEX_HAVE_PMIX)
+    add_library(flawed_pmix MODULE flawed_libpmix.c)
+    modex_compile(flawed_pmix)
+    set_target_properties(flawed_pmix PROPERTIES
+        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+    target_include_directories(flawed_pmix PRIVATE ../src)
+    target_include_directories(flawed_pmix SYSTEM PRIVATE ${MODEX_PMIX_HEADERS_INCLUDE_DIRS})
+    # It calls libpmix only through dlsym, so the linker must be told to keep it.
+    target_link_libraries(flawed_pmix PRIVATE
+        -Wl,--no-as-needed ${MODEX_PMIX_HEADERS_LINK_LIBRARIES} ${CMAKE_DL_LIBS})
+endif()

@@ -13,6 +13,8 @@ static const struct command {
     int (*main)(int argc, char **argv);
     const char *summary; /* NULL for those that the help leaves out */
 } commands[] = {
+    {"conform", mdx_conform_main, "check a launcher's PMI-1, PMI-2 and PMIx service"},
+    {"conform-probe", mdx_conform_probe_main, NULL},
     {"--version", mdx_version_main, NULL},
 };
 
