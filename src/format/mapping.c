@@ -31,7 +31,7 @@ static bool read_item(struct mdx_span *in, struct expansion *to)
     uint64_t hosts = 1;
     uint64_t each = 1;
     bool triple = mdx_skip(in, "(");
-    if (!mdx_read_decimal(in, INT_MAX, &first))
+    if (!mdx_read_decimal(in, INT_MAX - 1, &first)) /* the count of hosts must be an int too */
         return false;
     if (triple && !(mdx_skip(in, ",") && mdx_read_decimal(in, INT_MAX - first, &hosts) &&
                     mdx_skip(in, ",") && mdx_read_decimal(in, INT_MAX, &each) && mdx_skip(in, ")")))
