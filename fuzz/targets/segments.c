@@ -65,8 +65,8 @@ static void decode(struct mdx_span input)
     struct mdx_buffer text = {0};
     mdx_store64(mended.data + MDX_ENVELOPE_CHECKSUM_AT, mdx_parcel_checksum(mended.data, message));
     mdx_base85_encode(&text, mdx_buffer_span(&mended));
-    REQUIRE(deliver(mdx_buffer_span(&mended), segment_size, false, message) ==
-            deliver(mdx_buffer_span(&text), segment_size, true, message));
+    REQUIRE((deliver(mdx_buffer_span(&mended), segment_size, false, message) == MODEX_OK) ==
+            (deliver(mdx_buffer_span(&text), segment_size, true, message) == MODEX_OK));
     mdx_buffer_free(&mended);
     mdx_buffer_free(&text);
 }

@@ -7,6 +7,17 @@
 
 enum { FIRST_CAPACITY = 256, KEPT_CAPACITY = 64 * 1024, SLOW_GROWTH_FROM = 16 << 20 };
 
+static size_t grown(size_t capacity)
+{
+#ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
+    return mdx_max(capacity, 1); /* spare room would hide an overrun from ASan */
+#else
+    /* Doubling a large buffer would ask a memory cap for far more than is needed. */
+    size_t step = capacity < SLOW_GROWTH_FROM ? capacity : capacity / 8;
+    return mdx_max(capacity + step, FIRST_CAPACITY);
+#endif
+}
+
 uint8_t *mdx_buffer_reserve(struct mdx_buffer *buffer, size_t extra)
 {
     if (buffer->failed || extra > PTRDIFF_MAX - buffer->size) {
@@ -14,10 +25,7 @@ uint8_t *mdx_buffer_reserve(struct mdx_buffer *buffer, size_t extra)
         return NULL;
     }
     if (!buffer->data || extra > buffer->capacity - buffer->size) {
-        /* Doubling a large buffer would ask a memory cap for far more than is needed. */
-        size_t step = buffer->capacity < SLOW_GROWTH_FROM ? buffer->capacity : buffer->capacity / 8;
-        size_t capacity =
-            mdx_max(mdx_max(buffer->size + extra, buffer->capacity + step), FIRST_CAPACITY);
+        size_t capacity = mdx_max(buffer->size + extra, grown(buffer->capacity));
         uint8_t *data = realloc(buffer->data, capacity);
         if (!data) {
             buffer->failed = true;
