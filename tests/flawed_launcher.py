@@ -136,6 +136,8 @@ class Session:
             changed.wait_for(lambda: min(fences) >= fences[self.rank])
 
     def fence(self):
+        if "die-before-abort" in FLAWS and "abort" in sys.argv:
+            end_job(7)
         with changed:
             fences[self.rank] += 1
             changed.notify_all()

@@ -136,6 +136,7 @@ PMI_FLAWS = [
     ("fail-good-jobs", "pmi2/finalize", "fail", "the status is 1"),
     ("ignore-abort", "pmi1/abort", "fail", "in vain for the abort"),
     ("abort-succeeds", "pmi2/abort", "fail", "status 0"),
+    ("die-before-abort", "pmi1/abort", "fail", "the job ends with status 7"),
     ("abort-137", "pmi1/abort", "warn", "status 137"),
 ]
 

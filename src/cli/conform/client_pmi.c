@@ -100,7 +100,7 @@ static void agree(struct mdx_probe *probe, int major, int minor)
     snprintf(probe->version.text, sizeof probe->version.text, "PMI %d.%d on %s", major,
              number_in(probe, reply, "pmi_subversion"),
              probe->channel.inherited ? "PMI_FD" : "PMI_PORT");
-    mdx_probe_tell(probe, MDX_STEP, 0, "the requests that follow init");
+    mdx_probe_tell(probe, MDX_AGREED, 0, "");
 }
 
 static void open_pmi1(struct mdx_probe *probe)

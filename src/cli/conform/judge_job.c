@@ -39,7 +39,7 @@ void mdx_judge_init(struct mdx_trial *trial, const struct mdx_rule *rule, struct
 {
     struct mdx_outcome outcome = run(trial, rule, MDX_FAIL, result);
     if (trial->service.protocol == MDX_PROTOCOL_PMI2 && outcome.verdict == MDX_BROKEN &&
-        !outcome.has_step)
+        !trial->service.has_agreed)
         mdx_result_set(result, MDX_SKIP, "not offered, and not safe to ask for: %s",
                        outcome.finding.text);
 }

@@ -14,7 +14,8 @@ enum mdx_note_kind {
     MDX_BROKEN, /* no answer, or one that ends the conversation */
 
     MDX_STARTED,
-    MDX_STEP, /* what rank 0 does next, in case that kills it */
+    MDX_AGREED, /* the server has accepted our version of PMI */
+    MDX_STEP,   /* what comes next, in case that kills the job */
     MDX_KEY_ROOM,
     MDX_VALUE_ROOM,
     MDX_PUT_OVERHEAD,

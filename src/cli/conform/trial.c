@@ -45,7 +45,9 @@ static void take_line(struct mdx_span line, void *context)
         return;
     if (note.kind == MDX_STARTED)
         tally->started++;
-    else if (note.kind == MDX_STEP && note.rank <= 0)
+    else if (note.kind == MDX_AGREED)
+        service->has_agreed = true;
+    else if (note.kind == MDX_STEP)
         tally->last_step = note;
     else if (note.kind == MDX_KEY_ROOM)
         service->key_room = note.number;

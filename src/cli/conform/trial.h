@@ -16,6 +16,7 @@ struct mdx_limit {
 /* What is known of the protocol on trial. */
 struct mdx_service {
     enum mdx_protocol protocol;
+    bool has_agreed;
     int key_room, value_room;
     int put_overhead; /* of a PMI-1 line in the latest job, whose name is part of it */
     struct mdx_limit keys, values;
