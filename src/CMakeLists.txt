@@ -5,7 +5,13 @@ add_library(modex_core OBJECT
     format/base85.c format/bundle.c format/fault.c format/frame.c format/layout.c format/mapping.c
     format/pmi.c format/record.c format/segment.c format/table.c format/tag.c
     uplink/callback.c uplink/gather.c uplink/launcher.c uplink/neighbour.c uplink/pmi.c
-    uplink/pmi_channel.c uplink/pmi_names.c uplink/pmi_open.c)
+    uplink/pmi_channel.c uplink/pmi_names.c uplink/pmi_open.c
+    hub/assembly.c hub/board.c hub/carrier.c hub/connection.c hub/departure.c hub/exchange.c
+    hub/failure.c hub/hub.c hub/native.c hub/request.c hub/round.c hub/stall.c hub/thread.c
+    hub/verdict.c
+    client/about.c client/cards.c client/errand.c client/farewell.c client/fence.c client/flight.c
+    client/job.c client/link.c client/notes.c client/options.c client/process.c client/seat.c
+    client/session.c client/shelf.c)
 modex_compile(modex_core)
 set_target_properties(modex_core PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_include_directories(modex_core PUBLIC . ../include)
@@ -17,5 +23,21 @@ if(MODEX_HAVE_PMIX)
 else()
     target_sources(modex_core PRIVATE uplink/pmix_absent.c)
 endif()
+
+add_library(modex SHARED $<TARGET_OBJECTS:modex_core>)
+add_library(modex_static STATIC $<TARGET_OBJECTS:modex_core>)
+add_library(modex::modex ALIAS modex)
+foreach(library modex modex_static)
+    target_include_directories(${library} INTERFACE
+        $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    target_link_libraries(${library} PRIVATE
+        PkgConfig::MODEX_NEEDS Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/client/libmodex.map)
+set_target_properties(modex PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
+set_target_properties(modex_static PROPERTIES OUTPUT_NAME modex)
+# nodelete: our threads and hooks may outlive a dlclose.
+target_link_options(modex PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 
 add_subdirectory(cli)

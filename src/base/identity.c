@@ -26,6 +26,16 @@ modex_status_t mdx_identity_create(struct mdx_identity *identity)
     return status == MODEX_OK ? mdx_random_hex(identity->token, MDX_TOKEN_LENGTH) : status;
 }
 
+bool mdx_identity_read(struct mdx_span bytes, struct mdx_identity *identity)
+{
+    if (bytes.size != sizeof *identity)
+        return false;
+    memcpy(identity, bytes.data, bytes.size);
+    return identity->job_id[sizeof identity->job_id - 1] == '\0' &&
+           identity->address[sizeof identity->address - 1] == '\0' &&
+           identity->token[sizeof identity->token - 1] == '\0';
+}
+
 struct mdx_host_name mdx_this_host(void)
 {
     struct mdx_host_name name = {""};

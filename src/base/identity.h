@@ -2,7 +2,7 @@
 #ifndef MDX_BASE_IDENTITY_H
 #define MDX_BASE_IDENTITY_H
 
-#include "base/attributes.h"
+#include "base/span.h"
 
 #include <limits.h>
 #include <modex.h>
@@ -21,6 +21,8 @@ struct mdx_host_name {
 };
 
 MDX_MUST_USE modex_status_t mdx_identity_create(struct mdx_identity *identity);
+/* From the bytes of the struct, which is how rank 0 publishes it. */
+MDX_MUST_USE bool mdx_identity_read(struct mdx_span bytes, struct mdx_identity *identity);
 /* Writes `length` digits, at most 64, and a NUL. */
 MDX_MUST_USE modex_status_t mdx_random_hex(char *out, size_t length);
 struct mdx_host_name mdx_this_host(void);

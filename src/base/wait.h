@@ -18,6 +18,8 @@ struct mdx_wait {
 
 int64_t mdx_now_ns(void);
 int64_t mdx_now_ms(void);
+/* For comparing events between hosts, as well as their clocks allow. */
+uint64_t mdx_wall_clock_us(void);
 void mdx_sleep_ms(uint32_t ms);
 
 /* 0 means no limit. */

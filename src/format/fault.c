@@ -24,3 +24,9 @@ bool mdx_fault_read(struct mdx_span in, struct mdx_fault *fault)
     mdx_escape_into(fault->text, sizeof fault->text, in);
     return true;
 }
+
+void mdx_set_abort_error(int rank, const char *host, int status, struct mdx_span message)
+{
+    mdx_set_error("rank %d on %s aborted the job with status %d%s%s", rank, host, status,
+                  message.size ? ": " : "", mdx_escape(message).text);
+}

@@ -16,10 +16,24 @@ struct mdx_fault {
 void mdx_fault_write(struct mdx_buffer *out, const struct mdx_fault *fault);
 MDX_MUST_USE bool mdx_fault_read(struct mdx_span in, struct mdx_fault *fault);
 
-/* A failure's number off the wire. Ones from a newer release pass unchanged. */
+/* Sets mdx_error() to the line about a rank that aborts. */
+void mdx_set_abort_error(int rank, const char *host, int status, struct mdx_span message);
+
+/* An exit status has 8 bits, and a failure must not wrap round to success. */
+static inline uint8_t mdx_exit_code(int status)
+{
+    return status != 0 && (uint8_t)status == 0 ? 1 : (uint8_t)status;
+}
+
+/* Numbers from a newer release pass unchanged. */
+static inline modex_status_t mdx_status_from_wire(uint32_t number)
+{
+    return number > INT32_MAX ? MODEX_CORRUPT : (modex_status_t)number;
+}
+
 static inline modex_status_t mdx_failure_from_wire(uint32_t number)
 {
-    return number == MODEX_OK || number > INT32_MAX ? MODEX_CORRUPT : (modex_status_t)number;
+    return number == MODEX_OK ? MODEX_CORRUPT : mdx_status_from_wire(number);
 }
 
 #endif

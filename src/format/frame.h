@@ -27,13 +27,13 @@ enum mdx_frame_type {
     MDX_FOLLOW = 21,    /* enter the launcher's barrier */
     MDX_AGAIN = 22,     /* the bundles need one more barrier */
     MDX_GATHERED = 23,  /* body: each host's bundle behind its 64-bit length */
-    MDX_EXITED = 24,
+    MDX_EXITED = 24,    /* the rank has ended, or is about to */
 
     /* Within one installation of the modex program. */
-    MDX_START = 32, /* body: variables for the program, each ended by NUL */
-    MDX_STOP = 33,
-    MDX_END = 34,
-    MDX_SESSION = 35,
+    MDX_START = 32,   /* body: variables for the program, each ended by NUL */
+    MDX_STOP = 33,    /* end the rank */
+    MDX_END = 34,     /* the keeper may go */
+    MDX_SESSION = 35, /* a rank has opened or closed PMIx */
 };
 
 enum mdx_role {
@@ -88,14 +88,17 @@ struct mdx_frame {
             uint32_t code, rank;
         } abort;
         struct {
-            uint32_t count, leader, second;
+            uint32_t count, leader;
         } members;
         struct {
-            uint32_t closing;
-        } follow;
+            uint32_t last; /* hand it to the launcher and wait for nothing */
+        } carry;
         struct {
             uint32_t code, signal;
         } exited;
+        struct {
+            uint32_t rank;
+        } start;
         struct {
             uint32_t ending, code;
         } end;

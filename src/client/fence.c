@@ -1,0 +1,93 @@
+/* Cards by name: put, fence, get. */
+#include "client/job.h"
+
+#include <inttypes.h>
+
+static modex_status_t put(modex_t *job, const char *key, struct mdx_span card, bool local)
+{
+    struct mdx_entry entry = {.value = card, .flag = local};
+    modex_status_t status = mdx_job_check(job, true, "");
+    if (status == MODEX_OK)
+        status = mdx_check_key(key, &entry.key);
+    if (status == MODEX_OK)
+        status = mdx_check_card(card.data, card.size);
+    if (status != MODEX_OK)
+        return status;
+    const struct mdx_entry *old = mdx_dict_find(&job->puts, entry.key);
+    uint64_t bytes = job->put_bytes + mdx_record_size(&entry) - (old ? mdx_record_size(old) : 0);
+    status = mdx_round_check_size(bytes, job->session->seat.settings.round_max);
+    if (status == MODEX_OK)
+        status = mdx_dict_set(&job->puts, entry);
+    if (status == MODEX_OK)
+        job->put_bytes = bytes;
+    return status;
+}
+
+modex_status_t modex_put(modex_t *job, const char *key, const void *data, size_t size)
+{
+    return put(job, key, mdx_span(data, size), false);
+}
+
+modex_status_t modex_put_local(modex_t *job, const char *key, const void *data, size_t size)
+{
+    return put(job, key, mdx_span(data, size), true);
+}
+
+static modex_status_t prepare_fence(modex_t *job)
+{
+    modex_status_t status = mdx_job_check(job, true, "");
+    if (status == MODEX_OK)
+        status = mdx_flight_prepare(job, MDX_FENCE, 0);
+    if (status == MODEX_OK)
+        mdx_records_add_all(&job->flight.arrival.records, (uint32_t)job->rank, &job->puts);
+    return status;
+}
+
+modex_status_t modex_fence(modex_t *job)
+{
+    modex_status_t status = prepare_fence(job);
+    return status == MODEX_OK ? mdx_flight_run(job, NULL) : status;
+}
+
+modex_status_t modex_fence_begin(modex_t *job)
+{
+    modex_status_t status = prepare_fence(job);
+    return status == MODEX_OK ? mdx_flight_begin(job) : status;
+}
+
+static modex_status_t not_found(const modex_t *job, int rank, struct mdx_span key)
+{
+    return mdx_fail(MODEX_NOT_FOUND,
+                    "rank %d put no card \"%s\" before any of the %" PRIu64
+                    " fences so far; it must call modex_put before modex_fence",
+                    rank, mdx_escape(key).text, job->fences);
+}
+
+static modex_status_t not_here(const modex_t *job, int rank, struct mdx_span key)
+{
+    return mdx_fail(MODEX_NOT_HERE,
+                    "rank %d put the card \"%s\" for its own host %s only, and rank %d is on %s; "
+                    "use modex_put for a card that works across hosts",
+                    rank, mdx_escape(key).text, mdx_layout_where(job->layout, rank), job->rank,
+                    mdx_layout_where(job->layout, job->rank));
+}
+
+modex_status_t modex_get(modex_t *job, int rank, const char *key, modex_bytes_t *card)
+{
+    struct mdx_span name;
+    modex_status_t status = mdx_job_check(job, card, "card");
+    if (status == MODEX_OK)
+        status = mdx_check_rank(job, rank);
+    if (status == MODEX_OK)
+        status = mdx_check_key(key, &name);
+    if (status != MODEX_OK)
+        return status;
+    struct mdx_query query = mdx_query((uint32_t)rank, name, 0);
+    struct mdx_record record;
+    if (!mdx_shelf_find(&job->shelf, &query, &record))
+        return not_found(job, rank, name);
+    if (record.scope == MDX_WITHHELD)
+        return not_here(job, rank, name);
+    *card = (modex_bytes_t){record.card.data, record.card.size};
+    return MODEX_OK;
+}

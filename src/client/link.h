@@ -1,0 +1,37 @@
+/* A client's end of the native protocol. */
+#ifndef MDX_CLIENT_LINK_H
+#define MDX_CLIENT_LINK_H
+
+#include "base/buffer.h"
+#include "base/wait.h"
+#include "format/frame.h"
+
+struct mdx_link {
+    int fd;
+    int passed; /* the last descriptor that came, until it is taken */
+    struct mdx_buffer in;
+    enum mdx_reach reach; /* of the last failure */
+};
+
+#define MDX_NO_LINK ((struct mdx_link){.fd = -1, .passed = -1})
+
+/* Connects and sends `hello`, with the token as its body. */
+MDX_MUST_USE modex_status_t mdx_link_open(struct mdx_link *link, const char *address,
+                                          const char *token, struct mdx_frame hello,
+                                          struct mdx_wait *wait);
+void mdx_link_close(struct mdx_link *link);
+
+/* A hub that has gone is no failure here: the next receive brings its last words. */
+MDX_MUST_USE modex_status_t mdx_link_send(const struct mdx_link *link,
+                                          const struct mdx_frame *frame, struct mdx_wait *wait);
+/* Reads no further than one frame, so the socket is readable exactly while another is due. The
+ * body is valid until the next call. MDX_FAIL comes back as the failure that it reports. */
+MDX_MUST_USE modex_status_t mdx_link_receive(struct mdx_link *link, struct mdx_frame *frame,
+                                             struct mdx_wait *wait);
+MDX_MUST_USE modex_status_t mdx_link_expect(struct mdx_link *link, enum mdx_frame_type type,
+                                            struct mdx_frame *frame, struct mdx_wait *wait);
+MDX_MUST_USE modex_status_t mdx_link_unexpected(const struct mdx_frame *frame);
+/* The caller closes it. -1 if none came. */
+int mdx_link_take_descriptor(struct mdx_link *link);
+
+#endif

@@ -1,0 +1,55 @@
+#include "hub/thread.h"
+
+#include "base/descriptor.h"
+#include "base/thread.h"
+
+#include <event2/event.h>
+
+static void *serve(void *loop)
+{
+    event_base_dispatch(loop);
+    return NULL;
+}
+
+static void leave_loop(int bell, short events, void *loop)
+{
+    (void)bell, (void)events;
+    event_base_loopexit(loop, NULL);
+}
+
+static void release(struct mdx_hub_thread *runner)
+{
+    if (runner->on_bell)
+        event_free(runner->on_bell);
+    mdx_hub_free(runner->hub);
+    mdx_close(&runner->bell);
+    runner->hub = NULL;
+}
+
+modex_status_t mdx_hub_thread_start(struct mdx_hub_thread *runner,
+                                    const struct mdx_hub_config *config, int listener)
+{
+    *runner = (struct mdx_hub_thread){.bell = -1};
+    modex_status_t status = mdx_hub_create(config, listener, &runner->hub);
+    if (status == MODEX_OK)
+        status = mdx_bell_create(&runner->bell);
+    if (status == MODEX_OK) {
+        struct event_base *loop = runner->hub->loop;
+        runner->on_bell = event_new(loop, runner->bell, EV_READ, leave_loop, loop);
+        status = runner->on_bell && event_add(runner->on_bell, NULL) == 0
+                     ? mdx_thread_start(&runner->thread, serve, loop)
+                     : mdx_no_memory();
+    }
+    if (status != MODEX_OK)
+        release(runner);
+    return status;
+}
+
+void mdx_hub_thread_stop(struct mdx_hub_thread *runner)
+{
+    if (!runner->hub)
+        return;
+    mdx_bell_ring(runner->bell);
+    pthread_join(runner->thread, NULL);
+    release(runner);
+}
