@@ -7,7 +7,7 @@ add_library(modex_core OBJECT
     uplink/callback.c uplink/gather.c uplink/launcher.c uplink/neighbour.c uplink/pmi.c
     uplink/pmi_channel.c uplink/pmi_names.c uplink/pmi_open.c
     hub/assembly.c hub/board.c hub/carrier.c hub/connection.c hub/departure.c hub/exchange.c
-    hub/failure.c hub/hub.c hub/native.c hub/request.c hub/round.c hub/stall.c hub/thread.c
+    hub/failure.c hub/hub.c hub/native.c hub/puts.c hub/request.c hub/round.c hub/stall.c hub/thread.c
     hub/verdict.c
     client/about.c client/cards.c client/errand.c client/farewell.c client/fence.c client/flight.c
     client/job.c client/link.c client/notes.c client/options.c client/process.c client/seat.c

@@ -23,6 +23,8 @@ modex_status_t mdx_identity_create(struct mdx_identity *identity)
     modex_status_t status = mdx_random_hex(identity->job_id, MDX_JOB_ID_LENGTH);
     if (status == MODEX_OK)
         status = mdx_random_hex(identity->address + strlen("modex-"), MDX_JOB_ID_LENGTH);
+    if (status == MODEX_OK)
+        status = mdx_random_hex(identity->pmix_secret, MDX_TOKEN_LENGTH);
     return status == MODEX_OK ? mdx_random_hex(identity->token, MDX_TOKEN_LENGTH) : status;
 }
 
@@ -33,6 +35,7 @@ bool mdx_identity_read(struct mdx_span bytes, struct mdx_identity *identity)
     memcpy(identity, bytes.data, bytes.size);
     return identity->job_id[sizeof identity->job_id - 1] == '\0' &&
            identity->address[sizeof identity->address - 1] == '\0' &&
+           identity->pmix_secret[sizeof identity->pmix_secret - 1] == '\0' &&
            identity->token[sizeof identity->token - 1] == '\0';
 }
 

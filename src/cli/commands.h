@@ -5,6 +5,8 @@
 
 enum { MDX_EXIT_USAGE = 2 };
 
+int mdx_run_main(int argc, char **argv);
+int mdx_exec_main(int argc, char **argv);
 int mdx_conform_main(int argc, char **argv);
 int mdx_conform_probe_main(int argc, char **argv);
 int mdx_version_main(int argc, char **argv);

@@ -2,6 +2,7 @@
 
 #include "base/attributes.h"
 #include "base/log.h"
+#include "door/pmix.h"
 
 #include <modex.h>
 #include <stdio.h>
@@ -13,8 +14,13 @@ static const struct command {
     int (*main)(int argc, char **argv);
     const char *summary; /* NULL for those that the help leaves out */
 } commands[] = {
+    {"run", mdx_run_main, "start ranks on this host: modex run -n 4 ./a.out"},
+    {"exec", mdx_exec_main, "run any MPI under any launcher: srun modex exec ./a.out"},
     {"conform", mdx_conform_main, "check a launcher's PMI-1, PMI-2 and PMIx service"},
     {"conform-probe", mdx_conform_probe_main, NULL},
+#if MDX_HAVE_PMIX
+    {MDX_PMIX_HELPER_COMMAND, mdx_pmix_helper_main, NULL},
+#endif
     {"--version", mdx_version_main, NULL},
 };
 

@@ -1,6 +1,8 @@
 /* One card per rank: allgather, broadcast and all-to-all. An empty card is simply left out. */
 #include "client/job.h"
 
+#include "hub/assembly.h"
+
 #include <stdlib.h>
 
 struct modex_cards {
@@ -18,9 +20,8 @@ modex_status_t mdx_cards_open(const modex_t *job, enum mdx_kind kind, int table_
         return mdx_no_memory();
     made->size = job->layout->size;
     made->destination = kind == MDX_ALLTOALL ? (uint32_t)job->rank : 0;
-    modex_status_t status = table_fd < 0 ? MODEX_OK : mdx_map(table_fd, &made->mapping);
-    if (status == MODEX_OK && table_fd >= 0)
-        status = mdx_table_open(mdx_mapping_span(&made->mapping), &made->table);
+    modex_status_t status =
+        table_fd < 0 ? MODEX_OK : mdx_table_map(table_fd, &made->mapping, &made->table);
     if (status == MODEX_OK)
         *cards = made;
     else

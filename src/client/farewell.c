@@ -67,7 +67,7 @@ static bool abort_through_hub(struct mdx_session *session, int status, struct md
 {
     struct mdx_wait wait = mdx_wait_for(AWAIT_KILL_MS);
     struct mdx_frame frame = {.type = MDX_ABORT, .abort = {(uint32_t)status}, .body = message};
-    return session->backend == &mdx_backend_native && !atomic_exchange(&session->busy, true) &&
+    return session->backend == &mdx_backend_native &&
            mdx_link_send(&session->seat.link, &frame, &wait) == MODEX_OK &&
            !mdx_is_readable(session->seat.link.fd);
 }

@@ -13,14 +13,7 @@ static modex_status_t put(modex_t *job, const char *key, struct mdx_span card, b
         status = mdx_check_card(card.data, card.size);
     if (status != MODEX_OK)
         return status;
-    const struct mdx_entry *old = mdx_dict_find(&job->puts, entry.key);
-    uint64_t bytes = job->put_bytes + mdx_record_size(&entry) - (old ? mdx_record_size(old) : 0);
-    status = mdx_round_check_size(bytes, job->session->seat.settings.round_max);
-    if (status == MODEX_OK)
-        status = mdx_dict_set(&job->puts, entry);
-    if (status == MODEX_OK)
-        job->put_bytes = bytes;
-    return status;
+    return mdx_puts_add(&job->puts, &entry, job->session->seat.settings.round_max);
 }
 
 modex_status_t modex_put(modex_t *job, const char *key, const void *data, size_t size)
@@ -39,7 +32,7 @@ static modex_status_t prepare_fence(modex_t *job)
     if (status == MODEX_OK)
         status = mdx_flight_prepare(job, MDX_FENCE, 0);
     if (status == MODEX_OK)
-        mdx_records_add_all(&job->flight.arrival.records, (uint32_t)job->rank, &job->puts);
+        mdx_records_add_all(&job->flight.arrival.records, (uint32_t)job->rank, &job->puts.cards);
     return status;
 }
 

@@ -33,10 +33,8 @@ static modex_status_t call_off(modex_t *job, modex_status_t status)
 /* Later puts belong to the next fence. */
 static void commit(modex_t *job)
 {
-    if (job->flight.arrival.tag.kind == MDX_FENCE) {
-        mdx_dict_clear(&job->puts);
-        job->put_bytes = 0;
-    }
+    if (job->flight.arrival.tag.kind == MDX_FENCE)
+        mdx_puts_clear(&job->puts);
 }
 
 /* A failure is kept in the session, where the caller's thread finds it. */

@@ -7,12 +7,10 @@
 
 modex_status_t mdx_check_key(const char *key, struct mdx_span *span)
 {
-    if (!key || !*key)
-        return mdx_fail(MODEX_INVALID, "a key cannot be NULL or empty");
+    if (!key)
+        return mdx_fail(MODEX_INVALID, "key is NULL");
     *span = mdx_span(key, strnlen(key, MODEX_KEY_MAX + 1));
-    if (span->size > MODEX_KEY_MAX)
-        return mdx_fail(MODEX_TOO_BIG, "a key has at most %d bytes", MODEX_KEY_MAX);
-    return MODEX_OK;
+    return mdx_check_entry(&(struct mdx_entry){.key = *span});
 }
 
 modex_status_t mdx_check_card(const void *data, size_t size)
@@ -33,7 +31,7 @@ modex_status_t mdx_check_rank(const modex_t *job, int rank)
 
 static void free_job(modex_t *job)
 {
-    mdx_dict_clear(&job->puts);
+    mdx_puts_clear(&job->puts);
     mdx_shelf_clear(&job->shelf);
     mdx_buffer_free(&job->answer);
     mdx_close(&job->flight.bell);

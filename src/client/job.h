@@ -4,6 +4,7 @@
 
 #include "client/process.h"
 #include "client/shelf.h"
+#include "hub/puts.h"
 
 /* A handle's round, from the claim of the session until its result is taken. */
 struct mdx_flight {
@@ -19,8 +20,8 @@ struct modex {
     const struct mdx_layout *layout;
     uint32_t number, timeout_ms;
     int rank;
-    struct mdx_dict puts; /* for the next fence */
-    uint64_t put_bytes, fences;
+    struct mdx_puts puts;
+    uint64_t fences;
     struct mdx_shelf shelf;
     struct mdx_flight flight;
     struct mdx_buffer answer;

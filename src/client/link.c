@@ -1,6 +1,7 @@
 #include "client/link.h"
 
 #include "base/descriptor.h"
+#include "base/identity.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "format/fault.h"
@@ -25,14 +26,24 @@ void mdx_link_close(struct mdx_link *link)
     mdx_buffer_free(&link->in);
 }
 
-modex_status_t mdx_link_send(const struct mdx_link *link, const struct mdx_frame *frame,
+modex_status_t mdx_link_send(struct mdx_link *link, const struct mdx_frame *frame,
                              struct mdx_wait *wait)
 {
     uint8_t header[MDX_FRAME_HEADER];
     mdx_frame_header(frame, header);
+    pthread_mutex_lock(&link->sending);
     modex_status_t status =
         mdx_send(link->fd, mdx_span(header, sizeof header), frame->body, wait, whom);
+    pthread_mutex_unlock(&link->sending);
     return status == MODEX_PEER_LOST ? MODEX_OK : status;
+}
+
+static modex_status_t hub_has_gone(const struct mdx_link *link)
+{
+    if (link->hub_rank < 0)
+        return mdx_fail(MODEX_PEER_LOST, "the hub on %s has ended", mdx_this_host().text);
+    return mdx_fail(MODEX_PEER_LOST, "rank %d on %s ended, and this host's hub with it",
+                    link->hub_rank, mdx_this_host().text);
 }
 
 static modex_status_t read_frame(struct mdx_link *link, struct mdx_frame *frame,
@@ -50,7 +61,7 @@ static modex_status_t read_frame(struct mdx_link *link, struct mdx_frame *frame,
             mdx_receive(link->fd, &link->in, mdx_min(needed - link->in.size, READ_MOST),
                         &link->passed, wait, whom);
         if (status == MODEX_PEER_LOST)
-            return mdx_fail(status, "%s has gone: the process that ran it has ended", whom);
+            return hub_has_gone(link);
         if (status != MODEX_OK)
             return status;
     }

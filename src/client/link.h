@@ -6,14 +6,20 @@
 #include "base/wait.h"
 #include "format/frame.h"
 
+#include <pthread.h>
+
 struct mdx_link {
     int fd;
     int passed; /* the last descriptor that came, until it is taken */
     struct mdx_buffer in;
-    enum mdx_reach reach; /* of the last failure */
+    enum mdx_reach reach;    /* of the last failure */
+    int hub_rank;            /* whose process runs the hub, or -1 */
+    pthread_mutex_t sending; /* a second thread may send too */
 };
 
-#define MDX_NO_LINK ((struct mdx_link){.fd = -1, .passed = -1})
+#define MDX_NO_LINK     \
+    ((struct mdx_link){ \
+        .fd = -1, .passed = -1, .hub_rank = -1, .sending = PTHREAD_MUTEX_INITIALIZER})
 
 /* Connects and sends `hello`, with the token as its body. */
 MDX_MUST_USE modex_status_t mdx_link_open(struct mdx_link *link, const char *address,
@@ -22,8 +28,8 @@ MDX_MUST_USE modex_status_t mdx_link_open(struct mdx_link *link, const char *add
 void mdx_link_close(struct mdx_link *link);
 
 /* A hub that has gone is no failure here: the next receive brings its last words. */
-MDX_MUST_USE modex_status_t mdx_link_send(const struct mdx_link *link,
-                                          const struct mdx_frame *frame, struct mdx_wait *wait);
+MDX_MUST_USE modex_status_t mdx_link_send(struct mdx_link *link, const struct mdx_frame *frame,
+                                          struct mdx_wait *wait);
 /* Reads no further than one frame, so the socket is readable exactly while another is due. The
  * body is valid until the next call. MDX_FAIL comes back as the failure that it reports. */
 MDX_MUST_USE modex_status_t mdx_link_receive(struct mdx_link *link, struct mdx_frame *frame,

@@ -112,7 +112,11 @@ static modex_status_t find_hub(struct mdx_seat *seat, const struct mdx_superviso
                                         supervisor ? MDX_ROLE_KEEPER : MDX_ROLE_MEMBER,
                                         (uint32_t)uplink->size, (uint32_t)uplink->appnum}};
     status = mdx_link_open(&seat->link, identity->address, identity->token, frame, wait);
-    return status == MODEX_OK ? mdx_link_expect(&seat->link, MDX_ADMITTED, &frame, wait) : status;
+    if (status == MODEX_OK)
+        status = mdx_link_expect(&seat->link, MDX_ADMITTED, &frame, wait);
+    if (status == MODEX_OK)
+        seat->link.hub_rank = (int)frame.admitted.hub_rank;
+    return status;
 }
 
 /* Each roster reveals the next leader: the lowest rank that has no host yet. */

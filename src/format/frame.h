@@ -88,6 +88,9 @@ struct mdx_frame {
             uint32_t code, rank;
         } abort;
         struct {
+            uint32_t hub_rank;
+        } admitted;
+        struct {
             uint32_t count, leader;
         } members;
         struct {
@@ -97,7 +100,7 @@ struct mdx_frame {
             uint32_t code, signal;
         } exited;
         struct {
-            uint32_t rank;
+            uint32_t rank, pmi;
         } start;
         struct {
             uint32_t ending, code;

@@ -47,10 +47,4 @@ static inline size_t mdx_pad(size_t size)
     return (size + MDX_WORD - 1) / MDX_WORD * MDX_WORD;
 }
 
-/* Of the record that mdx_records_add_all makes of an entry. */
-static inline size_t mdx_record_size(const struct mdx_entry *entry)
-{
-    return MDX_RECORD_HEADER + mdx_pad(entry->value.size) + mdx_pad(entry->key.size + 1);
-}
-
 #endif

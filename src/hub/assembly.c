@@ -2,8 +2,6 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
-#include "base/sealed.h"
-#include "format/table.h"
 
 struct assembly {
     const struct mdx_layout *layout;
@@ -118,4 +116,10 @@ modex_status_t mdx_assemble(struct mdx_round *round, const struct mdx_bundle *bu
         mdx_close(&assembly.fd);
     *table = assembly.fd;
     return status;
+}
+
+modex_status_t mdx_table_map(int fd, struct mdx_mapping *mapping, struct mdx_table *table)
+{
+    modex_status_t status = mdx_map(fd, mapping);
+    return status == MODEX_OK ? mdx_table_open(mdx_mapping_span(mapping), table) : status;
 }

@@ -1,19 +1,14 @@
 #include "hub/board.h"
 
+#include "hub/puts.h"
+
 enum { NOTE_PREFIX = 2 * sizeof(uint32_t) };
 
 modex_status_t mdx_request_check(const struct mdx_request *request)
 {
     if (request->question < MDX_NOTE_POST || request->question > MDX_NAME_UNPUBLISH)
         return mdx_fail(MODEX_UNSUPPORTED, "this hub knows no question %u", request->question);
-    if (request->key.size == 0 || mdx_contains(request->key, '\0'))
-        return mdx_fail(MODEX_INVALID, "a key cannot be empty or hold NUL");
-    if (request->key.size > MODEX_KEY_MAX)
-        return mdx_fail(MODEX_TOO_BIG, "a key has at most %d bytes", MODEX_KEY_MAX);
-    if (request->value.size > MODEX_CARD_MAX)
-        return mdx_fail(MODEX_TOO_BIG, "a value has at most %d bytes, not %zu", MODEX_CARD_MAX,
-                        request->value.size);
-    return MODEX_OK;
+    return mdx_check_entry(&(struct mdx_entry){.key = request->key, .value = request->value});
 }
 
 static modex_status_t ask_notes(struct mdx_dict *notes, const struct mdx_request *request,

@@ -58,6 +58,8 @@ void mdx_carrier_welcome(struct mdx_connection *connection)
         return;
     if (connection->role != MDX_ROLE_KEEPER)
         mdx_hub_enter_door(hub, connection->rank, MDX_DOOR_NATIVE);
+    if (connection->role == MDX_ROLE_RANK && hub->failure.fault.status != MODEX_OK)
+        return; /* the review tells it why */
     struct mdx_frame frame = {.type = MDX_WELCOME, .welcome = {(uint32_t)member->appnum}};
     mdx_connection_send_frame(connection, &frame, hub->layout_fd);
     if (is_carrier(connection) && ++hub->welcomed == hub->layout.local_size &&

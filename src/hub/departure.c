@@ -6,7 +6,9 @@
 #include <stdio.h>
 
 /* Ranks that all skip finalize end at about the same time, and that is no fault. */
-enum { GRACE_MS = 1000, SIGNAL_BASE = 128 };
+enum { GRACE_MS = 1000 };
+/* Word that a rank has joined PMIx comes from another process, and may trail its exit. */
+enum { HELPER_LAG_MS = 200 };
 
 static void set_hung_up(struct mdx_hub *hub, struct mdx_member *member, int64_t at)
 {
@@ -27,6 +29,8 @@ void mdx_hub_enter_door(struct mdx_hub *hub, int rank, enum mdx_door door)
     struct mdx_member *member = mdx_hub_member(hub, rank);
     if (!member)
         return;
+    if (hub->config.supervisor && hub->config.supervisor->refusal)
+        mdx_hub_end_job(hub, mdx_fail(MODEX_NO_LAUNCHER, "%s", hub->config.supervisor->refusal));
     hub->joined += !member->joined;
     member->joined = true;
     set_hung_up(hub, member, 0);
@@ -103,8 +107,7 @@ static struct mdx_fault blame(const struct mdx_hub *hub, const struct mdx_member
                   inside ? mdx_tag_name(hub->round.tag).text : "");
     struct mdx_fault fault = mdx_fault_now(MODEX_PEER_LOST, true);
     if (has_failed(member))
-        fault.exit_code = (uint8_t)(member->ending.signal ? SIGNAL_BASE + member->ending.signal
-                                                          : member->ending.code);
+        fault.exit_code = (uint8_t)mdx_ending_status(member->ending);
     if (member->left_at)
         fault.time_us = member->left_time_us;
     return fault;
@@ -155,7 +158,7 @@ static bool left_wrongly(struct mdx_hub *hub, const struct mdx_member *member, b
                (supervisor && supervisor->any_failure_is_fatal);
     bool all_over = hub->departed == hub->layout.local_size && hub->exchange.all_left;
     return (has_foreign_door_open(member) || may_be_awaited) && !all_over &&
-           mdx_hub_is_due(hub, member->left_at + GRACE_MS);
+           mdx_hub_is_due(hub, member->left_at + (may_be_awaited ? HELPER_LAG_MS : GRACE_MS));
 }
 
 void mdx_departure_review(struct mdx_hub *hub)

@@ -200,6 +200,8 @@ static void review_among_hosts(struct mdx_hub *hub)
         return;
     if (hub->failure.fault.status != MODEX_OK)
         carry_fault(hub, MDX_FAULT, &hub->failure.fault);
+    else if (hub->config.supervisor && !hub->started)
+        return; /* its order to start would interrupt the leader */
     else if (mdx_round_is_complete(&hub->round) && !exchange->share_clock)
         carry(hub, (struct mdx_bundle){.tag = hub->round.tag, .count = hub->round.shared.count},
               mdx_buffer_span(&hub->round.shared.bytes));
@@ -279,7 +281,6 @@ void mdx_exchange_broken(struct mdx_hub *hub, modex_status_t status)
     } else if (!hub->exchange.all_left) {
         hub->exchange.closed = true;
         hub->exchange.carrying = 0;
-        struct mdx_fault fault = mdx_fault_now(status, true);
-        mdx_hub_raise(hub, &fault);
+        mdx_hub_end_job(hub, status);
     }
 }

@@ -51,6 +51,12 @@ void mdx_hub_fail(struct mdx_hub *hub, modex_status_t status)
     mdx_hub_raise(hub, &fault);
 }
 
+void mdx_hub_end_job(struct mdx_hub *hub, modex_status_t status)
+{
+    struct mdx_fault fault = mdx_fault_now(status, true);
+    mdx_hub_raise(hub, &fault);
+}
+
 void mdx_hub_abort(struct mdx_hub *hub, int rank, int code, struct mdx_span message)
 {
     mdx_set_abort_error(rank, mdx_hub_host(hub), code, message);

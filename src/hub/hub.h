@@ -17,6 +17,7 @@
 struct mdx_supervisor {
     void *context;
     bool any_failure_is_fatal; /* also of a rank that took no part in the exchange */
+    const char *refusal;       /* why no rank may join; NULL as a rule */
     /* The layout is known. */
     void (*opened)(void *context, struct mdx_hub *hub);
     /* Turns a connection that asked for it into one of the PMI door. */
@@ -42,6 +43,12 @@ struct mdx_ending_of_rank {
     bool known; /* false where only its socket closed */
     int code, signal;
 };
+
+/* As a shell gives it. */
+static inline int mdx_ending_status(struct mdx_ending_of_rank ending)
+{
+    return ending.signal ? 128 + ending.signal : ending.code;
+}
 
 struct mdx_member {
     int rank, appnum;
@@ -109,7 +116,7 @@ struct mdx_hub {
     struct mdx_exchange exchange;
     struct mdx_stall stall;
     struct mdx_failure failure;
-    bool finished;
+    bool started, finished; /* all ranks, by the supervisor */
 };
 
 /* hub.c */
@@ -165,6 +172,8 @@ struct mdx_fault mdx_fault_now(modex_status_t status, bool fatal);
 void mdx_hub_raise(struct mdx_hub *hub, const struct mdx_fault *fault);
 /* Raises mdx_error(), as an error for the ranks that can handle one. */
 void mdx_hub_fail(struct mdx_hub *hub, modex_status_t status);
+/* Raises mdx_error(), as a fault that ends the ranks. */
+void mdx_hub_end_job(struct mdx_hub *hub, modex_status_t status);
 void mdx_hub_abort(struct mdx_hub *hub, int rank, int code, struct mdx_span message);
 /* The fault that all hosts have agreed on. */
 void mdx_failure_agree(struct mdx_hub *hub, const struct mdx_fault *fault, bool ours);

@@ -142,9 +142,11 @@ static bool is_token(const struct mdx_hub *hub, struct mdx_span offered)
 
 static bool role_fits(const struct mdx_hub *hub, uint32_t role)
 {
+    const struct mdx_supervisor *supervisor = hub->config.supervisor;
     if (hub->members)
-        return hub->config.supervisor && (role == MDX_ROLE_RANK || role == MDX_ROLE_PMI);
-    return role == (hub->config.supervisor ? MDX_ROLE_KEEPER : MDX_ROLE_MEMBER);
+        return supervisor &&
+               (role == MDX_ROLE_RANK || (role == MDX_ROLE_PMI && supervisor->admit_pmi));
+    return role == (supervisor ? MDX_ROLE_KEEPER : MDX_ROLE_MEMBER);
 }
 
 static modex_status_t check_hello(const struct mdx_hub *hub, const struct mdx_frame *hello)
@@ -173,7 +175,10 @@ static modex_status_t admit(struct mdx_connection *connection, const struct mdx_
     if (connection->role == MDX_ROLE_RANK)
         mdx_carrier_welcome(connection);
     else
-        mdx_connection_send_frame(connection, &(struct mdx_frame){.type = MDX_ADMITTED}, -1);
+        mdx_connection_send_frame(
+            connection,
+            &(struct mdx_frame){.type = MDX_ADMITTED, .admitted = {(uint32_t)hub->config.own_rank}},
+            -1);
     mdx_hub_review_soon(hub);
     return MODEX_OK;
 }

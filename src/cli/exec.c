@@ -1,0 +1,254 @@
+/* modex exec: each of the launcher's tasks is a keeper, the parent of one rank. Its main thread
+ * watches the rank, and a second one runs the hub's errands, which can block on the launcher. */
+#include "cli/commands.h"
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "cli/child.h"
+#include "cli/foreman.h"
+#include "cli/job_options.h"
+#include "client/errand.h"
+#include "uplink/gather.h"
+#include "uplink/launcher.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum { CLOSING_BARRIER_MS = 3000, FLUSH_MS = 100, AWAIT_KILL_MS = 3000 };
+
+static const char help[] =
+    "usage: LAUNCHER... modex exec [OPTION...] [--] PROGRAM [ARGUMENT...]\n"
+    "\n"
+    "Makes one job of the launcher's tasks, and serves PROGRAM libmodex, PMI-1, PMI-2\n"
+    "and PMIx, so that any MPI runs under any launcher: srun modex exec ./a.out\n"
+    "\n";
+
+struct keeper {
+    struct mdx_job_options options;
+    struct mdx_parent parent;
+    struct mdx_foreman foreman;
+    struct mdx_seat seat;
+    struct mdx_identity identity;
+    char refusal[MDX_ERROR_MAX];
+    pid_t child; /* 0 while it does not run */
+    struct mdx_ending_of_rank ending;
+
+    int bell; /* rung after each change of the next two */
+    atomic_bool must_stop, over;
+    enum mdx_ending how; /* valid once `over` */
+    int fault_code;
+};
+
+/* A program that never uses the exchange must run all the same, so a launcher that offers none is
+ * an error only once the rank connects. */
+static modex_status_t reach_launcher(struct keeper *keeper, const struct mdx_uplink_ops *backend,
+                                     struct mdx_wait *wait)
+{
+    const struct mdx_uplink_request request = {.sole_client = true};
+    struct mdx_uplink *uplink = &keeper->seat.uplink;
+    modex_status_t status =
+        backend ? mdx_uplink_open(uplink, backend, &request, wait) : MODEX_NO_LAUNCHER;
+    int outer_socket = mdx_variable_number("PMI_FD");
+    if (status == MODEX_OK && uplink->text_only && outer_socket >= 0)
+        fcntl(outer_socket, F_SETFD, FD_CLOEXEC);
+    if (status != MODEX_NO_LAUNCHER)
+        return status;
+    snprintf(keeper->refusal, sizeof keeper->refusal, "%s", mdx_error());
+    keeper->foreman.supervisor.refusal = keeper->refusal;
+    mdx_uplink_close(uplink, false);
+    return mdx_uplink_open(uplink, &mdx_uplink_none, &request, wait);
+}
+
+static modex_status_t join(struct keeper *keeper, const struct mdx_uplink_ops *backend)
+{
+    struct mdx_seat *seat = &keeper->seat;
+    struct mdx_wait wait = mdx_wait_for(keeper->options.settings.timeout_ms);
+    seat->settings = keeper->options.settings;
+    mdx_foreman_init(&keeper->foreman, keeper->options.doors, keeper->parent.environment);
+    modex_status_t status = reach_launcher(keeper, backend, &wait);
+    if (status == MODEX_OK)
+        status = mdx_seat_with_others(seat, &keeper->foreman.supervisor, &keeper->identity, &wait);
+    if (status == MODEX_OK)
+        status = mdx_bell_create(&keeper->bell);
+    return status == MODEX_OK ? mdx_parent_catch_signals(&keeper->parent) : status;
+}
+
+static void report_end(struct keeper *keeper, struct mdx_ending_of_rank ending)
+{
+    struct mdx_wait wait = mdx_wait_for(0);
+    struct mdx_frame frame = {.type = MDX_EXITED,
+                              .exited = {(uint32_t)ending.code, (uint32_t)ending.signal}};
+    keeper->child = 0;
+    keeper->ending = ending;
+    if (mdx_link_send(&keeper->seat.link, &frame, &wait) != MODEX_OK)
+        mdx_say("%s", mdx_error());
+}
+
+static modex_status_t open_pmi_socket(const struct keeper *keeper, struct mdx_link *pmi)
+{
+    struct mdx_wait wait = mdx_wait_for(0);
+    struct mdx_frame frame = {
+        .hello = {(uint32_t)keeper->seat.rank, MDX_ROLE_PMI, (uint32_t)keeper->seat.layout.size}};
+    modex_status_t status =
+        mdx_link_open(pmi, keeper->identity.address, keeper->identity.token, frame, &wait);
+    if (status == MODEX_OK)
+        status = mdx_link_expect(pmi, MDX_ADMITTED, &frame, &wait);
+    if (status == MODEX_OK)
+        fcntl(pmi->fd, F_SETFL, 0); /* PMI clients expect to block */
+    return status;
+}
+
+static void start_rank(struct keeper *keeper, const struct mdx_frame *start)
+{
+    struct mdx_link pmi = MDX_NO_LINK;
+    modex_status_t status = start->start.pmi ? open_pmi_socket(keeper, &pmi) : MODEX_OK;
+    struct mdx_child_plan plan = {keeper->options.program, start->body, {-1, -1, -1}, pmi.fd, true};
+    if (status == MODEX_OK)
+        status = mdx_child_start(&keeper->parent, &plan, &keeper->child);
+    if (status != MODEX_OK) {
+        mdx_say("%s", mdx_error());
+        report_end(keeper, (struct mdx_ending_of_rank){true, mdx_child_start_status(status), 0});
+    }
+    mdx_link_close(&pmi);
+}
+
+/* With the hub gone, the first keeper that is left speaks for the host. */
+static void lose_hub(struct keeper *keeper)
+{
+    const struct mdx_seat *seat = &keeper->seat;
+    int first = mdx_layout_local_rank(&seat->layout, 0);
+    if (first == seat->link.hub_rank)
+        first = mdx_layout_local_rank(&seat->layout, 1);
+    bool speaks = seat->rank == first || seat->hub.hub;
+    if (speaks)
+        mdx_say("%s", mdx_error());
+    keeper->how = speaks ? MDX_END_BY_ABORT : MDX_END_AWAIT_KILL;
+    keeper->fault_code = EXIT_FAILURE;
+}
+
+/* Runs errands up to the hub's next order, and follows that. */
+static void take_order(struct keeper *keeper)
+{
+    struct mdx_wait wait = mdx_wait_for(0);
+    struct mdx_frame order;
+    bool heard = mdx_run_errands(&keeper->seat, &order, &wait) == MODEX_OK;
+    if (heard && order.type == MDX_START) {
+        start_rank(keeper, &order);
+        return;
+    }
+    if (!heard) {
+        lose_hub(keeper);
+    } else if (order.type == MDX_END) {
+        keeper->how = (enum mdx_ending)order.end.ending;
+        keeper->fault_code = (int)order.end.code;
+    }
+    keeper->must_stop = true;
+    keeper->over = !heard || order.type == MDX_END;
+    mdx_bell_ring(keeper->bell);
+}
+
+static void *take_orders(void *context)
+{
+    struct keeper *keeper = context;
+    while (!keeper->over)
+        take_order(keeper);
+    return NULL;
+}
+
+static void take_signals(struct keeper *keeper)
+{
+    bool forward;
+    for (int signal; (signal = mdx_parent_next_signal(&keeper->parent, &forward));)
+        if (forward)
+            mdx_child_signal(&keeper->parent, keeper->child, signal);
+    int status;
+    if (keeper->child && waitpid(keeper->child, &status, WNOHANG) == keeper->child)
+        report_end(keeper, mdx_child_ending(status));
+}
+
+static void watch_rank(struct keeper *keeper)
+{
+    int64_t kill_at = MDX_NEVER;
+    bool stopping = false;
+    while (keeper->child) {
+        struct mdx_wait wait = {.deadline = kill_at, .interrupter = stopping ? -1 : keeper->bell};
+        if (mdx_await(keeper->parent.signals, POLLIN, &wait, "the rank") == MODEX_TIMED_OUT) {
+            mdx_child_signal(&keeper->parent, keeper->child, SIGKILL);
+            kill_at = MDX_NEVER;
+        } else if (keeper->must_stop && !stopping) {
+            stopping = true;
+            mdx_child_signal(&keeper->parent, keeper->child, SIGTERM);
+            kill_at = mdx_now_ms() + MDX_KILL_DELAY_MS;
+        }
+        take_signals(keeper);
+    }
+}
+
+/* The rank is started from the main thread, since it dies with the thread that forked it. */
+static modex_status_t keep(struct keeper *keeper)
+{
+    pthread_t thread;
+    take_order(keeper);
+    if (!keeper->child && !keeper->ending.known)
+        report_end(keeper, (struct mdx_ending_of_rank){true, 0, 0});
+    modex_status_t status = mdx_thread_start(&thread, take_orders, keeper);
+    if (status != MODEX_OK)
+        return status;
+    watch_rank(keeper);
+    /* With no rank to pass it to, a signal ends the keeper as it would any program. */
+    pthread_sigmask(SIG_SETMASK, &keeper->parent.signal_mask, NULL);
+    pthread_join(thread, NULL);
+    return MODEX_OK;
+}
+
+/* Returns whether the launcher may take this for an orderly end. */
+static bool conclude(struct keeper *keeper)
+{
+    struct mdx_uplink *uplink = &keeper->seat.uplink;
+    struct mdx_wait wait = mdx_wait_for(CLOSING_BARRIER_MS);
+    if (keeper->how != MDX_END_AS_RANK)
+        keeper->ending = (struct mdx_ending_of_rank){true, keeper->fault_code, 0};
+    /* Every host must have printed and cleaned up before a launcher sees a task fail. */
+    if (keeper->how == MDX_END_WITH_CODE && keeper->seat.layout.host_count > 1)
+        return mdx_barrier(uplink, &wait) == MODEX_OK;
+    if (keeper->how == MDX_END_AS_RANK && mdx_barrier_finish(uplink, &wait) != MODEX_OK)
+        mdx_trace("leaving without the last barrier: %s", mdx_error());
+    if (keeper->how == MDX_END_AS_RANK || keeper->how == MDX_END_WITH_CODE)
+        return true;
+    mdx_sleep_ms(FLUSH_MS); /* Hydra drops output that it has not passed on yet */
+    if (keeper->how == MDX_END_AWAIT_KILL || mdx_uplink_abort(uplink, keeper->fault_code))
+        mdx_sleep_ms(AWAIT_KILL_MS);
+    return false;
+}
+
+int mdx_exec_main(int argc, char **argv)
+{
+    static struct keeper keeper;
+    const struct mdx_uplink_ops *backend = NULL;
+    int code = EXIT_FAILURE;
+    if (!mdx_job_options_read(argc, argv, false, help, &keeper.options, &code))
+        return code;
+    keeper.seat = MDX_NO_SEAT;
+    modex_status_t status = mdx_parent_begin(&keeper.parent, false);
+    if (status == MODEX_OK)
+        status = mdx_backend_choose(NULL, &backend);
+    if (backend == &mdx_backend_native) /* every door is open already */
+        status = mdx_become(keeper.options.program);
+    else if (status == MODEX_OK || status == MODEX_NO_LAUNCHER)
+        status = join(&keeper, backend);
+    if (status == MODEX_OK)
+        status = keep(&keeper);
+    if (status != MODEX_OK) {
+        mdx_say("%s", mdx_error());
+        keeper.how = MDX_END_BY_ABORT;
+        keeper.fault_code = mdx_child_start_status(status);
+    }
+    mdx_seat_leave(&keeper.seat, conclude(&keeper));
+    return mdx_end_like(keeper.ending);
+}

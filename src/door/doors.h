@@ -1,0 +1,32 @@
+/* All doors of a host together, and the variables by which a rank finds them. */
+#ifndef MDX_DOOR_DOORS_H
+#define MDX_DOOR_DOORS_H
+
+#include "door/pmi.h"
+#include "door/pmix.h"
+
+struct mdx_door_choice {
+    bool native, pmi1, pmi2, pmix;
+    bool demanded; /* by the user, so a door that cannot open is an error */
+    int pmi_value_max;
+};
+
+struct mdx_doors {
+    struct mdx_door_choice choice;
+    /* `variables` are NAME=VALUE, each ended by NUL. With '?' in front, the user's value wins. */
+    void (*start)(void *context, int rank, struct mdx_span variables);
+    void *context;
+
+    struct mdx_hub *hub;
+    const char *folder;
+    struct mdx_pmi_door pmi;
+    struct mdx_pmix_door pmix;
+};
+
+/* Calls `start` for each rank of the host, now or from the hub's loop. A failure is the job's.
+ * `folder` is NULL where none could be made. */
+void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *folder,
+                    char *const *helper_environment);
+void mdx_doors_close(struct mdx_doors *doors);
+
+#endif

@@ -1,0 +1,216 @@
+/* Reading a PMI client's requests and writing the replies. */
+#include "door/pmi.h"
+
+#include "base/descriptor.h"
+#include "door/pmi_client.h"
+#include "format/mapping.h"
+
+#include <stdlib.h>
+#include <sys/socket.h>
+
+enum { REQUEST_MAX = MODEX_CARD_MAX + 4096, COMMAND_ROOM = 64 };
+
+static struct mdx_pmi_writer begin_reply(const struct mdx_pmi_call *call, int code)
+{
+    struct mdx_pmi_client *client = call->client;
+    mdx_buffer_clear(&client->reply);
+    struct mdx_pmi_writer reply = mdx_pmi_begin(&client->reply, client->dialect, call->reply);
+    if (client->dialect == MDX_PMI2 && call->thread.size > 0)
+        mdx_pmi_add(&reply, "thrid", call->thread);
+    mdx_pmi_add_number(&reply, "rc", code);
+    return reply;
+}
+
+struct mdx_pmi_writer mdx_pmi_accept(const struct mdx_pmi_call *call)
+{
+    return begin_reply(call, 0);
+}
+
+static modex_status_t transmit(struct mdx_pmi_client *client, struct mdx_pmi_writer *reply)
+{
+    modex_status_t status = mdx_pmi_end(reply);
+    if (status == MODEX_OK)
+        mdx_connection_send(client->connection, mdx_buffer_span(&client->reply), mdx_span(NULL, 0),
+                            -1);
+    mdx_buffer_clear(&client->reply);
+    return status;
+}
+
+static void refuse(const struct mdx_pmi_call *call)
+{
+    struct mdx_pmi_writer reply = begin_reply(call, 1);
+    mdx_pmi_add_prose(&reply, call->client->dialect == MDX_PMI2 ? "errmsg" : "msg",
+                      mdx_text(mdx_error()));
+    if (transmit(call->client, &reply) != MODEX_OK)
+        mdx_connection_drop(call->client->connection);
+}
+
+void mdx_pmi_send_reply(const struct mdx_pmi_call *call, struct mdx_pmi_writer *reply)
+{
+    if (transmit(call->client, reply) != MODEX_OK)
+        refuse(call);
+}
+
+void mdx_pmi_conclude(const struct mdx_pmi_call *call, modex_status_t status)
+{
+    if (status != MODEX_OK) {
+        refuse(call);
+        return;
+    }
+    struct mdx_pmi_writer reply = mdx_pmi_accept(call);
+    mdx_pmi_send_reply(call, &reply);
+}
+
+/* PMI-1's spawn is a block of lines for each program, with one reply after the last block. */
+static void skim_spawn(struct mdx_pmi_call *call)
+{
+    struct mdx_pmi_client *client = call->client;
+    struct mdx_span line = call->message.fields;
+    int number;
+    if (mdx_skip(&line, "totspawns=") && mdx_parse_int(line, 1, MDX_RANKS_MAX, &number))
+        client->spawns_left += number;
+    else if (mdx_skip(&line, "spawnssofar=") && mdx_parse_int(line, 1, MDX_RANKS_MAX, &number))
+        client->spawns_left -= number;
+    else if (mdx_is(line, "endcmd"))
+        client->in_spawn = false;
+    call->reply = "spawn_result";
+    if (!client->in_spawn && client->spawns_left <= 0)
+        mdx_pmi_conclude(call, mdx_fail(MODEX_UNSUPPORTED, "spawn is unsupported"));
+}
+
+static void dispatch(struct mdx_pmi_call *call)
+{
+    bool pmi2 = call->client->dialect == MDX_PMI2;
+    struct mdx_span name = mdx_pmi_field(&call->message, "cmd");
+    call->thread = mdx_pmi_field(&call->message, "thrid");
+    for (const struct mdx_pmi_command *at = pmi2 ? mdx_pmi2_commands : mdx_pmi1_commands; at->name;
+         at++)
+        if (mdx_is(name, at->name)) {
+            call->reply = at->reply;
+            at->handle(call);
+            return;
+        }
+    struct mdx_buffer reply = {0};
+    if (pmi2 && name.size > 0 && name.size < COMMAND_ROOM)
+        mdx_printf(&reply, "%.*s-response", MDX_SPAN_ARGS(name));
+    if (reply.size > 0)
+        call->reply = (const char *)reply.data;
+    mdx_pmi_conclude(call, mdx_fail(MODEX_UNSUPPORTED, "the request \"%.60s\" is unsupported",
+                                    mdx_escape(name.size ? name : call->message.fields).text));
+    mdx_buffer_free(&reply);
+}
+
+/* Only a put can be that long. Its end is awaited, so that the next request works. */
+static bool discard_line(struct mdx_pmi_call *call, struct mdx_span *in)
+{
+    struct mdx_span skipped;
+    call->client->discarding = !mdx_read_until(in, '\n', &skipped);
+    if (call->client->discarding) {
+        *in = mdx_span(in->data + in->size, 0);
+        return false;
+    }
+    call->reply = "put_result";
+    mdx_pmi_conclude(call, mdx_fail(MODEX_TOO_BIG, "a value has at most %d bytes", MODEX_CARD_MAX));
+    return true;
+}
+
+/* Searching a long line from its start after every read would take quadratic time. */
+static bool line_goes_on(struct mdx_pmi_client *client, struct mdx_span in)
+{
+    struct mdx_span seen;
+    size_t size = in.size;
+    bool goes_on = client->dialect != MDX_PMI2 && size <= REQUEST_MAX &&
+                   mdx_read_span(&in, client->scanned, &seen) && !mdx_contains(in, '\n');
+    client->scanned = goes_on ? size : 0;
+    return goes_on;
+}
+
+static bool step(struct mdx_connection *connection, struct mdx_span *in)
+{
+    struct mdx_pmi_client *client = connection->state;
+    struct mdx_pmi_call call = {.client = client, .reply = "error"};
+    if (client->discarding)
+        return discard_line(&call, in);
+    if (line_goes_on(client, *in))
+        return false;
+    enum mdx_step result = mdx_pmi_step(in, client->dialect, REQUEST_MAX, &call.message);
+    if (result == MDX_TOO_LONG)
+        return discard_line(&call, in);
+    if (result == MDX_MALFORMED) {
+        mdx_pmi_conclude(&call, mdx_fail(MODEX_CORRUPT, "a PMI-2 message starts with its length"));
+        mdx_connection_drop(connection);
+    }
+    if (result != MDX_MESSAGE)
+        return false;
+    if (client->in_spawn) {
+        skim_spawn(&call);
+    } else if (client->dialect != MDX_PMI2 && mdx_is(call.message.fields, "mcmd=spawn")) {
+        client->in_spawn = true;
+        client->spawns_left = 0;
+    } else {
+        dispatch(&call);
+    }
+    return true;
+}
+
+static void closed(struct mdx_connection *connection)
+{
+    struct mdx_pmi_client *client = connection->state;
+    mdx_hub_hang_up(connection->hub, connection->rank, MDX_DOOR_PMI);
+    mdx_puts_clear(&client->puts);
+    mdx_buffer_free(&client->reply);
+    mdx_buffer_free(&client->fence_thread);
+    free(client);
+}
+
+modex_status_t mdx_pmi_door_admit(struct mdx_pmi_door *door, struct mdx_connection *connection)
+{
+    static const struct mdx_door_ops ops = {step, mdx_pmi_deliver, mdx_pmi_answer, NULL, closed};
+    struct mdx_pmi_client *client = malloc(sizeof *client);
+    if (!client)
+        return mdx_no_memory();
+    *client = (struct mdx_pmi_client){door, connection, .dialect = MDX_PMI1_REQUEST};
+    connection->state = client;
+    connection->door = &ops;
+    connection->role = MDX_ROLE_PMI;
+    return MODEX_OK;
+}
+
+modex_status_t mdx_pmi_door_connect(struct mdx_pmi_door *door, struct mdx_hub *hub, int rank,
+                                    int *fd)
+{
+    static const struct mdx_door_ops no_door;
+    struct mdx_connection *connection;
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return mdx_fail_system("open a socket for a rank");
+    *fd = ends[1];
+    modex_status_t status = mdx_connection_open(hub, ends[0], &no_door, &connection);
+    if (status != MODEX_OK)
+        return status;
+    connection->rank = rank;
+    status = mdx_pmi_door_admit(door, connection);
+    if (status != MODEX_OK)
+        mdx_connection_free(connection);
+    return status;
+}
+
+modex_status_t mdx_pmi_door_open(struct mdx_pmi_door *door, const struct mdx_layout *layout)
+{
+    int *host_of = calloc((size_t)layout->size, sizeof *host_of);
+    if (!host_of)
+        return mdx_no_memory();
+    for (int rank = 0; rank < layout->size; rank++)
+        host_of[rank] = mdx_layout_host_of(layout, rank);
+    mdx_mapping_write(&door->mapping, host_of, (size_t)layout->size);
+    free(host_of);
+    if (door->mapping.size > MDX_MAPPING_MAX)
+        mdx_buffer_free(&door->mapping);
+    return mdx_buffer_status(&door->mapping);
+}
+
+void mdx_pmi_door_close(struct mdx_pmi_door *door)
+{
+    mdx_dict_clear(&door->store);
+    mdx_buffer_free(&door->mapping);
+}

@@ -1,0 +1,45 @@
+/* What the PMI door's files share: a client, its current request, and how to answer it. */
+#ifndef MDX_DOOR_PMI_CLIENT_H
+#define MDX_DOOR_PMI_CLIENT_H
+
+#include "door/pmi.h"
+#include "format/pmi.h"
+#include "hub/puts.h"
+
+struct mdx_pmi_client {
+    struct mdx_pmi_door *door;
+    struct mdx_connection *connection;
+    enum mdx_pmi_dialect dialect;
+    struct mdx_puts puts; /* only this client sees them before the barrier */
+    struct mdx_buffer reply, fence_thread;
+    size_t scanned; /* of a line that has not ended yet */
+    bool discarding, in_spawn;
+    int spawns_left; /* blocks of the spawn request after this one */
+};
+
+struct mdx_pmi_call {
+    struct mdx_pmi_client *client;
+    struct mdx_pmi_message message;
+    const char *reply;      /* its command */
+    struct mdx_span thread; /* PMI-2's thrid, which the reply must repeat */
+};
+
+struct mdx_pmi_command {
+    const char *name, *reply;
+    void (*handle)(const struct mdx_pmi_call *);
+};
+
+/* Each ends in an entry with no name. */
+extern const struct mdx_pmi_command mdx_pmi1_commands[], mdx_pmi2_commands[];
+
+/* A successful reply: add its fields, then send it. */
+struct mdx_pmi_writer mdx_pmi_accept(const struct mdx_pmi_call *call);
+void mdx_pmi_send_reply(const struct mdx_pmi_call *call, struct mdx_pmi_writer *reply);
+/* An empty reply; for a failure, with mdx_error() as its message. */
+void mdx_pmi_conclude(const struct mdx_pmi_call *call, modex_status_t status);
+
+void mdx_pmi_deliver(struct mdx_connection *connection, int table);
+void mdx_pmi_answer(struct mdx_connection *connection, const struct mdx_request *request,
+                    modex_status_t status, struct mdx_span value);
+
+#endif

@@ -1,0 +1,366 @@
+/* One handler for each request of PMI-1 and PMI-2. */
+#include "door/pmi_client.h"
+
+#include "hub/assembly.h"
+
+#include <limits.h>
+
+/* MPICH and Intel MPI crash on larger ones. */
+enum { STORE_NAME_MAX = 256, ADVERTISED_KEY_MAX = 64 };
+static const char mapping_key[] = "PMI_process_mapping";
+
+static struct mdx_hub *hub_of(const struct mdx_pmi_call *call)
+{
+    return call->client->connection->hub;
+}
+
+static int rank_of(const struct mdx_pmi_call *call)
+{
+    return call->client->connection->rank;
+}
+
+static bool is_pmi2(const struct mdx_pmi_call *call)
+{
+    return call->client->dialect == MDX_PMI2;
+}
+
+static struct mdx_span field(const struct mdx_pmi_call *call, const char *name)
+{
+    return mdx_pmi_field(&call->message, name);
+}
+
+static void reply_with_number(const struct mdx_pmi_call *call, const char *name, long number)
+{
+    struct mdx_pmi_writer reply = mdx_pmi_accept(call);
+    mdx_pmi_add_number(&reply, name, number);
+    mdx_pmi_send_reply(call, &reply);
+}
+
+/* We answer 1.1 and never 1.2, which would promise group barriers. */
+static void init(const struct mdx_pmi_call *call)
+{
+    const struct mdx_pmi_door *door = call->client->door;
+    bool pmi2 = mdx_is(field(call, "pmi_version"), "2");
+    if (pmi2 ? !door->pmi2 : !door->pmi1 || !mdx_is(field(call, "pmi_version"), "1")) {
+        mdx_pmi_conclude(call, mdx_fail(MODEX_UNSUPPORTED, "this server speaks PMI %s",
+                                        !door->pmi2   ? "1.1"
+                                        : !door->pmi1 ? "2.0"
+                                                      : "1.1 and 2.0"));
+        return;
+    }
+    mdx_hub_enter_door(hub_of(call), rank_of(call), MDX_DOOR_PMI);
+    if (hub_of(call)->failure.fault.fatal)
+        return;
+    struct mdx_pmi_writer reply = mdx_pmi_accept(call);
+    mdx_pmi_add_number(&reply, "pmi_version", pmi2 ? 2 : 1);
+    mdx_pmi_add_number(&reply, "pmi_subversion", pmi2 ? 0 : 1);
+    mdx_pmi_send_reply(call, &reply);
+    if (pmi2)
+        call->client->dialect = MDX_PMI2;
+}
+
+static int appnum_of(const struct mdx_pmi_call *call)
+{
+    return mdx_hub_member(hub_of(call), rank_of(call))->appnum;
+}
+
+static void full_init(const struct mdx_pmi_call *call)
+{
+    struct mdx_pmi_writer reply = mdx_pmi_accept(call);
+    mdx_pmi_add_number(&reply, "pmi-version", 2);
+    mdx_pmi_add_number(&reply, "pmi-subversion", 0);
+    mdx_pmi_add_number(&reply, "rank", rank_of(call));
+    mdx_pmi_add_number(&reply, "size", hub_of(call)->layout.size);
+    mdx_pmi_add_number(&reply, "appnum", appnum_of(call));
+    mdx_pmi_add_text(&reply, "debugged", "FALSE");
+    mdx_pmi_add_text(&reply, "pmiverbose", "FALSE");
+    mdx_pmi_send_reply(call, &reply);
+}
+
+/* The descriptor stays open, so the rank can init again. */
+static void finalize(const struct mdx_pmi_call *call)
+{
+    mdx_hub_leave_door(hub_of(call), rank_of(call), MDX_DOOR_PMI);
+    mdx_pmi_conclude(call, MODEX_OK);
+    call->client->dialect = MDX_PMI1_REQUEST;
+}
+
+static void get_maxes(const struct mdx_pmi_call *call)
+{
+    struct mdx_pmi_writer reply = mdx_pmi_accept(call);
+    mdx_pmi_add_number(&reply, "kvsname_max", STORE_NAME_MAX);
+    mdx_pmi_add_number(&reply, "keylen_max", ADVERTISED_KEY_MAX);
+    mdx_pmi_add_number(&reply, "vallen_max", call->client->door->value_max);
+    mdx_pmi_send_reply(call, &reply);
+}
+
+static void get_appnum(const struct mdx_pmi_call *call)
+{
+    reply_with_number(call, "appnum", appnum_of(call));
+}
+
+static void get_universe_size(const struct mdx_pmi_call *call)
+{
+    reply_with_number(call, "size", hub_of(call)->layout.size);
+}
+
+static void get_job_name(const struct mdx_pmi_call *call)
+{
+    struct mdx_pmi_writer reply = mdx_pmi_accept(call);
+    mdx_pmi_add_text(&reply, is_pmi2(call) ? "jobid" : "kvsname", hub_of(call)->layout.job_id);
+    mdx_pmi_send_reply(call, &reply);
+}
+
+/* PMI-2 cannot escape ';', so one inside a value shows as a stray field. Storing the value's first
+ * part would be a silent cut. */
+static modex_status_t check_whole(const struct mdx_pmi_call *call, const char *value_name)
+{
+    struct mdx_pmi_message rest = call->message;
+    struct mdx_span name;
+    struct mdx_span value;
+    bool seen = false;
+    while (mdx_pmi_next_field(&rest, &name, &value)) {
+        bool expected = mdx_is(name, "key") || mdx_is(name, "name") || mdx_is(name, "thrid") ||
+                        mdx_skip(&name, "info");
+        if (is_pmi2(call) && (!value.data || (seen && !expected)))
+            return mdx_fail(MODEX_INVALID, "PMI-2 cannot carry a semicolon");
+        seen |= value.data && mdx_is(name, value_name);
+    }
+    return seen ? MODEX_OK : mdx_fail(MODEX_INVALID, "the request has no %s", value_name);
+}
+
+static void put(const struct mdx_pmi_call *call)
+{
+    struct mdx_pmi_client *client = call->client;
+    struct mdx_entry entry = {.key = field(call, "key"), .value = field(call, "value")};
+    modex_status_t status = check_whole(call, "value");
+    if (status == MODEX_OK)
+        status = mdx_check_entry(&entry);
+    if (status == MODEX_OK)
+        status = mdx_puts_add(&client->puts, &entry, hub_of(call)->config.settings.round_max);
+    mdx_pmi_conclude(call, status);
+}
+
+/* A value with no data is a miss, which in PMI-2 is no error. */
+static void reply_with_value(const struct mdx_pmi_call *call, struct mdx_span value)
+{
+    if (!value.data && !is_pmi2(call)) {
+        mdx_pmi_conclude(call, mdx_fail(MODEX_NOT_FOUND, "key not found"));
+    } else if (!mdx_pmi_can_carry(call->client->dialect, value)) {
+        mdx_pmi_conclude(call, mdx_fail(MODEX_INVALID, "this protocol cannot carry the value"));
+    } else {
+        struct mdx_pmi_writer reply = mdx_pmi_accept(call);
+        if (is_pmi2(call))
+            mdx_pmi_add_text(&reply, "found", value.data ? "TRUE" : "FALSE");
+        if (value.data)
+            mdx_pmi_add(&reply, "value", value);
+        mdx_pmi_send_reply(call, &reply);
+    }
+}
+
+static void get(const struct mdx_pmi_call *call)
+{
+    const struct mdx_pmi_door *door = call->client->door;
+    struct mdx_span key = field(call, "key");
+    const struct mdx_entry *entry = mdx_dict_find(&call->client->puts.cards, key);
+    if (!entry)
+        entry = mdx_dict_find(&door->store, key);
+    reply_with_value(call, mdx_is(key, mapping_key) ? mdx_buffer_span(&door->mapping)
+                           : entry                  ? entry->value
+                                                    : mdx_span(NULL, 0));
+}
+
+static void get_job_attribute(const struct mdx_pmi_call *call)
+{
+    struct mdx_buffer size = {0};
+    if (mdx_is(field(call, "key"), "universeSize"))
+        mdx_printf(&size, "%d", hub_of(call)->layout.size);
+    bool mapping = mdx_is(field(call, "key"), mapping_key);
+    reply_with_value(call, mdx_buffer_span(mapping ? &call->client->door->mapping : &size));
+    mdx_buffer_free(&size);
+}
+
+static modex_status_t enter_barrier(const struct mdx_pmi_call *call)
+{
+    struct mdx_pmi_client *client = call->client;
+    if (field(call, "group").data)
+        return mdx_fail(MODEX_UNSUPPORTED, "group barriers are unsupported");
+    struct mdx_records records = {0};
+    mdx_records_add_all(&records, (uint32_t)rank_of(call), &client->puts.cards);
+    mdx_hub_enter_door(hub_of(call), rank_of(call), MDX_DOOR_PMI);
+    modex_status_t status = mdx_buffer_status(&records.bytes);
+    if (status == MODEX_OK)
+        status = mdx_hub_arrive(client->connection, rank_of(call),
+                                (struct mdx_tag){.kind = MDX_FENCE, .door = MDX_DOOR_PMI},
+                                mdx_buffer_span(&records.bytes), 0);
+    mdx_records_clear(&records);
+    return status;
+}
+
+static void barrier(const struct mdx_pmi_call *call)
+{
+    struct mdx_pmi_client *client = call->client;
+    modex_status_t status = enter_barrier(call);
+    if (status != MODEX_OK) {
+        mdx_pmi_conclude(call, status);
+        return;
+    }
+    mdx_puts_clear(&client->puts);
+    mdx_buffer_clear(&client->fence_thread);
+    mdx_write(&client->fence_thread, call->thread);
+}
+
+static modex_status_t store_table(struct mdx_pmi_door *door, int fd)
+{
+    struct mdx_mapping mapping = {0};
+    struct mdx_table table = {0};
+    struct mdx_record record;
+    modex_status_t status = mdx_table_map(fd, &mapping, &table);
+    for (size_t at = MDX_TABLE_HEADER;
+         status == MODEX_OK && mdx_record_read(table.records, MDX_FENCE, &at, &record);)
+        status =
+            mdx_dict_set(&door->store, (struct mdx_entry){.key = record.key, .value = record.card});
+    mdx_unmap(&mapping);
+    return status;
+}
+
+void mdx_pmi_deliver(struct mdx_connection *connection, int table)
+{
+    struct mdx_pmi_client *client = connection->state;
+    struct mdx_hub *hub = connection->hub;
+    if (table >= 0 && client->door->stored_round != hub->rounds) {
+        client->door->stored_round = hub->rounds;
+        modex_status_t status = store_table(client->door, table);
+        if (status != MODEX_OK)
+            mdx_hub_fail(hub, status);
+    }
+    struct mdx_pmi_call call = {
+        client, .reply = client->dialect == MDX_PMI2 ? "kvs-fence-response" : "barrier_out",
+        .thread = mdx_buffer_span(&client->fence_thread)};
+    if (hub->failure.fault.status == MODEX_OK)
+        mdx_pmi_conclude(&call, MODEX_OK);
+}
+
+static void abort_job(const struct mdx_pmi_call *call)
+{
+    int code;
+    if (!mdx_parse_int(field(call, "exitcode"), INT_MIN, INT_MAX, &code))
+        code = 1;
+    struct mdx_span message = field(call, "message");
+    mdx_hub_abort(hub_of(call), rank_of(call), code, message.data ? message : field(call, "msg"));
+}
+
+/* `value_name` is NULL for a question with no value. */
+static void ask(const struct mdx_pmi_call *call, enum mdx_question question, const char *value_name)
+{
+    const char *key_name = !mdx_question_is_name(question) ? "key"
+                           : is_pmi2(call)                 ? "name"
+                                                           : "service";
+    struct mdx_request request = {question, MDX_DOOR_PMI, .key = field(call, key_name),
+                                  .echo = call->thread};
+    modex_status_t status = value_name ? check_whole(call, value_name) : MODEX_OK;
+    if (value_name)
+        request.value = field(call, value_name);
+    if (status == MODEX_OK)
+        mdx_hub_ask(call->client->connection, &request);
+    else
+        mdx_pmi_conclude(call, status);
+}
+
+static void put_node_attribute(const struct mdx_pmi_call *call)
+{
+    ask(call, MDX_NOTE_POST, "value");
+}
+
+static void get_node_attribute(const struct mdx_pmi_call *call)
+{
+    ask(call, mdx_is(field(call, "wait"), "TRUE") ? MDX_NOTE_AWAIT : MDX_NOTE_READ, NULL);
+}
+
+static void publish(const struct mdx_pmi_call *call)
+{
+    ask(call, MDX_NAME_PUBLISH, "port");
+}
+
+static void look_up(const struct mdx_pmi_call *call)
+{
+    ask(call, MDX_NAME_LOOKUP, NULL);
+}
+
+static void unpublish(const struct mdx_pmi_call *call)
+{
+    ask(call, MDX_NAME_UNPUBLISH, NULL);
+}
+
+/* Hydra's clients read `port`, and Slurm's read `value`. */
+static void reply_with_port(const struct mdx_pmi_call *call, struct mdx_span port)
+{
+    if (!mdx_pmi_can_carry(call->client->dialect, port) ||
+        (!is_pmi2(call) && mdx_contains(port, ' '))) {
+        mdx_pmi_conclude(call, mdx_fail(MODEX_INVALID, "this protocol cannot carry the value"));
+        return;
+    }
+    struct mdx_pmi_writer reply = mdx_pmi_accept(call);
+    if (is_pmi2(call)) {
+        mdx_pmi_add_text(&reply, "found", "TRUE");
+        mdx_pmi_add(&reply, "value", port);
+    }
+    mdx_pmi_add(&reply, "port", port);
+    mdx_pmi_send_reply(call, &reply);
+}
+
+void mdx_pmi_answer(struct mdx_connection *connection, const struct mdx_request *request,
+                    modex_status_t status, struct mdx_span value)
+{
+    static const char *const replies[][2] = {
+        [MDX_NOTE_POST] = {"error", "info-putnodeattr-response"},
+        [MDX_NOTE_READ] = {"error", "info-getnodeattr-response"},
+        [MDX_NOTE_AWAIT] = {"error", "info-getnodeattr-response"},
+        [MDX_NAME_PUBLISH] = {"publish_result", "name-publish-response"},
+        [MDX_NAME_LOOKUP] = {"lookup_result", "name-lookup-response"},
+        [MDX_NAME_UNPUBLISH] = {"unpublish_result", "name-unpublish-response"},
+    };
+    struct mdx_pmi_call call = {connection->state, .thread = request->echo};
+    call.reply = replies[request->question][is_pmi2(&call)];
+    bool reads_note = request->question == MDX_NOTE_READ || request->question == MDX_NOTE_AWAIT;
+    if (reads_note && (status == MODEX_OK || status == MODEX_NOT_FOUND))
+        reply_with_value(&call, status == MODEX_OK ? value : mdx_span(NULL, 0));
+    else if (request->question == MDX_NAME_LOOKUP && status == MODEX_OK)
+        reply_with_port(&call, value);
+    else
+        mdx_pmi_conclude(&call, status);
+}
+
+const struct mdx_pmi_command mdx_pmi1_commands[] = {
+    {"get", "get_result", get},
+    {"put", "put_result", put},
+    {"barrier_in", "barrier_out", barrier},
+    {"init", "response_to_init", init},
+    {"get_maxes", "maxes", get_maxes},
+    {"get_appnum", "appnum", get_appnum},
+    {"get_my_kvsname", "my_kvsname", get_job_name},
+    {"get_universe_size", "universe_size", get_universe_size},
+    {"publish_name", "publish_result", publish},
+    {"lookup_name", "lookup_result", look_up},
+    {"unpublish_name", "unpublish_result", unpublish},
+    {"finalize", "finalize_ack", finalize},
+    {"abort", "", abort_job},
+    {0},
+};
+
+const struct mdx_pmi_command mdx_pmi2_commands[] = {
+    {"kvs-get", "kvs-get-response", get},
+    {"kvs-put", "kvs-put-response", put},
+    {"kvs-fence", "kvs-fence-response", barrier},
+    {"fullinit", "fullinit-response", full_init},
+    {"job-getid", "job-getid-response", get_job_name},
+    {"info-getjobattr", "info-getjobattr-response", get_job_attribute},
+    {"info-putnodeattr", "info-putnodeattr-response", put_node_attribute},
+    {"info-getnodeattr", "info-getnodeattr-response", get_node_attribute},
+    {"name-publish", "name-publish-response", publish},
+    {"name-lookup", "name-lookup-response", look_up},
+    {"name-unpublish", "name-unpublish-response", unpublish},
+    {"finalize", "finalize-response", finalize},
+    {"abort", "", abort_job},
+    {0},
+};

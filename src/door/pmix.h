@@ -1,0 +1,34 @@
+/* The PMIx door. libpmix cannot be a client and a server in one process, so the server runs in a
+ * helper, which speaks native frames to the hub for all the host's ranks. */
+#ifndef MDX_DOOR_PMIX_H
+#define MDX_DOOR_PMIX_H
+
+#include "hub/hub.h"
+
+#include <sys/types.h>
+
+#define MDX_PMIX_HELPER_COMMAND "pmix-server"
+enum { MDX_PMIX_HELPER_FD = 3 };
+
+struct mdx_pmix_door {
+    /* The rank may start, with these variables, each ended by NUL. Called in the order of ranks. */
+    void (*ready)(void *context, int rank, struct mdx_span variables);
+    /* In place of the calls of `ready` that are still due; mdx_error() says why. */
+    void (*unavailable)(void *context);
+    void *context;
+
+    struct mdx_connection *connection;
+    pid_t helper;
+    int ready_count;
+};
+
+/* `folder` is where libpmix and the MPIs keep their files. The helper gets `environment`. */
+MDX_MUST_USE modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hub,
+                                               const char *folder, char *const *environment);
+/* Waits for the helper to remove the files that ranks have registered. */
+void mdx_pmix_door_close(struct mdx_pmix_door *door);
+
+/* The helper process. */
+int mdx_pmix_helper_main(int argc, char **argv);
+
+#endif

@@ -1,0 +1,56 @@
+/* A job in which some ranks misbehave: fault WHAT RANK...
+ * The others fence, and print "RANK STATUS AGAIN: ERROR": the fence's status, and the next one's.
+ */
+#include "scenario.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+/* Returns whether the rank goes on to the fence. */
+static bool misbehave(modex_t *job, const char *what)
+{
+    modex_cards_t *cards;
+    if (strncmp(what, "inside-", strlen("inside-")) == 0) {
+        OK(modex_fence_begin(job));
+        usleep(100000);
+        what += strlen("inside-");
+    }
+    if (strncmp(what, "exit", strlen("exit")) == 0)
+        exit((int)number(what + strlen("exit")));
+    if (strcmp(what, "kill") == 0)
+        raise(SIGKILL);
+    if (strcmp(what, "abort") == 0)
+        modex_abort(job, 7, "no\033[31m fabric\n");
+    if (strcmp(what, "hang-up") == 0)
+        execlp("sleep", "sleep", "100", (char *)NULL);
+    if (strncmp(what, "sleep", strlen("sleep")) == 0)
+        return usleep((useconds_t)number(what + strlen("sleep")) * 1000) == 0;
+    int rank = modex_rank(job);
+    bool finalizes = strcmp(what, "finalize") == 0;
+    modex_status_t status = finalizes ? modex_finalize(job) : modex_allgather(job, "", 1, &cards);
+    printf("%d %s %s: %s\n", rank, modex_status_name(status), modex_status_name(status),
+           modex_error());
+    CHECK(finalizes || modex_finalize(job) == status);
+    return false;
+}
+
+int main(int argc, char **argv)
+{
+    modex_t *job;
+    OK(modex_init(&job));
+    int rank = modex_rank(job);
+    bool guilty = false;
+    for (int i = 2; i < argc; i++)
+        guilty |= number(argv[i]) == rank;
+    if (guilty && !misbehave(job, argv[1]))
+        return EXIT_SUCCESS;
+    if (!guilty && strstr(argv[1], "inside-"))
+        usleep(rank == 0 ? 600000 : 0); /* so that the round is still open */
+    modex_status_t status = modex_fence(job);
+    modex_status_t again = modex_fence(job);
+    printf("%d %s %s: %s\n", rank, modex_status_name(status), modex_status_name(again),
+           modex_error());
+    fflush(stdout);
+    CHECK(modex_finalize(job) == again);
+    return EXIT_SUCCESS;
+}
