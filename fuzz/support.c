@@ -5,9 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* fuzz/run closes standard error, where the hub reports each job that fails. */
 void broken(const char *file, int line, const char *condition)
 {
-    fprintf(stderr, "%s:%d: not true: %s\nlast error: %s\n", file, line, condition, mdx_error());
+    printf("%s:%d: not true: %s\nlast error: %s\n", file, line, condition, mdx_error());
+    fflush(stdout);
     abort();
 }
 
