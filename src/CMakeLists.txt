@@ -27,17 +27,28 @@ endif()
 add_library(modex SHARED $<TARGET_OBJECTS:modex_core>)
 add_library(modex_static STATIC $<TARGET_OBJECTS:modex_core>)
 add_library(modex::modex ALIAS modex)
+add_library(modex::static ALIAS modex_static)
 foreach(library modex modex_static)
     target_include_directories(${library} INTERFACE
         $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+    # Files, not imported targets, which users of the static library would have to find again.
     target_link_libraries(${library} PRIVATE
-        PkgConfig::MODEX_NEEDS Threads::Threads ${CMAKE_DL_LIBS})
+        ${MODEX_NEEDS_LINK_LIBRARIES} ${CMAKE_THREAD_LIBS_INIT} ${CMAKE_DL_LIBS})
 endforeach()
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/client/libmodex.map)
 set_target_properties(modex PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
-set_target_properties(modex_static PROPERTIES OUTPUT_NAME modex)
+set_target_properties(modex_static PROPERTIES OUTPUT_NAME modex EXPORT_NAME static)
 # nodelete: our threads and hooks may outlive a dlclose.
 target_link_options(modex PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
 
+add_subdirectory(shim)
 add_subdirectory(cli)
+
+if(MODEX_PORTABLE)
+    # The archives come before modex_core's shared libraries, which are then not needed.
+    list(TRANSFORM MODEX_NEEDS_LIBRARIES REPLACE ".+" "-l:lib\\0.a" OUTPUT_VARIABLE archives)
+    target_link_directories(modex_program PRIVATE ${MODEX_NEEDS_LIBRARY_DIRS})
+    target_link_libraries(modex_program PRIVATE ${archives})
+    target_link_options(modex_program PRIVATE LINKER:--as-needed)
+endif()

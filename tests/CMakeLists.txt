@@ -27,6 +27,8 @@ foreach(source IN LISTS programs)
     target_link_libraries(${name} PRIVATE modex::modex Threads::Threads)
 endforeach()
 
+add_subdirectory(shims)
+
 file(GLOB job_tests CONFIGURE_DEPENDS test_*.py)
 foreach(source IN LISTS job_tests)
     get_filename_component(name ${source} NAME_WE)

@@ -1,0 +1,38 @@
+# No installed file names the prefix, so the tree can be moved. The components are Package.cmake's.
+include(CMakePackageConfigHelpers)
+
+install(TARGETS modex modex_static EXPORT modex
+    LIBRARY COMPONENT library NAMELINK_COMPONENT development
+    ARCHIVE COMPONENT development
+    INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS modex_pmi modex_pmi2 EXPORT modex
+    LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/modex
+            COMPONENT library NAMELINK_COMPONENT development)
+install(FILES LICENSE NOTICE TYPE DOC COMPONENT library)
+
+install(TARGETS modex_program RUNTIME COMPONENT program)
+install(FILES man/modex.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 COMPONENT program)
+install(FILES completions/modex.bash RENAME modex COMPONENT program
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+
+install(DIRECTORY include/ TYPE INCLUDE COMPONENT development)
+install(FILES man/modex.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3 COMPONENT development)
+
+# The targets need nothing else found, so their file is the whole CMake package.
+install(EXPORT modex NAMESPACE modex:: FILE modex-config.cmake
+    DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/modex COMPONENT development)
+write_basic_package_version_file(modex-config-version.cmake COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/modex-config-version.cmake
+    DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/modex COMPONENT development)
+
+file(RELATIVE_PATH pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
+string(REGEX REPLACE "/$" "" pc_to_prefix ${pc_to_prefix})
+file(RELATIVE_PATH pc_libdir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_LIBDIR})
+file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+list(JOIN MODEX_NEEDS_LDFLAGS " " pc_private)
+string(APPEND pc_private " -pthread -ldl")
+configure_file(cmake/modex.pc.in pkgconfig/modex.pc @ONLY)
+foreach(shim IN ITEMS pmi pmi2)
+    configure_file(cmake/shim.pc.in pkgconfig/modex-${shim}.pc @ONLY)
+endforeach()
+install(DIRECTORY ${PROJECT_BINARY_DIR}/pkgconfig TYPE LIB COMPONENT development)

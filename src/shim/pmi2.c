@@ -1,0 +1,292 @@
+/* libpmi2.so.0 */
+#include "base/text.h"
+#include "shim/kvs.h"
+#include "shim/shim.h"
+
+#include <limits.h>
+#include <modex/pmi2.h>
+
+_Static_assert(PMI2_MAX_KEYLEN == MDX_KVS_KEY_SIZE, "the header states the limit on keys");
+
+/* Slurm's library reports a failed request so, and never as PMI2_FAIL. */
+static int as_pmi2(int code)
+{
+    return code == PMI_FAIL ? PMI2_ERR_OTHER : code;
+}
+
+int PMI2_Init(int *spawned, int *size, int *rank, int *appnum)
+{
+    if (!spawned || !size || !rank || !appnum)
+        return PMI2_ERR_INVALID_ARG;
+    int code = mdx_shim_open();
+    if (code != PMI_SUCCESS)
+        return as_pmi2(code);
+    *spawned = 0;
+    *size = modex_size(mdx_shim.job);
+    *rank = modex_rank(mdx_shim.job);
+    *appnum = modex_appnum(mdx_shim.job);
+    return PMI2_SUCCESS;
+}
+
+int PMI2_Initialized(void)
+{
+    return mdx_shim.job != NULL;
+}
+
+int PMI2_Finalize(void)
+{
+    return as_pmi2(mdx_shim_close());
+}
+
+int PMI2_Abort(int whole_job, const char message[])
+{
+    (void)whole_job; /* the others could never finish a fence without this rank */
+    modex_abort(mdx_shim.job, 1, message);
+}
+
+int PMI2_Job_GetId(char id[], int size)
+{
+    return mdx_shim_give_id(id, size);
+}
+
+int PMI2_Job_GetRank(int *rank)
+{
+    return mdx_shim_give_number(rank, modex_rank(mdx_shim.job));
+}
+
+int PMI2_Info_GetSize(int *size)
+{
+    return mdx_shim_give_number(size, modex_size(mdx_shim.job));
+}
+
+int PMI2_KVS_Put(const char key[], const char value[])
+{
+    return as_pmi2(mdx_kvs_put(key, value));
+}
+
+int PMI2_KVS_Fence(void)
+{
+    return as_pmi2(mdx_kvs_fence());
+}
+
+int PMI2_KVS_Get(const char *job_id, int source, const char key[], char value[], int size,
+                 int *length)
+{
+    if (!mdx_shim.job)
+        return PMI2_ERR_INIT;
+    if (!length || (job_id && *job_id && strcmp(job_id, modex_job_id(mdx_shim.job)) != 0))
+        return PMI2_ERR_INVALID_ARG;
+    struct mdx_span found;
+    int code = mdx_kvs_get(key, source, &found);
+    if (code != PMI_SUCCESS)
+        return as_pmi2(code);
+    code = mdx_shim_give_text(value, size, found);
+    *length = code == PMI_SUCCESS ? (int)found.size : -(int)found.size;
+    return code;
+}
+
+static int give_card(char *out, int size, const modex_cards_t *cards, int rank)
+{
+    modex_bytes_t card = modex_card(cards, rank);
+    return mdx_shim_give_text(out, size, mdx_span(card.data, card.size));
+}
+
+int PMIX_Ring(const char value[], int *rank, int *ranks, char left[], char right[], int size)
+{
+    if (!mdx_shim.job)
+        return PMI2_ERR_INIT;
+    if (!value || !rank || !ranks || !left || !right)
+        return PMI2_ERR_INVALID_ARG;
+    modex_cards_t *cards;
+    int code = mdx_shim_code(modex_allgather(mdx_shim.job, value, strlen(value), &cards));
+    if (code != PMI_SUCCESS)
+        return as_pmi2(code);
+    *rank = modex_rank(mdx_shim.job);
+    *ranks = modex_size(mdx_shim.job);
+    code = give_card(left, size, cards, (*rank + *ranks - 1) % *ranks);
+    if (code == PMI_SUCCESS)
+        code = give_card(right, size, cards, (*rank + 1) % *ranks);
+    modex_cards_free(cards);
+    return code;
+}
+
+int PMI2_Info_PutNodeAttr(const char name[], const char value[])
+{
+    int code = mdx_kvs_check_pair(name, value);
+    if (code == PMI_SUCCESS)
+        code = mdx_shim_code(modex_note_post(mdx_shim.job, name, value, strlen(value)));
+    return as_pmi2(code);
+}
+
+/* An attribute as text. The two readers below hand it over and free it. */
+struct attribute {
+    int code;
+    bool found;
+    struct mdx_buffer text;
+};
+
+static void read_note(struct attribute *attribute, const char *name, bool wait)
+{
+    modex_bytes_t note;
+    modex_status_t status = modex_note_read(mdx_shim.job, name, wait, &note);
+    if (status == MODEX_OK)
+        mdx_write(&attribute->text, mdx_span(note.data, note.size));
+    else if (status == MODEX_NOT_FOUND)
+        attribute->found = false;
+    else
+        attribute->code = as_pmi2(mdx_shim_code(status));
+}
+
+static struct attribute node_attribute(const char *name, bool wait)
+{
+    struct attribute attribute = {.code = mdx_kvs_check_key(name), .found = true};
+    if (attribute.code != PMI_SUCCESS)
+        return attribute;
+    int count = modex_local_size(mdx_shim.job);
+    if (strcmp(name, "localRanksCount") == 0)
+        mdx_printf(&attribute.text, "%d", count);
+    else if (strcmp(name, "localRanks") == 0)
+        for (int i = 0; i < count; i++)
+            mdx_printf(&attribute.text, "%s%d", i ? "," : "", modex_local_ranks(mdx_shim.job)[i]);
+    else
+        read_note(&attribute, name, wait);
+    return attribute;
+}
+
+static struct attribute job_attribute(const char *name)
+{
+    struct attribute attribute = {.code = mdx_kvs_check_key(name)};
+    if (attribute.code != PMI_SUCCESS)
+        return attribute;
+    if (strcmp(name, "universeSize") == 0) {
+        mdx_printf(&attribute.text, "%d", modex_size(mdx_shim.job));
+        attribute.found = true;
+    } else if (strcmp(name, "PMI_process_mapping") == 0) {
+        int code = mdx_shim_mapping(&attribute.text);
+        attribute.found = code == PMI_SUCCESS;
+        attribute.code = code == PMI_FAIL ? PMI_SUCCESS : code;
+    }
+    return attribute;
+}
+
+static int give_found(const struct attribute *attribute, int *found)
+{
+    if (attribute->code != PMI_SUCCESS)
+        return attribute->code;
+    if (attribute->text.failed)
+        return PMI2_ERR_NOMEM;
+    return mdx_shim_give_number(found, attribute->found);
+}
+
+static int give_as_text(struct attribute attribute, char *value, int size, int *found)
+{
+    int code = give_found(&attribute, found);
+    if (code == PMI_SUCCESS && attribute.found)
+        code = mdx_shim_give_text(value, size, mdx_buffer_span(&attribute.text));
+    mdx_buffer_free(&attribute.text);
+    return code;
+}
+
+/* How many numbers `text` holds, or -1 if it is no list of them. `array` may be NULL. */
+static int parse_numbers(struct mdx_span text, int *array)
+{
+    int count = 0;
+    for (int number; text.size > 0; count++) {
+        if (!mdx_parse_int(mdx_read_token(&text, ','), INT_MIN, INT_MAX, &number))
+            return -1;
+        if (array)
+            array[count] = number;
+    }
+    return count;
+}
+
+static int give_numbers(struct mdx_span text, int *array, int capacity, int *count)
+{
+    if (!array || !count)
+        return PMI2_ERR_INVALID_ARG;
+    int needed = parse_numbers(text, NULL);
+    if (needed < 0)
+        return PMI2_ERR_INVALID_VAL;
+    if (needed > capacity)
+        return PMI2_ERR_INVALID_LENGTH;
+    *count = parse_numbers(text, array);
+    return PMI2_SUCCESS;
+}
+
+static int give_as_array(struct attribute attribute, int *array, int capacity, int *count,
+                         int *found)
+{
+    int code = give_found(&attribute, found);
+    if (code == PMI_SUCCESS && attribute.found)
+        code = give_numbers(mdx_buffer_span(&attribute.text), array, capacity, count);
+    mdx_buffer_free(&attribute.text);
+    return code;
+}
+
+int PMI2_Info_GetNodeAttr(const char name[], char value[], int size, int *found, int wait)
+{
+    return give_as_text(node_attribute(name, wait), value, size, found);
+}
+
+int PMI2_Info_GetNodeAttrIntArray(const char name[], int array[], int capacity, int *count,
+                                  int *found)
+{
+    return give_as_array(node_attribute(name, false), array, capacity, count, found);
+}
+
+int PMI2_Info_GetJobAttr(const char name[], char value[], int size, int *found)
+{
+    return give_as_text(job_attribute(name), value, size, found);
+}
+
+int PMI2_Info_GetJobAttrIntArray(const char name[], int array[], int capacity, int *count,
+                                 int *found)
+{
+    return give_as_array(job_attribute(name), array, capacity, count, found);
+}
+
+int PMI2_Nameserv_publish(const char service[], const struct MPID_Info *info, const char port[])
+{
+    (void)info;
+    return as_pmi2(mdx_shim_publish(service, port));
+}
+
+int PMI2_Nameserv_lookup(const char service[], const struct MPID_Info *info, char port[], int size)
+{
+    (void)info;
+    return as_pmi2(mdx_shim_lookup(service, port, size));
+}
+
+int PMI2_Nameserv_unpublish(const char service[], const struct MPID_Info *info)
+{
+    (void)info;
+    return as_pmi2(mdx_shim_unpublish(service));
+}
+
+/* The signature is fixed, whatever we leave unwritten. */
+/* NOLINTBEGIN(readability-non-const-parameter) */
+int PMI2_Job_Spawn(int count, const char *commands[], int argcs[], const char **argvs[],
+                   const int maxprocs[], const int info_sizes[], const struct MPID_Info *infos[],
+                   int preput_size, const struct MPID_Info *preputs[], char job_id[],
+                   int job_id_size, int errors[])
+{
+    (void)count, (void)commands, (void)argcs, (void)argvs, (void)maxprocs, (void)info_sizes;
+    (void)infos, (void)preput_size, (void)preputs, (void)job_id, (void)job_id_size, (void)errors;
+    mdx_shim_refuse(__func__);
+    return PMI2_ERR_OTHER;
+}
+/* NOLINTEND(readability-non-const-parameter) */
+
+int PMI2_Job_Connect(const char job_id[], PMI2_Connect_comm_t *connection)
+{
+    (void)job_id, (void)connection;
+    mdx_shim_refuse(__func__);
+    return PMI2_ERR_OTHER;
+}
+
+int PMI2_Job_Disconnect(const char job_id[])
+{
+    (void)job_id;
+    mdx_shim_refuse(__func__);
+    return PMI2_ERR_OTHER;
+}
