@@ -16,7 +16,9 @@ static const struct command {
 } commands[] = {
     {"run", mdx_run_main, "start ranks on this host: modex run -n 4 ./a.out"},
     {"exec", mdx_exec_main, "run any MPI under any launcher: srun modex exec ./a.out"},
+    {"doctor", mdx_doctor_main, "show what a job would find here: srun modex doctor ./a.out"},
     {"conform", mdx_conform_main, "check a launcher's PMI-1, PMI-2 and PMIx service"},
+    {"bench", mdx_bench_main, "time the exchange under a launcher, or simulate a large job"},
     {"conform-probe", mdx_conform_probe_main, NULL},
 #if MDX_HAVE_PMIX
     {MDX_PMIX_HELPER_COMMAND, mdx_pmix_helper_main, NULL},

@@ -19,7 +19,7 @@ static modex_status_t map_layout(struct mdx_seat *seat, int fd)
     return status;
 }
 
-static modex_status_t await_welcome(struct mdx_seat *seat, struct mdx_wait *wait)
+modex_status_t mdx_seat_await_welcome(struct mdx_seat *seat, struct mdx_wait *wait)
 {
     struct mdx_frame welcome;
     modex_status_t status = mdx_link_expect(&seat->link, MDX_WELCOME, &welcome, wait);
@@ -41,7 +41,7 @@ modex_status_t mdx_seat_at_hub(struct mdx_seat *seat, struct mdx_wait *wait)
     struct mdx_frame hello = {.hello = {(uint32_t)seat->rank, MDX_ROLE_RANK, (uint32_t)size}};
     modex_status_t status =
         mdx_link_open(&seat->link, mdx_variable("MODEX_HUB"), token, hello, wait);
-    return status == MODEX_OK ? await_welcome(seat, wait) : status;
+    return status == MODEX_OK ? mdx_seat_await_welcome(seat, wait) : status;
 }
 
 modex_status_t mdx_seat_alone(struct mdx_seat *seat)
@@ -204,7 +204,7 @@ modex_status_t mdx_seat_with_others(struct mdx_seat *seat, const struct mdx_supe
     uplink->sequence++;
     if (status != MODEX_OK)
         return give_up(seat, status, wait);
-    status = await_welcome(seat, wait);
+    status = mdx_seat_await_welcome(seat, wait);
     return status == MODEX_OK ? mdx_barrier_finish(uplink, wait) : status;
 }
 

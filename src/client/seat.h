@@ -30,6 +30,8 @@ MDX_MUST_USE modex_status_t mdx_seat_with_others(struct mdx_seat *seat,
                                                  const struct mdx_supervisor *supervisor,
                                                  struct mdx_identity *identity,
                                                  struct mdx_wait *wait);
+/* The last step at a hub: takes the layout. */
+MDX_MUST_USE modex_status_t mdx_seat_await_welcome(struct mdx_seat *seat, struct mdx_wait *wait);
 void mdx_seat_leave(struct mdx_seat *seat, bool goodbye);
 
 static inline bool mdx_seat_is_leader(const struct mdx_seat *seat)

@@ -1,0 +1,209 @@
+#include "cli/doctor/findings.h"
+
+#include "base/buffer.h"
+#include "base/identity.h"
+#include "base/text.h"
+#include "cli/json.h"
+
+#include <inttypes.h>
+
+enum { HOSTS_SHOWN = 16 };
+
+/* Paths, host names and variables are other people's text. */
+MDX_PRINTF(2, 3) static void print_line(const char *label, const char *format, ...)
+{
+    struct mdx_buffer line = {0};
+    char shown[2 * PATH_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    mdx_vprintf(&line, format, arguments);
+    va_end(arguments);
+    mdx_escape_into(shown, sizeof shown, mdx_buffer_span(&line));
+    printf("%-10s%s\n", label, shown);
+    mdx_buffer_free(&line);
+}
+
+static struct mdx_phrase name_ranks_of(const modex_t *job, int host)
+{
+    struct mdx_buffer ranks = {0};
+    for (int rank = 0; rank < modex_size(job); rank++)
+        if (modex_host_of(job, rank) == host)
+            mdx_write(&ranks, mdx_span(&rank, sizeof rank));
+    struct mdx_phrase phrase = mdx_name_ranks((const void *)ranks.data, ranks.size / sizeof(int));
+    mdx_buffer_free(&ranks);
+    return phrase;
+}
+
+static const char *standing(const struct mdx_findings *findings, size_t backend)
+{
+    const char *chosen = modex_backend(findings->job);
+    if (chosen && strcmp(chosen, findings->backends[backend].name) == 0)
+        return "chosen";
+    return *findings->backends[backend].refusal ? "rejected" : "available";
+}
+
+static void print_limits(const struct mdx_findings *findings)
+{
+    const struct mdx_uplink *uplink = findings->uplink;
+    const struct mdx_settings *settings = &findings->settings;
+    print_line("limits", "a round holds %" PRIu64 " bytes (MODEX_ROUND_MAX)", settings->round_max);
+    if (settings->timeout_ms)
+        print_line("", "a round may wait %g s (MODEX_TIMEOUT)", settings->timeout_ms / 1e3);
+    if (uplink && uplink->barrier_limit_ms)
+        print_line("", "Slurm gives a fence up after %g s (SLURM_PMIX_TIMEOUT)",
+                   uplink->barrier_limit_ms / 1e3);
+    if (uplink && uplink->value_max)
+        print_line("", "the launcher takes values of %zu bytes%s; modex cuts cards to fit",
+                   uplink->value_max, uplink->text_only ? " of text" : "");
+    print_line("", "%" PRIu64 " open files (ulimit -Hn); modex run needs 4 for each rank",
+               findings->descriptor_limit);
+}
+
+static void print_job(const struct mdx_findings *findings)
+{
+    const modex_t *job = findings->job;
+    int hosts = modex_host_count(job);
+    print_line("job", "%d rank%s on %d host%s, joined in %.1f ms", modex_size(job),
+               modex_size(job) == 1 ? "" : "s", hosts, hosts == 1 ? "" : "s", findings->init_ms);
+    for (int host = 0; host < hosts && host < HOSTS_SHOWN; host++)
+        print_line("", "%s: %s", modex_host_name(job, host), name_ranks_of(job, host).text);
+    if (hosts > HOSTS_SHOWN)
+        print_line("", "and %d more hosts, which --json lists", hosts - HOSTS_SHOWN);
+    if (findings->exchanged)
+        print_line("exchange", "%d bytes from each rank arrived exact in %.1f ms", MDX_DOCTOR_CARD,
+                   findings->exchange_ms);
+}
+
+static const char *protocol_of(const struct mdx_linked_mpi *mpi)
+{
+    return !mpi->name ? NULL : mpi->speaks_pmi ? "PMI" : "PMIx";
+}
+
+static void print_program(const struct mdx_findings *findings)
+{
+    const struct mdx_linked_mpi *mpi = &findings->program;
+    print_line("program", "%s", mpi->program);
+    if (mpi->name)
+        print_line("", "links %s (%s), which speaks %s", mpi->name, mpi->library, protocol_of(mpi));
+    print_line("", "%s", findings->verdict);
+}
+
+void mdx_findings_print(const struct mdx_findings *findings)
+{
+    print_line("modex", "%s on %s", modex_version(), mdx_this_host().text);
+    print_line("launcher", "%s", findings->job ? findings->launcher : "not reached");
+    for (size_t i = 0; i < findings->backend_count; i++) {
+        bool rejected = strcmp(standing(findings, i), "rejected") == 0;
+        print_line(i ? "" : "backends", "%-8s%s%s%s", findings->backends[i].name,
+                   standing(findings, i), rejected ? ": " : "",
+                   rejected ? findings->backends[i].refusal : "");
+    }
+    if (findings->libpmix_path)
+        print_line("libpmix", "%s: %s", findings->libpmix_path, findings->libpmix_version);
+    else
+        print_line("libpmix", "%s", findings->libpmix_error);
+    print_limits(findings);
+    if (findings->job)
+        print_job(findings);
+    if (findings->has_program)
+        print_program(findings);
+    for (size_t i = 0; i < findings->problem_count; i++) {
+        print_line("PROBLEM", "%s", findings->problems[i].what);
+        print_line("  cure", "%s", findings->problems[i].cure);
+    }
+    if (findings->problem_count == 0)
+        print_line("problems", "none");
+}
+
+static const char *or_null(const char *text)
+{
+    return *text ? text : NULL;
+}
+
+static void write_setting(struct mdx_json *json, const struct mdx_findings *findings)
+{
+    const struct mdx_uplink *uplink = findings->job ? findings->uplink : &(struct mdx_uplink){0};
+    mdx_json_begin_array(json, "backends");
+    for (size_t i = 0; i < findings->backend_count; i++) {
+        mdx_json_begin_object(json, NULL);
+        mdx_json_text(json, "name", findings->backends[i].name);
+        mdx_json_text(json, "standing", standing(findings, i));
+        mdx_json_text(json, "reason", or_null(findings->backends[i].refusal));
+        mdx_json_end_object(json);
+    }
+    mdx_json_end_array(json);
+    mdx_json_begin_object(json, "libpmix");
+    mdx_json_text(json, "path", findings->libpmix_path);
+    mdx_json_text(json, "version", findings->libpmix_version);
+    mdx_json_text(json, "error", or_null(findings->libpmix_error));
+    mdx_json_end_object(json);
+    mdx_json_begin_object(json, "limits");
+    mdx_json_integer(json, "round_bytes", (int64_t)findings->settings.round_max);
+    mdx_json_real(json, "timeout_seconds", findings->settings.timeout_ms / 1e3);
+    mdx_json_real(json, "launcher_fence_seconds", uplink->barrier_limit_ms / 1e3);
+    mdx_json_integer(json, "launcher_value_bytes", (int64_t)uplink->value_max);
+    mdx_json_integer(json, "open_files", (int64_t)findings->descriptor_limit);
+    mdx_json_end_object(json);
+}
+
+static void write_job(struct mdx_json *json, const struct mdx_findings *findings)
+{
+    const modex_t *job = findings->job;
+    mdx_json_begin_object(json, "job");
+    mdx_json_text(json, "launcher", findings->launcher);
+    mdx_json_text(json, "backend", modex_backend(job));
+    mdx_json_integer(json, "ranks", modex_size(job));
+    mdx_json_real(json, "init_ms", findings->init_ms);
+    if (findings->exchanged)
+        mdx_json_real(json, "exchange_ms", findings->exchange_ms);
+    else
+        mdx_json_null(json, "exchange_ms");
+    mdx_json_begin_array(json, "hosts");
+    for (int host = 0; host < modex_host_count(job); host++)
+        mdx_json_text(json, NULL, modex_host_name(job, host));
+    mdx_json_end_array(json);
+    mdx_json_begin_array(json, "host_of_rank");
+    for (int rank = 0; rank < modex_size(job); rank++)
+        mdx_json_integer(json, NULL, modex_host_of(job, rank));
+    mdx_json_end_array(json);
+    mdx_json_end_object(json);
+}
+
+static void write_program(struct mdx_json *json, const struct mdx_findings *findings)
+{
+    const struct mdx_linked_mpi *mpi = &findings->program;
+    mdx_json_begin_object(json, "program");
+    mdx_json_text(json, "path", mpi->program);
+    mdx_json_text(json, "mpi", mpi->name);
+    mdx_json_text(json, "library", or_null(mpi->library));
+    mdx_json_text(json, "protocol", protocol_of(mpi));
+    mdx_json_bool(json, "needs_exec", findings->needs_exec);
+    mdx_json_text(json, "verdict", findings->verdict);
+    mdx_json_end_object(json);
+}
+
+void mdx_findings_print_json(const struct mdx_findings *findings)
+{
+    struct mdx_json json = {.out = stdout};
+    mdx_json_begin_object(&json, NULL);
+    mdx_json_text(&json, "version", modex_version());
+    mdx_json_text(&json, "host", mdx_this_host().text);
+    write_setting(&json, findings);
+    if (findings->job)
+        write_job(&json, findings);
+    else
+        mdx_json_null(&json, "job");
+    if (findings->has_program)
+        write_program(&json, findings);
+    else
+        mdx_json_null(&json, "program");
+    mdx_json_begin_array(&json, "problems");
+    for (size_t i = 0; i < findings->problem_count; i++) {
+        mdx_json_begin_object(&json, NULL);
+        mdx_json_text(&json, "problem", findings->problems[i].what);
+        mdx_json_text(&json, "cure", findings->problems[i].cure);
+        mdx_json_end_object(&json);
+    }
+    mdx_json_end_array(&json);
+    mdx_json_end_object(&json);
+}
