@@ -114,7 +114,7 @@ MODEX_API void modex_abort(modex_t *job, int status, const char *message) __attr
  */
 MODEX_API modex_status_t modex_set_timeout(modex_t *job, double seconds);
 
-/** This thread's last failure as a sentence, or "". Valid until the thread's next modex call. */
+/** Why this thread's last call failed, as a sentence. Never NULL; valid until its next call. */
 MODEX_API const char *modex_error(void);
 
 /** The name of a status, such as "MODEX_NOT_FOUND". Static; never NULL. */

@@ -37,7 +37,17 @@ foreach(source IN LISTS job_tests)
         ENVIRONMENT "MODEX_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
 endforeach()
 
+add_library(failing_malloc MODULE failing_malloc.c)
+modex_compile(failing_malloc)
+set_target_properties(failing_malloc PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+
 if(MODEX_HAVE_PMIX)
+    add_executable(pmix_client pmix_client.c)
+    modex_compile(pmix_client)
+    target_include_directories(pmix_client SYSTEM PRIVATE ${MODEX_PMIX_HEADERS_INCLUDE_DIRS})
+    target_link_libraries(pmix_client PRIVATE ${MODEX_PMIX_HEADERS_LINK_LIBRARIES})
+
     add_library(flawed_pmix MODULE flawed_libpmix.c)
     modex_compile(flawed_pmix)
     set_target_properties(flawed_pmix PROPERTIES

@@ -1,11 +1,13 @@
-"""A launcher with a correct PMI-1 and PMI-2 server, and flaws to switch on, for test_conform.py.
+"""A launcher with a correct PMI-1 and PMI-2 server, and flaws to switch on.
 
     flawed_launcher.py RANKS FLAW[,FLAW...] PROGRAM...
 
 It is written from protocol/pmi1.md and pmi2.md and shares no code with modex. The flaw "two-hosts"
-is none: it puts the odd ranks on the second host of tools/cluster.
+is none: it puts the odd ranks on the second host of tools/cluster. If REQUEST_LOG names a file, it
+gets a line of JSON for each request.
 """
 
+import json
 import os
 import shlex
 import socket
@@ -16,7 +18,7 @@ import time
 
 SIZE = int(sys.argv[1])
 FLAWS = set(sys.argv[2].split(","))
-JOB = "job-7"
+JOB = "j" * 200 if "long-name" in FLAWS else "job-7"
 HOSTS = [rank % 2 if "two-hosts" in FLAWS else 0 for rank in range(SIZE)]
 
 changed = threading.Condition()
@@ -61,6 +63,8 @@ def put(key, value):
         store[key], too_long = value[:1023], True
     if too_long or ("refuse-duplicates" in FLAWS and key in store):
         return False
+    if "refuse-punctuation" in FLAWS and set(value) & set(";=/ \\"):
+        return False
     old = store.get(key)
     store[key[: flawed(None, cut_keys_at_40=40, cut_keys_at_63=63)]] = flawed(
         value,
@@ -75,7 +79,27 @@ def put(key, value):
     return True
 
 
+def spoil_segment(key):
+    """Of modex's keys, mxSEQUENCE.SENDER.INDEX, a long message's second segment is spoiled."""
+    parcel, _, index = key.rpartition(".")
+    value = store[key]
+    if index != "1" or f"{parcel}.2" not in store:
+        return value
+    sender = parcel.partition(".")[2]
+    older = [text for name, text in store.items() if name.endswith(f".{sender}.1")]
+    return flawed(
+        value,
+        segment_cut=value[:-5],
+        segment_changed=value[:9] + "AB"[value[9] == "A"] + value[10:],
+        segment_missing=None,
+        segment_stale=older[0],
+        segment_swapped=store[f"{parcel}.2"],
+    )
+
+
 def get(key):
+    if key.startswith("mx") and key in store:
+        return spoil_segment(key)
     if key == "PMI_process_mapping":
         return mapping()
     if key not in store and "hang-on-miss" in FLAWS:
@@ -113,7 +137,12 @@ class Session:
             fields = front.split() + [f"value={value}"] * bool(marker)
         if "no-pipelining" in FLAWS:
             self.pending = ""
-        return dict(field.split("=", 1) for field in fields)
+        request = dict(field.split("=", 1) for field in fields)
+        if "REQUEST_LOG" in os.environ:
+            entry = request | {"rank": self.rank, "reads": self.reads, "line": len(self.line)}
+            with changed, open(os.environ["REQUEST_LOG"], "a") as log:
+                print(json.dumps(entry), file=log)
+        return request
 
     def reply(self, command, **fields):
         words = [f"{name}={value}" for name, value in ({"cmd": command, "rc": 0} | fields).items()]
@@ -171,7 +200,8 @@ class Session:
         if pmi2 and "die-on-pmi2" in FLAWS:
             end_job(9)
         pmi2 = pmi2 and "no-pmi2" not in FLAWS
-        self.reply("response_to_init", pmi_version=1 + pmi2, pmi_subversion=1 - pmi2)
+        minor = 0 if pmi2 else flawed(1, version_1_2=2)
+        self.reply("response_to_init", pmi_version=1 + pmi2, pmi_subversion=minor)
         self.pmi2 = pmi2
 
     def answer(self, request):

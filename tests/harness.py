@@ -1,10 +1,13 @@
 """Starts jobs for the tests: directly, or under a real launcher on throwaway hosts."""
 
+import contextlib
 import functools
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
+import textwrap
 import time
 from pathlib import Path
 
@@ -20,6 +23,10 @@ PMI_LAUNCHERS = ["hydra4", "hydra5", "hydra-intel", "srun-pmi2"]
 PMIX_LAUNCHERS = ["mpirun4", "prterun", "srun-pmix"]
 LAUNCHERS = PMI_LAUNCHERS + PMIX_LAUNCHERS
 MPIS = ["mpich4", "mpich5", "mvapich", "impi", "ompi4", "ompi5"]
+SANITIZED = bool(os.environ.get("MODEX_SANITIZED"))
+WITH_LIBMODEX = [f"-I{ROOT}/include", f"-L{BUILD}/lib", "-lmodex", f"-Wl,-rpath,{BUILD}/lib"]
+# A network namespace of its own makes a rank a host of its own.
+APART = ["unshare", "--map-root-user", "--net"]
 
 
 def need(present, what):
@@ -69,6 +76,55 @@ def ok(done):
     return done.stdout
 
 
+def lines(done):
+    """The sorted output of a job that must have succeeded."""
+    return sorted(ok(done).splitlines())
+
+
+def our_lines(done):
+    """What modex said on standard error, without its prefix."""
+    said = done.stderr.splitlines()
+    return [line.removeprefix("modex: ") for line in said if line.startswith("modex: ")]
+
+
+def mock_command(ranks, flaws, *command):
+    """The words that run `command` under flawed_launcher.py."""
+    need(APART[0] not in command or have_namespaces(), "user and network namespaces")
+    return [sys.executable, "-S", ROOT / "tests/flawed_launcher.py", ranks, flaws, *command]
+
+
+def under_mock(ranks, flaws, *command, **options):
+    return run(*mock_command(ranks, flaws, *command), **options)
+
+
+def python_rank(script):
+    """The words that run Python text as a rank, with raw_rank.py imported."""
+    preamble = f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r}); from raw_rank import *\n"
+    return [sys.executable, "-SB", "-c", preamble + textwrap.dedent(script)]
+
+
+def marked_processes(mark):
+    """The live processes that inherited TEST_MARK=mark from us, by id."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/environ"):
+        with contextlib.suppress(OSError):
+            if f"TEST_MARK={mark}\0".encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+    return sorted(found)
+
+
+def eventually(condition, seconds=10):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()) and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return result
+
+
+@functools.cache
+def have_namespaces():
+    return run(*APART, "true").returncode == 0
+
+
 @functools.cache
 def have_cluster():
     return os.geteuid() == 0 and shutil.which("ip") and run(CLUSTER, 1, "true").returncode == 0
@@ -113,6 +169,7 @@ def under(launcher, *command, hosts=(0, 0, 1, 1), **options):
         return in_cluster(max(hosts) + 1, *launch, *command, slurm=slurm, **options)
 
 
+@functools.cache
 def build_with_mpi(mpi, source, *flags):
     """Compiles `source` against one of MPIS, into the build folder."""
     if mpi in ("mpich4", "ompi4"):

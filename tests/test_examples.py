@@ -2,17 +2,13 @@
 
 import pytest
 
-from harness import BUILD, LAUNCHERS, ROOT, build_with_mpi, modex_run, need, ok, run, under
+from harness import BUILD, LAUNCHERS, ROOT, WITH_LIBMODEX, build_with_mpi, lines, modex_run, need, run, under
 
 
 def example(name):
     binary = BUILD / "examples" / name
     need(binary.exists(), f"the example {name}, which was not built")
     return binary
-
-
-def lines(done):
-    return sorted(ok(done).splitlines())
 
 
 def all_heard(network):
@@ -46,10 +42,9 @@ def test_ucx_on_two_hosts(launcher):
     assert lines(under(launcher, example("ucx"))) == all_heard("UCX")
 
 
-@pytest.mark.parametrize(("mpi", "launcher"), [("mpich4", "hydra4"), ("ompi4", "mpirun4")])
+@pytest.mark.parametrize(("mpi", "launcher"), [("mpich5", "hydra5"), ("ompi4", "mpirun4")])
 def test_inside_mpi_on_two_hosts(mpi, launcher):
-    libmodex = [f"-I{ROOT}/include", f"-L{BUILD}/lib", "-lmodex", f"-Wl,-rpath,{BUILD}/lib"]
-    binary = build_with_mpi(mpi, ROOT / "examples/inside_mpi.c", *libmodex)
+    binary = build_with_mpi(mpi, ROOT / "examples/inside_mpi.c", *WITH_LIBMODEX)
     assert lines(under(launcher, binary)) == [
         f"rank {rank}: sum 6, hosts 2, backend callback" for rank in range(4)
     ]

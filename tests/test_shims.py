@@ -6,17 +6,13 @@ from pathlib import Path
 
 import pytest
 
-from harness import BUILD, ROOT, build_with_mpi, need, ok, program, run, under
+from harness import BUILD, ROOT, build_with_mpi, lines, need, ok, program, run, under
 
 SHIMS = BUILD / "lib/modex"
 SOURCES = ROOT / "tests/shims"
 SLURM_HEADERS = Path("/usr/include/slurm")
 CLIENTS = {"pmi": "pmi1_client", "pmi2": "pmi2_client"}
 OURS_IN_PLACE = ["env", f"LD_LIBRARY_PATH={SHIMS}"]
-
-
-def lines(done):
-    return sorted(ok(done).splitlines())
 
 
 def need_slurms(library):
@@ -103,7 +99,7 @@ def test_in_place_of_slurms_libpmi():
     assert ok(done) == "done: 4 ranks\n"
 
 
-RIGHT = "size=4 sum=6 local=2\n"
+RIGHT = "4 6 2\n"
 
 
 @pytest.mark.parametrize(
@@ -116,6 +112,6 @@ RIGHT = "size=4 sum=6 local=2\n"
     ids=["impi-libpmi", "impi-libpmi2", "ompi4-libpmi"],
 )
 def test_an_mpi_under_a_launcher_that_fails_it(mpi, launcher, settings):
-    binary = build_with_mpi(mpi, SOURCES / "mpi_sum.c")
+    binary = build_with_mpi(mpi, ROOT / "tests/mpi/allreduce.c")
     assert RIGHT not in under(launcher, binary).stdout
     assert ok(under(launcher, "env", *settings, binary)) == RIGHT

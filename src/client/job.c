@@ -59,6 +59,7 @@ modex_status_t modex_init_with(modex_t **job, const modex_options_t *options)
     made->rank = seat->rank;
     made->timeout_ms = mdx_options_timeout(options, &seat->settings);
     *job = made;
+    mdx_set_error("%s", ""); /* the backends that were passed over are no failure */
     return MODEX_OK;
 }
 

@@ -274,7 +274,19 @@ static void put_node_attribute(const struct mdx_pmi_call *call)
 
 static void get_node_attribute(const struct mdx_pmi_call *call)
 {
-    ask(call, mdx_is(field(call, "wait"), "TRUE") ? MDX_NOTE_AWAIT : MDX_NOTE_READ, NULL);
+    const struct mdx_layout *layout = &hub_of(call)->layout;
+    struct mdx_buffer known = {0};
+    if (mdx_is(field(call, "key"), "localRanksCount"))
+        mdx_printf(&known, "%d", layout->local_size);
+    for (int i = 0; mdx_is(field(call, "key"), "localRanks") && i < layout->local_size; i++)
+        mdx_printf(&known, "%s%d", i ? "," : "", mdx_layout_local_rank(layout, i));
+    if (known.failed)
+        mdx_pmi_conclude(call, mdx_no_memory());
+    else if (known.size > 0)
+        reply_with_value(call, mdx_buffer_span(&known));
+    else
+        ask(call, mdx_is(field(call, "wait"), "TRUE") ? MDX_NOTE_AWAIT : MDX_NOTE_READ, NULL);
+    mdx_buffer_free(&known);
 }
 
 static void publish(const struct mdx_pmi_call *call)

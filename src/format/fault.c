@@ -27,6 +27,8 @@ bool mdx_fault_read(struct mdx_span in, struct mdx_fault *fault)
 
 void mdx_set_abort_error(int rank, const char *host, int status, struct mdx_span message)
 {
+    while (message.size > 0 && message.data[message.size - 1] == '\n')
+        message.size--;
     mdx_set_error("rank %d on %s aborted the job with status %d%s%s", rank, host, status,
                   message.size ? ": " : "", mdx_escape(message).text);
 }

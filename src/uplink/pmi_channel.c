@@ -5,6 +5,7 @@
 #include "base/settings.h"
 #include "base/socket.h"
 #include "base/text.h"
+#include "uplink/neighbour.h"
 
 #include <netdb.h>
 #include <netinet/in.h>
@@ -33,9 +34,11 @@ bool mdx_pmi_probe(void)
     if (!number && !mdx_variable("PMI_PORT"))
         mdx_set_error("neither PMI_FD nor PMI_PORT is set");
     else if (number && !is_socket(mdx_variable_number("PMI_FD"), &inode))
-        mdx_set_error("PMI_FD=%.20s is not an open socket: MPI_Finalize closed it, or a wrapper "
-                      "or container between the launcher and this program dropped it",
-                      mdx_escape(mdx_text(number)).text);
+        mdx_set_error("PMI_FD=%.20s is not an open socket: %s", mdx_escape(mdx_text(number)).text,
+                      mdx_find_mpi().finalized
+                          ? "MPI_Finalize closed it; exchange before that, or use \"modex exec\""
+                          : "a wrapper or container between the launcher and this program dropped "
+                            "it; let it pass, or start the wrapper with \"modex exec\"");
     else
         return true;
     return false;

@@ -113,13 +113,15 @@ static modex_status_t connect_to_server(struct mdx_wait *wait)
     return status;
 }
 
-static int get_number(pmix_rank_t rank, const char *key, int otherwise)
+/* Without PMIX_OPTIONAL, the get of an absent key may wait for ever. */
+static int get_number(pmix_rank_t rank, const char *key, bool must_exist, int otherwise)
 {
     pmix_proc_t owner = client.me;
     pmix_info_t optional = mdx_pmix_info(PMIX_OPTIONAL, mdx_pmix_true());
     pmix_value_t *value;
     owner.rank = rank;
-    if (client.lib.Get(&owner, key, &optional, 1, &value) != PMIX_SUCCESS)
+    if (client.lib.Get(&owner, key, must_exist ? NULL : &optional, !must_exist, &value) !=
+        PMIX_SUCCESS)
         return otherwise;
     int number = value->type == PMIX_UINT32 ? (int)value->data.uint32 : otherwise;
     client.lib.Value_destruct(value);
@@ -141,8 +143,8 @@ static modex_status_t pmix_open(struct mdx_uplink *uplink, const struct mdx_upli
         return status;
     uplink->state = &client;
     uplink->rank = (int)client.me.rank;
-    uplink->size = get_number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, -1);
-    uplink->appnum = get_number(client.me.rank, PMIX_APPNUM, 0);
+    uplink->size = get_number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, true, -1);
+    uplink->appnum = get_number(client.me.rank, PMIX_APPNUM, false, 0);
     uplink->value_max = VALUE_MAX;
     uplink->needs_closing_barrier = true;
     bool slurm = strncmp(client.me.nspace, "slurm.pmix.", strlen("slurm.pmix.")) == 0;

@@ -2,6 +2,7 @@
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
+#include <unistd.h>
 
 int main(int argc, char **argv)
 {
@@ -21,5 +22,6 @@ int main(int argc, char **argv)
     if (rank == 0)
         printf("%d %d %d\n", size, sums[0], sums[1]);
     MPI_Comm_free(&host);
+    usleep(100000); /* see "MPICH 4.0" in docs/launchers.md */
     return MPI_Finalize();
 }
