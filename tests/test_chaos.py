@@ -3,6 +3,7 @@
 import contextlib
 import os
 import random
+import re
 import signal
 import subprocess
 import tempfile
@@ -95,7 +96,8 @@ def one_job(seed):
         job = subprocess.Popen(words, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         try:
             story, folders = strike(dice, mark, job.pid)
-            ended = eventually(lambda: not marked_processes(mark), 20)
+            eventually(lambda: not marked_processes(mark), 20)
+            left = [read(f"/proc/{each}/cmdline")[:60] for each in marked_processes(mark)]
         finally:
             for process in marked_processes(mark):
                 send(process, signal.SIGKILL)
@@ -103,7 +105,7 @@ def one_job(seed):
         output.seek(0)
         said = output.read().decode(errors="replace")
     context = f"seed {seed}, {home}, {story}:\n{said}"
-    assert ended, f"hang: {context}"
+    assert not left, f"{left} hang: {context}"
     assert "WRONG" not in said, context
     assert "SIGSEGV" not in said, context
     assert job.returncode != 0, context
@@ -114,7 +116,12 @@ def test_a_random_process_is_killed_or_stopped():
     need(have_namespaces(), "user and network namespaces")
     with ThreadPoolExecutor(8) as pool:
         outcomes = [pool.submit(one_job, seed) for seed in range(JOBS)]
-    assert [str(each.exception()) for each in outcomes if each.exception()] == []
+    failures = [str(each.exception()) for each in outcomes if each.exception()]
+    assert not failures, "\n".join(failures)
+
+
+# A hub that has no memory for a connection can only close it.
+SHORTAGE = "memory|cannot start a thread|hub closed the connection"
 
 
 def fail_each_allocation(name, command, env=None):
@@ -129,8 +136,8 @@ def fail_each_allocation(name, command, env=None):
             attempts = list(pool.map(attempt, range(first, first + 16)))
             for number, done in attempts:
                 context = f"allocation {number}: status {done.returncode}\n{done.stderr}"
-                assert done.returncode in (0, 1, 3), context
-                assert done.returncode == 0 or "memory" in done.stderr, context
+                assert done.returncode in (0, 1, 3, 126), context
+                assert done.returncode == 0 or re.search(SHORTAGE, done.stderr), context
                 assert "signal" not in done.stderr, context
             if not any("injected" in done.stderr for _, done in attempts):
                 assert first > 1

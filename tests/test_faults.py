@@ -24,9 +24,10 @@ EXEC = [MODEX, "exec"]
 # Prints the job's status, and then any process or file that outlives it for long.
 INSPECT = """"$@" >&2; echo $?
 for try in $(seq 50); do
-    left=$(pgrep -ax 'modex|sleep|allreduce.*|api' -r DRST; find $CLUSTER_DIR/shm -mindepth 2)
+    left=$(pgrep -af '^(sleep 100|modex |[^ ]*/(modex|allreduce[^ ]*|api|fault)( |$))'
+           find $CLUSTER_DIR/shm -mindepth 2)
     [ "$left" ] || exit 0
-    read -t 0.1 <> <(:)
+    sleep 0.1
 done
 echo "$left"
 """

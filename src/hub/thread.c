@@ -5,16 +5,19 @@
 
 #include <event2/event.h>
 
-static void *serve(void *loop)
+/* event_base_loopexit would do, but takes memory and so can fail. */
+static void *serve(void *context)
 {
-    event_base_dispatch(loop);
+    const struct mdx_hub_thread *runner = context;
+    while (!runner->stopping && event_base_loop(runner->hub->loop, EVLOOP_ONCE) == 0)
+        continue;
     return NULL;
 }
 
-static void leave_loop(int bell, short events, void *loop)
+static void leave_loop(int bell, short events, void *runner)
 {
     (void)bell, (void)events;
-    event_base_loopexit(loop, NULL);
+    ((struct mdx_hub_thread *)runner)->stopping = true;
 }
 
 static void release(struct mdx_hub_thread *runner)
@@ -35,9 +38,9 @@ modex_status_t mdx_hub_thread_start(struct mdx_hub_thread *runner,
         status = mdx_bell_create(&runner->bell);
     if (status == MODEX_OK) {
         struct event_base *loop = runner->hub->loop;
-        runner->on_bell = event_new(loop, runner->bell, EV_READ, leave_loop, loop);
+        runner->on_bell = event_new(loop, runner->bell, EV_READ, leave_loop, runner);
         status = runner->on_bell && event_add(runner->on_bell, NULL) == 0
-                     ? mdx_thread_start(&runner->thread, serve, loop)
+                     ? mdx_thread_start(&runner->thread, serve, runner)
                      : mdx_no_memory();
     }
     if (status != MODEX_OK)

@@ -11,6 +11,7 @@ struct mdx_hub_thread {
     pthread_t thread;
     int bell;
     struct event *on_bell;
+    bool stopping;
 };
 
 /* Takes `listener`, also on failure. */
