@@ -86,7 +86,7 @@ def spoil_segment(key):
     if index != "1" or f"{parcel}.2" not in store:
         return value
     sender = parcel.partition(".")[2]
-    older = [text for name, text in store.items() if name.endswith(f".{sender}.1")]
+    older = [text for name, text in store.copy().items() if name.endswith(f".{sender}.1")]
     return flawed(
         value,
         segment_cut=value[:-5],
@@ -98,7 +98,7 @@ def spoil_segment(key):
 
 
 def get(key):
-    if key.startswith("mx") and key in store:
+    if key in store and any(flaw.startswith("segment-") for flaw in FLAWS):
         return spoil_segment(key)
     if key == "PMI_process_mapping":
         return mapping()

@@ -72,8 +72,7 @@ def folders_of(mark):
 
 def strike(dice, mark, job):
     """Kills or stops one process of the job, and waits for the job to end."""
-    if dice.random() < 0.7:
-        eventually(lambda: len(ranks_of(mark)) == 4)
+    under_way = dice.random() < 0.7 and eventually(lambda: len(ranks_of(mark)) == 4)
     time.sleep(dice.random() * 0.15)
     folders = folders_of(mark)
     victim = dice.choice([each for each in marked_processes(mark) if not is_helper(each)] or [job])
@@ -83,7 +82,8 @@ def strike(dice, mark, job):
     if blow == signal.SIGSTOP:
         time.sleep(4)  # past every time-out
         assert eventually(lambda: set(ranks_of(mark)) <= {victim}, 20), f"ranks hang: {story}"
-        send(victim, signal.SIGCONT)
+        # A stop before anyone waits only delays the job, which would then run for ever.
+        send(victim, signal.SIGCONT if under_way else signal.SIGKILL)
     return story, folders
 
 

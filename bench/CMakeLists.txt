@@ -1,0 +1,17 @@
+# One program for each way of exchanging cards; compare runs them.
+set(methods modex pmi1)
+if(MODEX_HAVE_PMIX)
+    list(APPEND methods pmix)
+endif()
+foreach(method IN LISTS methods)
+    add_executable(exchange_${method} exchange.c ${method}.c)
+    modex_compile(exchange_${method})
+    set_target_properties(exchange_${method} PROPERTIES
+        RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+endforeach()
+target_link_libraries(exchange_modex PRIVATE modex::modex)
+target_link_libraries(exchange_pmi1 PRIVATE Threads::Threads)
+if(MODEX_HAVE_PMIX)
+    target_include_directories(exchange_pmix SYSTEM PRIVATE ${MODEX_PMIX_HEADERS_INCLUDE_DIRS})
+    target_link_libraries(exchange_pmix PRIVATE ${MODEX_PMIX_HEADERS_LINK_LIBRARIES})
+endif()
