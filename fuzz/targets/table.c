@@ -11,6 +11,8 @@ static bool find(const struct mdx_table *table, const struct mdx_record *like,
     if (!mdx_table_find(table, &query, found))
         return false;
     REQUIRE(mdx_query_matches(&query, found));
+    if (table->kind != MDX_FENCE)
+        REQUIRE(mdx_table_card(table, like->rank, like->destination).data == found->card.data);
     REQUIRE(is_within(found->card, table->records) && is_within(found->key, table->records));
     REQUIRE((found->card.data - table->records.data) % MDX_WORD == 0);
     return true;

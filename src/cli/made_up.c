@@ -4,14 +4,26 @@
 #include "base/wait.h"
 
 #include <stdlib.h>
-#include <xxhash.h>
+
+/* Cheap, since every rank makes every card in order to check it. */
+static uint64_t scramble(uint64_t word)
+{
+    for (int turn = 0; turn < 2; turn++) {
+        word *= 0x9e3779b97f4a7c15;
+        word ^= word >> 29;
+    }
+    return word;
+}
 
 void mdx_make_up_card(struct mdx_made_up kind, int rank, uint8_t *card)
 {
     for (size_t at = 0; at < kind.size; at += sizeof(uint64_t)) {
         bool own = kind.incompressible || at % (8 * sizeof(uint64_t)) == 0;
-        uint64_t word = XXH3_64bits_withSeed(&at, sizeof at, own ? (uint64_t)rank + 1 : 0);
-        memcpy(card + at, &word, mdx_min(sizeof word, kind.size - at));
+        uint64_t word = scramble((own ? ((uint64_t)rank + 1) << 32 : 0) + at + 1);
+        if (kind.size - at >= sizeof word)
+            memcpy(card + at, &word, sizeof word);
+        else
+            memcpy(card + at, &word, kind.size - at);
     }
 }
 

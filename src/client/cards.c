@@ -34,11 +34,8 @@ modex_bytes_t modex_card(const modex_cards_t *cards, int rank)
     static const uint64_t nothing;
     if (!cards || rank < 0 || rank >= cards->size)
         return (modex_bytes_t){NULL, 0};
-    struct mdx_query query = mdx_query((uint32_t)rank, mdx_span(NULL, 0), cards->destination);
-    struct mdx_record record;
-    if (!mdx_table_find(&cards->table, &query, &record))
-        return (modex_bytes_t){&nothing, 0};
-    return (modex_bytes_t){record.card.data, record.card.size};
+    struct mdx_span card = mdx_table_card(&cards->table, (uint32_t)rank, cards->destination);
+    return (modex_bytes_t){card.data ? (const void *)card.data : &nothing, card.size};
 }
 
 void modex_cards_free(modex_cards_t *cards)

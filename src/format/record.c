@@ -2,8 +2,6 @@
 
 #include <xxhash.h>
 
-enum { SCOPE_SHIFT = 30, SIZE_MASK = (1 << SCOPE_SHIFT) - 1 };
-
 /* The NUL-terminated key at `offset`. */
 static bool read_key(struct mdx_span run, size_t offset, struct mdx_span *key)
 {
@@ -39,7 +37,7 @@ void mdx_records_add(struct mdx_records *records, const struct mdx_record *recor
         return;
     uint32_t topic = record->key.size ? share_key(records, record) : record->destination;
     mdx_write32(out, record->rank);
-    mdx_write32(out, (uint32_t)record->card.size | (uint32_t)record->scope << SCOPE_SHIFT);
+    mdx_write32(out, (uint32_t)record->card.size | (uint32_t)record->scope << MDX_SCOPE_SHIFT);
     mdx_write32(out, topic);
     mdx_write32(out, 0);
     write_padded(out, record->card, 0);
@@ -74,43 +72,14 @@ void mdx_records_clear(struct mdx_records *records)
     *records = (struct mdx_records){0};
 }
 
-/* `rest` starts behind the card; a key of the record's own is consumed from it. */
-static bool find_key(struct mdx_span run, size_t record_at, uint32_t topic, struct mdx_span *rest,
-                     struct mdx_span *key)
+bool mdx_record_find_key(struct mdx_span run, size_t record_at, uint32_t topic, size_t *end,
+                         struct mdx_span *key)
 {
-    struct mdx_span padded;
-    if (topic == 0)
-        return read_key(*rest, 0, key) && mdx_read_span(rest, mdx_pad(key->size + 1), &padded);
-    return topic <= record_at / MDX_WORD &&
-           read_key(mdx_span(run.data, record_at), record_at - (size_t)topic * MDX_WORD, key);
-}
-
-bool mdx_record_read(struct mdx_span run, enum mdx_kind kind, size_t *offset,
-                     struct mdx_record *record)
-{
-    struct mdx_span rest = run;
-    struct mdx_span before;
-    struct mdx_span header;
-    struct mdx_span padded;
-    if (!mdx_read_span(&rest, *offset, &before) ||
-        !mdx_read_span(&rest, MDX_RECORD_HEADER, &header))
+    if (topic != 0)
+        return topic <= record_at / MDX_WORD &&
+               read_key(mdx_span(run.data, record_at), record_at - (size_t)topic * MDX_WORD, key);
+    if (!read_key(run, *end, key) || mdx_pad(key->size + 1) > run.size - *end)
         return false;
-    uint32_t size = mdx_load32(header.data + 4) & SIZE_MASK;
-    uint32_t scope = mdx_load32(header.data + 4) >> SCOPE_SHIFT;
-    uint32_t topic = mdx_load32(header.data + 8);
-    if (size > MODEX_CARD_MAX || scope > (kind == MDX_FENCE ? MDX_WITHHELD : MDX_EVERYWHERE) ||
-        !mdx_read_span(&rest, mdx_pad(size), &padded))
-        return false;
-    struct mdx_span key = {0};
-    if (kind == MDX_FENCE ? !find_key(run, *offset, topic, &rest, &key)
-                          : kind != MDX_ALLTOALL && topic != 0)
-        return false;
-    *record = (struct mdx_record){.rank = mdx_load32(header.data),
-                                  .key = key,
-                                  .destination = kind == MDX_ALLTOALL ? topic : 0,
-                                  .scope = (enum mdx_scope)scope,
-                                  .card = mdx_span(padded.data, size),
-                                  .link = mdx_load32(header.data + MDX_RECORD_LINK_AT)};
-    *offset = run.size - rest.size;
+    *end += mdx_pad(key->size + 1);
     return true;
 }

@@ -7,7 +7,7 @@
 #include "base/dict.h"
 #include "format/tag.h"
 
-enum { MDX_WORD = 8, MDX_RECORD_HEADER = 16, MDX_RECORD_LINK_AT = 12 };
+enum { MDX_WORD = 8, MDX_RECORD_HEADER = 16, MDX_RECORD_LINK_AT = 12, MDX_SCOPE_SHIFT = 30 };
 
 enum mdx_scope {
     MDX_EVERYWHERE = 0,
@@ -38,13 +38,42 @@ void mdx_records_add(struct mdx_records *records, const struct mdx_record *recor
 void mdx_records_add_all(struct mdx_records *records, uint32_t rank, const struct mdx_dict *cards);
 void mdx_records_clear(struct mdx_records *records);
 
-/* Reads the record at `*offset` of `run` and moves the offset past it. */
-MDX_MUST_USE bool mdx_record_read(struct mdx_span run, enum mdx_kind kind, size_t *offset,
-                                  struct mdx_record *record);
-
 static inline size_t mdx_pad(size_t size)
 {
     return (size + MDX_WORD - 1) / MDX_WORD * MDX_WORD;
+}
+
+/* For mdx_record_read. A key of the record's own lies at `*end`, which moves past it. */
+MDX_MUST_USE bool mdx_record_find_key(struct mdx_span run, size_t record_at, uint32_t topic,
+                                      size_t *end, struct mdx_span *key);
+
+/* Reads the record at `*offset` of `run` and moves the offset past it. Inline, since every get
+ * runs it. */
+MDX_MUST_USE static inline bool mdx_record_read(struct mdx_span run, enum mdx_kind kind,
+                                                size_t *offset, struct mdx_record *record)
+{
+    if (*offset > run.size || run.size - *offset < MDX_RECORD_HEADER)
+        return false;
+    const uint8_t *header = run.data + *offset;
+    uint32_t size = mdx_load32(header + 4) & ((1U << MDX_SCOPE_SHIFT) - 1);
+    uint32_t scope = mdx_load32(header + 4) >> MDX_SCOPE_SHIFT;
+    uint32_t topic = mdx_load32(header + 8);
+    size_t end = *offset + MDX_RECORD_HEADER + mdx_pad(size);
+    if (size > MODEX_CARD_MAX || end > run.size ||
+        scope > (kind == MDX_FENCE ? MDX_WITHHELD : MDX_EVERYWHERE))
+        return false;
+    struct mdx_span key = {0};
+    if (kind == MDX_FENCE ? !mdx_record_find_key(run, *offset, topic, &end, &key)
+                          : kind != MDX_ALLTOALL && topic != 0)
+        return false;
+    *record = (struct mdx_record){.rank = mdx_load32(header),
+                                  .key = key,
+                                  .destination = kind == MDX_ALLTOALL ? topic : 0,
+                                  .scope = (enum mdx_scope)scope,
+                                  .card = mdx_span(header + MDX_RECORD_HEADER, size),
+                                  .link = mdx_load32(header + MDX_RECORD_LINK_AT)};
+    *offset = end;
+    return true;
 }
 
 #endif

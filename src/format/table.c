@@ -92,21 +92,40 @@ modex_status_t mdx_table_open(struct mdx_span bytes, struct mdx_table *table)
     return MODEX_OK;
 }
 
-bool mdx_table_find(const struct mdx_table *table, const struct mdx_query *query,
-                    struct mdx_record *record)
+__attribute__((always_inline)) static inline bool find(const struct mdx_table *table,
+                                                       enum mdx_kind kind,
+                                                       const struct mdx_query *query,
+                                                       struct mdx_record *record)
 {
-    if (table->bucket_count == 0)
+    uint32_t count = table->bucket_count;
+    if (count == 0)
         return false;
-    uint32_t word =
-        mdx_load32(table->buckets + (size_t)(query->hash % table->bucket_count) * BUCKET);
+    /* In an allgather the hash is the rank, which seldom needs the division. */
+    size_t bucket = query->hash < count ? query->hash : query->hash % count;
+    uint32_t word = mdx_load32(table->buckets + bucket * BUCKET);
     while (word != 0) {
         size_t offset = (size_t)word * MDX_WORD;
         /* Links only point backwards, so even a damaged chain ends. */
-        if (!mdx_record_read(table->records, table->kind, &offset, record) || record->link >= word)
+        if (!mdx_record_read(table->records, kind, &offset, record) || record->link >= word)
             return false;
         if (mdx_query_matches(query, record))
             return true;
         word = record->link;
     }
     return false;
+}
+
+bool mdx_table_find(const struct mdx_table *table, const struct mdx_query *query,
+                    struct mdx_record *record)
+{
+    return find(table, table->kind, query, record);
+}
+
+/* With the kind a constant, the compiler drops all that concerns keys. */
+__attribute__((flatten)) struct mdx_span mdx_table_card(const struct mdx_table *table,
+                                                        uint32_t rank, uint32_t destination)
+{
+    struct mdx_query query = mdx_query(rank, mdx_span(NULL, 0), destination);
+    struct mdx_record record;
+    return find(table, MDX_ALLTOALL, &query, &record) ? record.card : mdx_span(NULL, 0);
 }

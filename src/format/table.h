@@ -45,5 +45,7 @@ MDX_MUST_USE modex_status_t mdx_table_open(struct mdx_span bytes, struct mdx_tab
 /* Of several matching records, finds the last. */
 MDX_MUST_USE bool mdx_table_find(const struct mdx_table *table, const struct mdx_query *query,
                                  struct mdx_record *record);
+/* The same for a table without keys, faster. An absent card has no data. */
+struct mdx_span mdx_table_card(const struct mdx_table *table, uint32_t rank, uint32_t destination);
 
 #endif
