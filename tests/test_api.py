@@ -94,7 +94,9 @@ def test_a_bad_variable_is_named(name, value):
     assert value in done.stderr
 
 
-@pytest.mark.parametrize(("what", "kind"), [("allgather", "an allgather"), ("finalize", "finalize")])
+@pytest.mark.parametrize(
+    ("what", "kind"), [("allgather", "an allgather"), ("finalize", "finalize")]
+)
 def test_ranks_in_different_rounds_are_told_so(what, kind):
     said = lines(modex_run(3, FAULT, what, 1))
     assert [line.split(":")[0] for line in said] == [

@@ -55,7 +55,9 @@ def test_the_table_and_the_launchers_work_are_linear():
     small, large = (simulate(ranks)["results"][0] for ranks in (12_800, 128_000))
     assert 233 * 128_000 < large["table_bytes"] <= (233 + 32) * 128_000
     assert large["table_bytes"] <= large["peak_bytes"] < 2 * large["table_bytes"]
-    assert large["launcher_operations"] == pytest.approx(10 * small["launcher_operations"], rel=0.02)
+    assert large["launcher_operations"] == pytest.approx(
+        10 * small["launcher_operations"], rel=0.02
+    )
 
 
 def test_a_simulation_past_the_rounds_limit_is_refused():

@@ -93,7 +93,9 @@ def one_job(seed):
     env = environment({"TEST_MARK": mark, "MODEX_TIMEOUT": 1})
     words = [str(word) for word in command_for(home)]
     with tempfile.TemporaryFile() as output:
-        job = subprocess.Popen(words, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        job = subprocess.Popen(
+            words, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+        )
         try:
             story, folders = strike(dice, mark, job.pid)
             eventually(lambda: not marked_processes(mark), 20)

@@ -2,7 +2,18 @@
 
 import pytest
 
-from harness import BUILD, LAUNCHERS, ROOT, WITH_LIBMODEX, build_with_mpi, lines, modex_run, need, run, under
+from harness import (
+    BUILD,
+    LAUNCHERS,
+    ROOT,
+    WITH_LIBMODEX,
+    build_with_mpi,
+    lines,
+    modex_run,
+    need,
+    run,
+    under,
+)
 
 
 def example(name):

@@ -72,7 +72,9 @@ def test_a_cyclic_and_uneven_layout(launcher):
 
 
 def test_a_plane_layout():
-    done = in_cluster(4, "srun", "--mpi=pmi2", "-N4", "-n16", "-mplane=2", API, "layout", slurm=True)
+    done = in_cluster(
+        4, "srun", "--mpi=pmi2", "-N4", "-n16", "-mplane=2", API, "layout", slurm=True
+    )
     assert ok(done) == "pmi2" + " 0 0 1 1 2 2 3 3" * 2 + "\nok 16\n"
 
 

@@ -43,7 +43,9 @@ def test_any_mpi_under_any_launcher(mpi):
 
 
 @pytest.mark.parametrize(("mpi", "launcher"), [("mpich5", "prterun"), ("ompi4", "hydra5")])
-@pytest.mark.parametrize("hosts", [(0, 1, 2, 0, 1, 2), (0, 0, 0, 1, 2, 2)], ids=["cyclic", "uneven"])
+@pytest.mark.parametrize(
+    "hosts", [(0, 1, 2, 0, 1, 2), (0, 0, 0, 1, 2, 2)], ids=["cyclic", "uneven"]
+)
 def test_three_hosts(mpi, launcher, hosts):
     assert ok(under(launcher, *EXEC, allreduce(mpi), hosts=hosts)) == "6 15 3\n"
 
@@ -69,6 +71,11 @@ def test_abort_across_hosts(mpi, launcher):
     assert done.returncode == 7
     (line,) = our_lines(done)
     assert line.startswith("rank 3 on n2 aborted the job with status 7")
+
+
+@pytest.mark.parametrize("mpi", ["ompi4", "ompi5"])
+def test_open_mpi_with_a_shared_topology(mpi):
+    assert ok(in_cluster(1, MODEX, "run", "-n", 8, allreduce(mpi))) == "8 28 1\n"
 
 
 def test_mvapich_through_pmi2():

@@ -91,7 +91,9 @@ def test_an_outer_launcher_is_hidden():
         "PMIX_MCA_mine": "kept",
         "SLURM_JOB_ID": "kept",
     }
-    inner = dict(line.partition("=")[::2] for line in ok(modex_run(1, "env", env=outer)).split("\n"))
+    inner = dict(
+        line.partition("=")[::2] for line in ok(modex_run(1, "env", env=outer)).split("\n")
+    )
     assert "old" not in inner.values()
     assert inner["PMI_FD"] != "77"
     assert inner["PMIX_MCA_mine"] == inner["SLURM_JOB_ID"] == "kept"

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { RANK_FACTS = 6 };
+enum { SHARE_TOPOLOGY_FROM = 8, RANK_FACTS = 6 };
 
 struct host {
     /* libpmix tells hosts apart by name alone, and parses digits and punctuation in names. */
@@ -129,14 +129,19 @@ static void describe_rank(const struct mdx_layout *layout, struct description *d
 static modex_status_t start_server(const struct mdx_pmix_job *job, const char *host,
                                    pmix_server_module_t *upcalls)
 {
-    /* The hash store leaves no files. Clients built without munge warn if it is offered. Most of
-     * the start-up would go into finding devices that only a mapper needs. */
+    /* The hash store leaves no files. Clients built without munge warn if it is offered. */
     setenv("PMIX_MCA_gds", "hash", true);
     setenv("PMIX_MCA_psec", "native", false);
-    setenv("HWLOC_COMPONENTS", "-pci,-linuxio,-opencl,-gl,-x86", true);
-    pmix_info_t settings[] = {mdx_pmix_info(PMIX_SERVER_TMPDIR, mdx_pmix_string(job->folder)),
-                              mdx_pmix_info(PMIX_SYSTEM_TMPDIR, mdx_pmix_string(job->folder)),
-                              mdx_pmix_info(PMIX_HOSTNAME, mdx_pmix_string(host))};
+    /* Finding the host's devices takes most of the start-up, and each rank of Open MPI repeats it
+     * unless we share the result. For a few ranks it is cheaper to skip it here. */
+    bool share = job->layout.local_size >= SHARE_TOPOLOGY_FROM;
+    if (!share)
+        setenv("HWLOC_COMPONENTS", "-pci,-linuxio,-opencl,-gl,-x86", true);
+    pmix_info_t settings[] = {
+        mdx_pmix_info(PMIX_SERVER_TMPDIR, mdx_pmix_string(job->folder)),
+        mdx_pmix_info(PMIX_SYSTEM_TMPDIR, mdx_pmix_string(job->folder)),
+        mdx_pmix_info(PMIX_HOSTNAME, mdx_pmix_string(host)),
+        mdx_pmix_info(PMIX_SERVER_SHARE_TOPOLOGY, (pmix_value_t){PMIX_BOOL, .data.flag = share})};
     return checked(job, job->lib.server_init(upcalls, settings, MDX_COUNT(settings)),
                    "PMIx_server_init");
 }
