@@ -72,7 +72,8 @@ static void spawn(void)
 
 static void litter(char *path)
 {
-    pmix_info_t order = {PMIX_REGISTER_CLEANUP, .value = {PMIX_STRING, .data.string = path}};
+    pmix_info_t order = {PMIX_REGISTER_CLEANUP, .value.type = PMIX_STRING};
+    order.value.data.string = path;
     pmix_info_t *results = NULL;
     size_t count = 0;
     expect_success(PMIx_Job_control(NULL, 0, &order, 1, &results, &count));

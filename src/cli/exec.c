@@ -93,8 +93,8 @@ static void report_end(struct keeper *keeper, struct mdx_ending_of_rank ending)
 static modex_status_t open_pmi_socket(const struct keeper *keeper, struct mdx_link *pmi)
 {
     struct mdx_wait wait = mdx_wait_for(0);
-    struct mdx_frame frame = {
-        .hello = {(uint32_t)keeper->seat.rank, MDX_ROLE_PMI, (uint32_t)keeper->seat.layout.size}};
+    struct mdx_frame frame = {.hello = {(uint32_t)keeper->seat.rank, MDX_ROLE_PMI,
+                                        .size = (uint32_t)keeper->seat.layout.size}};
     modex_status_t status =
         mdx_link_open(pmi, keeper->identity.address, keeper->identity.token, frame, &wait);
     if (status == MODEX_OK)

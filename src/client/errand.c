@@ -75,7 +75,8 @@ modex_status_t mdx_report_to_hub(struct mdx_seat *seat, modex_status_t status,
         return status;
     mdx_set_error("rank %d on %s: %s", seat->rank, mdx_layout_where(&seat->layout, seat->rank),
                   mdx_error());
-    struct mdx_frame frame = {.type = MDX_FAIL, .fail = {status}, .body = mdx_text(mdx_error())};
+    struct mdx_frame frame = {
+        .type = MDX_FAIL, .fail.status = status, .body = mdx_text(mdx_error())};
     return mdx_link_send(&seat->link, &frame, wait);
 }
 

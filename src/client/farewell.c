@@ -26,7 +26,7 @@ static void part(struct mdx_session *session, int exit_code)
              session->seat.rank);
     wait.notice = settings->stall_ms > 0 ? notice : NULL;
     wait.notice_time = mdx_now_ms() + settings->stall_ms;
-    struct mdx_frame frame = {.type = MDX_EXITED, .exited = {mdx_exit_code(exit_code)}};
+    struct mdx_frame frame = {.type = MDX_EXITED, .exited.code = mdx_exit_code(exit_code)};
     mdx_session_break(session, mdx_session_converse(session, &frame, true, &wait));
 }
 
@@ -66,7 +66,7 @@ void mdx_farewell(struct mdx_session *session, int exit_code)
 static bool abort_through_hub(struct mdx_session *session, int status, struct mdx_span message)
 {
     struct mdx_wait wait = mdx_wait_for(AWAIT_KILL_MS);
-    struct mdx_frame frame = {.type = MDX_ABORT, .abort = {(uint32_t)status}, .body = message};
+    struct mdx_frame frame = {.type = MDX_ABORT, .abort.code = (uint32_t)status, .body = message};
     return session->backend == &mdx_backend_native &&
            mdx_link_send(&session->seat.link, &frame, &wait) == MODEX_OK &&
            !mdx_is_readable(session->seat.link.fd);

@@ -38,7 +38,8 @@ modex_status_t mdx_seat_at_hub(struct mdx_seat *seat, struct mdx_wait *wait)
         return mdx_fail(MODEX_NO_LAUNCHER,
                         "MODEX_HUB is set without a usable MODEX_TOKEN, MODEX_RANK and MODEX_SIZE; "
                         "a wrapper must pass on all four");
-    struct mdx_frame hello = {.hello = {(uint32_t)seat->rank, MDX_ROLE_RANK, (uint32_t)size}};
+    struct mdx_frame hello = {
+        .hello = {(uint32_t)seat->rank, MDX_ROLE_RANK, .size = (uint32_t)size}};
     modex_status_t status =
         mdx_link_open(&seat->link, mdx_variable("MODEX_HUB"), token, hello, wait);
     return status == MODEX_OK ? mdx_seat_await_welcome(seat, wait) : status;
@@ -178,7 +179,8 @@ static modex_status_t call_roll(struct mdx_seat *seat, struct mdx_frame *members
 /* The hub tells the host's other ranks, which would otherwise wait for the layout. */
 static modex_status_t give_up(struct mdx_seat *seat, modex_status_t status, struct mdx_wait *wait)
 {
-    struct mdx_frame frame = {.type = MDX_FAIL, .fail = {status}, .body = mdx_text(mdx_error())};
+    struct mdx_frame frame = {
+        .type = MDX_FAIL, .fail.status = status, .body = mdx_text(mdx_error())};
     modex_status_t sent = seat->link.fd < 0 ? MODEX_OK : mdx_link_send(&seat->link, &frame, wait);
     return sent == MODEX_OK ? status : sent;
 }

@@ -136,7 +136,8 @@ static pmix_status_t ask(enum mdx_question question, const char *name, const cha
     snprintf(upcall->name.key, sizeof upcall->name.key, "%s", name);
     mdx_write_string(&body, mdx_text(name));
     mdx_write(&body, mdx_text(value));
-    struct mdx_frame frame = {.type = MDX_ASK, .ask = {question}, .body = mdx_buffer_span(&body)};
+    struct mdx_frame frame = {
+        .type = MDX_ASK, .ask.question = question, .body = mdx_buffer_span(&body)};
     pmix_status_t status =
         body.failed ? PMIX_ERR_NOMEM : tell_and_wait(&helper.questions, upcall, &frame);
     mdx_buffer_free(&body);
@@ -287,8 +288,9 @@ static modex_status_t admit_ranks(const struct mdx_pmix_job *job)
         variables.size = 0;
         status = mdx_pmix_job_admit(job, rank, &variables);
         if (status == MODEX_OK)
-            tell(&(struct mdx_frame){
-                .type = MDX_START, .start = {(uint32_t)rank}, .body = mdx_buffer_span(&variables)});
+            tell(&(struct mdx_frame){.type = MDX_START,
+                                     .start.rank = (uint32_t)rank,
+                                     .body = mdx_buffer_span(&variables)});
     }
     mdx_buffer_free(&variables);
     return status;

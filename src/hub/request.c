@@ -95,7 +95,7 @@ static void pass_on(struct mdx_hub *hub, struct mdx_held_request *held)
     held->passed_on = true;
     struct mdx_frame frame = {
         .type = MDX_ASK,
-        .ask = {request->question},
+        .ask.question = request->question,
         .body = mdx_span(request->key.data, request->key.size + 1 + request->value.size)};
     mdx_connection_send_frame(hub->members[0].carrier, &frame, -1);
 }

@@ -8,13 +8,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CHECK(condition) check((condition), #condition, __LINE__)
+#define CHECK(condition) ((condition) ? (void)0 : fail_check(#condition, __LINE__))
 #define OK(call) CHECK((call) == MODEX_OK)
 
-static inline void check(bool holds, const char *what, int line)
+_Noreturn static inline void fail_check(const char *what, int line)
 {
-    if (holds)
-        return;
     fprintf(stderr, "line %d: not so: %s (%s)\n", line, what, modex_error());
     exit(EXIT_FAILURE);
 }

@@ -30,7 +30,7 @@ static modex_status_t connect_rank(struct simulation *run, const struct mdx_iden
     int rank = run->connected++;
     struct mdx_link *link = link_of(run, rank);
     struct mdx_frame frame = {
-        .hello = {(uint32_t)rank, MDX_ROLE_MEMBER, (uint32_t)run->job->ranks}};
+        .hello = {(uint32_t)rank, MDX_ROLE_MEMBER, .size = (uint32_t)run->job->ranks}};
     modex_status_t status =
         mdx_link_open(link, identity->address, identity->token, frame, &run->wait);
     return status == MODEX_OK ? mdx_link_expect(link, MDX_ADMITTED, &frame, &run->wait) : status;
@@ -83,7 +83,7 @@ static modex_status_t set_up(struct simulation *run)
 static modex_status_t allgather(struct simulation *run)
 {
     struct mdx_records records = {0};
-    struct mdx_frame frame = {.type = MDX_ARRIVE, .arrive = {MDX_ALLGATHER}};
+    struct mdx_frame frame = {.type = MDX_ARRIVE, .arrive.kind = MDX_ALLGATHER};
     modex_status_t status = MODEX_OK;
     for (int rank = 0; status == MODEX_OK && rank < run->connected; rank++) {
         status = mdx_made_up_records(run->job, rank, rank + 1, &records);
