@@ -78,6 +78,13 @@ def test_open_mpi_with_a_shared_topology(mpi):
     assert ok(in_cluster(1, MODEX, "run", "-n", 8, allreduce(mpi))) == "8 28 1\n"
 
 
+@pytest.mark.parametrize("mpi", ["ompi4", "ompi5"])
+def test_open_mpi_without_libpmix_is_no_silent_singleton(mpi):
+    done = on_one_host(allreduce(mpi), env={"MODEX_LIBPMIX": "/absent.so"})
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "modex_cannot_serve_PMIx" in done.stderr
+
+
 def test_mvapich_through_pmi2():
     done = under("mpirun4", *EXEC, "env", "MPIR_CVAR_PMI_VERSION=2", allreduce("mvapich"))
     assert ok(done) == "4 6 2\n"

@@ -57,6 +57,9 @@ static void start(void *context, int rank, struct mdx_span pmix_variables)
     mdx_write(&variables, pmix_variables);
     if (pmix_variables.size > 0)
         define_for_pmix(doors, &variables);
+    /* Each rank of Open MPI would silently run alone. This makes it fail, and show the name. */
+    else if (doors->choice.pmix && hub->layout.size > 1)
+        define(&variables, "?OMPI_MCA_pml=modex_cannot_serve_PMIx_see_modex_doctor");
     if (variables.failed)
         mdx_hub_end_job(hub, mdx_no_memory());
     if (!hub->failure.fault.fatal)

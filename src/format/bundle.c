@@ -9,8 +9,8 @@
 
 static const char magic[] = "MXB";
 enum { VERSION = 1, STORED = 0, ZSTD = 1 };
-/* Every host fetches every bundle, so a small one is worth the better, slower level. */
-enum { PACK_FROM = 128, SMALL_UP_TO = 256 * 1024, SMALL_LEVEL = 3, LARGE_LEVEL = 1 };
+/* Higher levels gain little on real cards, and first have to touch more memory. */
+enum { PACK_FROM = 128, LEVEL = 1 };
 
 void mdx_codec_free(struct mdx_codec *codec)
 {
@@ -34,9 +34,8 @@ static size_t try_packing(uint8_t *room, struct mdx_span payload, struct mdx_cod
         codec->packer = ZSTD_createCCtx();
     if (!codec->packer)
         return 0;
-    size_t size =
-        ZSTD_compressCCtx(codec->packer, room, payload.size - payload.size / 16, payload.data,
-                          payload.size, payload.size <= SMALL_UP_TO ? SMALL_LEVEL : LARGE_LEVEL);
+    size_t size = ZSTD_compressCCtx(codec->packer, room, payload.size - payload.size / 16,
+                                    payload.data, payload.size, LEVEL);
     return ZSTD_isError(size) ? 0 : size;
 }
 
