@@ -1,10 +1,11 @@
 """The library under flawed_launcher.py, for what no launcher that we can install does."""
 
 import json
+import re
 
 import pytest
 
-from harness import APART, MODEX, lines, ok, program, python_rank, run, under_mock
+from harness import APART, MODEX, lines, ok, our_lines, program, python_rank, run, under_mock
 
 API, FAULT, PROCESS, ROUNDS = map(program, ["api", "fault", "process", "rounds"])
 PROTOCOLS = ["pmi1", "pmi2"]
@@ -194,3 +195,14 @@ def test_exec_needs_no_mapping_to_give_one():
     script = python_rank("init1(); say(get('PMI_process_mapping')); finalize()")
     done = apart(2, "mapping-absent", MODEX, "exec", *script)
     assert lines(done) == ["(vector,(0,2,1))"] * 2
+
+
+def test_every_call_through_exec():
+    assert ok(apart(3, "none", MODEX, "exec", API, "tour")) == "native 0 1 2\nok 3\n"
+    assert ok(under_mock(3, "none", MODEX, "exec", API, "tour")) == "native 0 0 0\nok 3\n"
+
+
+def test_exec_ends_a_job_that_the_launcher_would_leave_hanging():
+    done = apart(3, "none", MODEX, "exec", FAULT, "exit5", 1)
+    (line,) = our_lines(done)
+    assert re.fullmatch(r"rank 1 on \S+ exited with status 5 without finalizing", line)
