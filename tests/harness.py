@@ -48,12 +48,11 @@ def environment(extra=None):
 
 
 def run(*command, env=None, timeout=60, **options):
-    """Runs to the end; the result also has `seconds`. Text is the default."""
+    """Runs to the end. Text is the default."""
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     if options.setdefault("text", True):
         options["errors"] = "backslashreplace"
-    start = time.monotonic()
     done = subprocess.run(
         [str(word) for word in command],
         env=environment(env),
@@ -62,7 +61,8 @@ def run(*command, env=None, timeout=60, **options):
         check=False,
         **options,
     )
-    done.seconds = time.monotonic() - start
+    # A report may come from a process whose status nobody sees.
+    assert not SANITIZED or "Sanitizer: " not in str(done.stderr), done.stderr
     return done
 
 

@@ -37,6 +37,8 @@ static const char *const outer_job[] = {
     NULL,
 };
 
+static const char *const meant_for_exec[] = {"MODEX_BACKEND=*", NULL};
+
 static bool matches(const char *const *patterns, const char *variable)
 {
     for (; *patterns; patterns++)
@@ -48,8 +50,8 @@ static bool matches(const char *const *patterns, const char *variable)
 static bool is_hidden(const char *variable, bool new_job)
 {
     bool users_own = strncmp(variable, "PMIX_MCA_", strlen("PMIX_MCA_")) == 0;
-    return !users_own &&
-           (matches(launcher_doors, variable) || (new_job && matches(outer_job, variable)));
+    return !users_own && (matches(launcher_doors, variable) ||
+                          matches(new_job ? outer_job : meant_for_exec, variable));
 }
 
 char **mdx_environment_inherit(bool new_job)
