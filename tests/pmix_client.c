@@ -1,4 +1,4 @@
-/* A plain PMIx client: pmix_client exchange|subsets|spawn|litter [FILE] */
+/* A plain PMIx client: pmix_client exchange|subsets|spawn|names|litter [FILE] */
 #include <pmix.h>
 #include <signal.h>
 #include <stdio.h>
@@ -70,6 +70,23 @@ static void spawn(void)
     puts(outcome(PMIx_Spawn(NULL, 0, &app, 1, child)));
 }
 
+/* Rank 0 publishes and unpublishes, and each rank prints what it finds before and after that. */
+static void names(void)
+{
+    char port[] = "port-17";
+    pmix_info_t entry = {"service", .value = {PMIX_STRING, .data.string = port}};
+    for (int turn = 0; turn < 2; turn++) {
+        pmix_pdata_t found = {.key = "service"};
+        if (me.rank == 0)
+            expect_success(turn == 0 ? PMIx_Publish(&entry, 1)
+                                     : PMIx_Unpublish((char *[]){entry.key, NULL}, NULL, 0));
+        expect_success(PMIx_Fence(NULL, 0, NULL, 0));
+        bool known = PMIx_Lookup(&found, 1, NULL, 0) == PMIX_SUCCESS;
+        printf("%s%c", known ? found.value.data.string : "absent", turn == 0 ? ' ' : '\n');
+        expect_success(PMIx_Fence(NULL, 0, NULL, 0));
+    }
+}
+
 static void litter(char *path)
 {
     pmix_info_t order = {PMIX_REGISTER_CLEANUP, .value.type = PMIX_STRING};
@@ -88,6 +105,8 @@ int main(int argc, char **argv)
         subsets();
     else if (strcmp(what, "spawn") == 0)
         spawn();
+    else if (strcmp(what, "names") == 0)
+        names();
     else if (strcmp(what, "litter") == 0)
         litter(argv[2]);
     else

@@ -144,6 +144,11 @@ def test_pmix_subset_fences_never_hang():
     ]
 
 
+def test_pmix_names():
+    assert lines(modex_run(2, pmix_client(), "names")) == ["port-17 absent"] * 2
+    assert lines(under("hydra4", *EXEC, pmix_client(), "names")) == ["port-17 absent"] * 4
+
+
 def test_pmix_spawn_is_refused():
     assert ok(modex_run(1, pmix_client(), "spawn")) == "unsupported\n"
 

@@ -46,7 +46,7 @@ def inspected(launcher, *command, hosts=(0, 0, 1, 1)):
 
 def unless_rank(ranks, action, *command):
     script = f'case $MODEX_RANK in {ranks}) {action};; esac; exec "$@"'
-    return ["sh", "-c", script, "sh", *command]
+    return ["bash", "-c", script, "bash", *command]
 
 
 FAULTS = {
@@ -104,7 +104,8 @@ def test_the_stalled_rank_is_alone_on_its_host(launcher):
 
 
 def test_each_host_names_its_own_missing_ranks():
-    late = unless_rank("4|23", "exec sleep 100", FAULT, "sleep100000", 40)
+    connect = 'echo "cmd=init pmi_version=1" >&$PMI_FD'
+    late = unless_rank("4|23|40", f"[ $MODEX_RANK = 40 ] && {connect}; exec sleep 100", FAULT, "-")
     hosts = [rank // 12 for rank in range(48)]
     status, said = inspected("srun-pmi2", *EXEC, "--timeout", 2, *late, hosts=hosts)
     assert status == 1

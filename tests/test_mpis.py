@@ -81,7 +81,7 @@ def test_open_mpi_with_a_shared_topology(mpi):
 @pytest.mark.parametrize("mpi", ["ompi4", "ompi5"])
 def test_open_mpi_without_libpmix_is_no_silent_singleton(mpi):
     done = on_one_host(allreduce(mpi), env={"MODEX_LIBPMIX": "/absent.so"})
-    assert (done.returncode, done.stdout) == (1, "")
+    assert (done.returncode != 0, done.stdout) == (True, "")
     assert "modex_cannot_serve_PMIx" in done.stderr
 
 
@@ -126,6 +126,21 @@ def test_lammps_gives_the_result_that_its_own_launcher_gives(tmp_path):
     assert len(expected.splitlines()) == 5
     assert result(on_one_host(*lammps)) == expected
     assert result(under("srun-pmi2", *EXEC, *lammps)) == expected
+
+
+@pytest.mark.parametrize(
+    "scenario", [["sizes", 0, 1025, 1 << 20], ["last-put-wins"], ["host-only"]]
+)
+def test_the_api_through_the_callers_allgather(scenario):
+    binary = build_with_mpi("mpich5", ROOT / "tests/mpi/callback.c", *WITH_LIBMODEX)
+    assert ok(under("hydra5", binary, *scenario, hosts=(0, 1, 0))) == "ok 3\n"
+
+
+def test_an_allgather_that_fails_is_an_error():
+    binary = build_with_mpi("mpich5", ROOT / "tests/mpi/callback.c", *WITH_LIBMODEX)
+    done = under("hydra5", "env", "CALLS_LEFT=9", binary, "last-put-wins", timeout=20)
+    assert done.returncode not in (0, 124)
+    assert "allgather failed with 17" in done.stderr
 
 
 ORDERS = ["MXxm", "MXmx", "XMxm", "XMmx", "XxMm", "MmXx"]

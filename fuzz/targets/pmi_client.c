@@ -37,16 +37,13 @@ static bool goes_on(modex_status_t status)
 
 static void converse(struct mdx_uplink *uplink, struct mdx_wait *wait)
 {
-    struct mdx_buffer mapping = {0};
     struct mdx_buffer port = {0};
     struct mdx_buffer message = {0};
     REQUIRE(uplink->value_max > 0);
-    if (goes_on(mdx_pmi_get_mapping(uplink, &mapping, wait)) &&
-        goes_on(uplink->ops->name_service(uplink, MDX_NAME_LOOKUP, "a b", "", &port, wait)) &&
+    if (goes_on(uplink->ops->name_service(uplink, MDX_NAME_LOOKUP, "a b", "", &port, wait)) &&
         goes_on(mdx_publish(uplink, mdx_text("card"), wait)) && goes_on(mdx_barrier(uplink, wait)))
         goes_on(mdx_collect(uplink, 1, COLLECT_MAX, &message, wait));
     REQUIRE(message.size <= COLLECT_MAX);
-    mdx_buffer_free(&mapping);
     mdx_buffer_free(&port);
     mdx_buffer_free(&message);
 }

@@ -17,6 +17,8 @@ static modex_status_t read_bundle(struct mdx_span *gathered, uint32_t number,
     if (status == MODEX_OK && bundle->number != number)
         return mdx_fail(MODEX_CORRUPT, "it belongs to exchange %u, and this is %u", bundle->number,
                         number);
+    if (status == MODEX_OK && bundle->tag.kind == MDX_FINALIZE && bundle->count > 0)
+        return mdx_fail(MODEX_CORRUPT, "it is a finalize with cards");
     struct mdx_fault fault;
     if (status == MODEX_OK && (bundle->tag.kind == MDX_FAULT || bundle->tag.kind == MDX_LEAVE) &&
         !mdx_fault_read(bundle->stored, &fault))

@@ -73,10 +73,11 @@ static struct mdx_pmi_writer request_get(struct mdx_pmi_uplink *pmi, const char 
     return request;
 }
 
-static modex_status_t receive_value(struct mdx_pmi_uplink *pmi, const char *expected,
-                                    struct mdx_fetch *fetch, struct mdx_wait *wait)
+static modex_status_t receive_value(struct mdx_pmi_uplink *pmi, struct mdx_fetch *fetch,
+                                    struct mdx_wait *wait)
 {
     struct mdx_pmi_message reply;
+    const char *expected = word(pmi, "get_result", "kvs-get-response");
     modex_status_t status = mdx_pmi_receive(&pmi->channel, expected, &reply, wait);
     if (status != MODEX_OK)
         return status;
@@ -98,7 +99,7 @@ static modex_status_t get_together(struct mdx_pmi_uplink *pmi, struct mdx_fetch 
             i + 1 < count ? mdx_pmi_end(&request) : mdx_pmi_send(&pmi->channel, &request, wait);
     }
     for (size_t i = 0; status == MODEX_OK && i < count; i++)
-        status = receive_value(pmi, word(pmi, "get_result", "kvs-get-response"), &fetches[i], wait);
+        status = receive_value(pmi, &fetches[i], wait);
     return status;
 }
 
@@ -131,27 +132,6 @@ static modex_status_t pmi2_confirm(struct mdx_uplink *uplink, struct mdx_wait *w
     modex_status_t status =
         pmi->server == MDX_SLURM ? MODEX_OK : get_together(pmi, &absent, 1, wait);
     mdx_buffer_free(&absent.value);
-    return status;
-}
-
-modex_status_t mdx_pmi_get_mapping(struct mdx_uplink *uplink, struct mdx_buffer *text,
-                                   struct mdx_wait *wait)
-{
-    struct mdx_pmi_uplink *pmi = uplink->state;
-    struct mdx_fetch fetch = {.key = "PMI_process_mapping"};
-    modex_status_t status;
-    if (pmi->channel.pmi2) {
-        struct mdx_pmi_writer request = mdx_pmi_request(&pmi->channel, "info-getjobattr");
-        mdx_pmi_add_text(&request, "key", fetch.key);
-        status = mdx_pmi_send(&pmi->channel, &request, wait);
-        if (status == MODEX_OK)
-            status = receive_value(pmi, "info-getjobattr-response", &fetch, wait);
-    } else {
-        status = get_together(pmi, &fetch, 1, wait);
-    }
-    *text = fetch.value;
-    if (status == MODEX_OK && !fetch.found)
-        return mdx_fail(MODEX_NOT_FOUND, "the launcher offers no process mapping");
     return status;
 }
 

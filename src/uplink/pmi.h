@@ -27,8 +27,5 @@ MDX_MUST_USE modex_status_t mdx_pmi_name_service(struct mdx_uplink *uplink,
                                                  enum mdx_question question, const char *name,
                                                  const char *value, struct mdx_buffer *found,
                                                  struct mdx_wait *wait);
-/* The text of PMI_process_mapping, or MODEX_NOT_FOUND. modex itself needs no mapping. */
-MDX_MUST_USE modex_status_t mdx_pmi_get_mapping(struct mdx_uplink *uplink, struct mdx_buffer *text,
-                                                struct mdx_wait *wait);
 
 #endif

@@ -34,10 +34,24 @@ static bool misbehave(modex_t *job, const char *what)
     return false;
 }
 
-int main(int argc, char **argv)
+/* Neither the fault nor the time-out may hit a rank that is still starting. */
+static modex_t *join_with_all(void)
 {
     modex_t *job;
-    OK(modex_init(&job));
+    modex_options_t *options;
+    const char *limit = getenv("MODEX_TIMEOUT");
+    OK(modex_options_create(&options));
+    OK(modex_options_set_timeout(options, 0));
+    OK(modex_init_with(&job, options));
+    modex_options_free(options);
+    OK(modex_fence(job));
+    OK(modex_set_timeout(job, limit ? strtod(limit, NULL) : 0));
+    return job;
+}
+
+int main(int argc, char **argv)
+{
+    modex_t *job = join_with_all();
     int rank = modex_rank(job);
     bool guilty = false;
     for (int i = 2; i < argc; i++)
