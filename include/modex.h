@@ -15,14 +15,19 @@
  * then fail at once with the same error. Cards already handed out stay valid, and
  * modex_finalize() still frees the handle.
  *
- * Threads. Use a handle from one thread at a time. The functions that take a const handle,
+ * Threads. Use a handle from one thread at a time, and let threads with different handles take
+ * turns: inits and rounds have one order in a process. The functions that take a const handle,
  * modex_get() and modex_card() only read: any number of threads may call them together. The
- * library may run threads of its own, with all signals blocked.
+ * library may run threads of its own, with all signals blocked, until the process ends.
  *
  * The process. The library never exits, modex_abort() aside. It raises no SIGPIPE, installs no
  * signal handler, resumes after EINTR and opens every descriptor close-on-exec. It prints only
  * its notice of a stalled round and the traces that MODEX_LOG asks for. In the forked child of a
  * process that has called modex_init(), every call that returns a status gives MODEX_BAD_STATE.
+ * A program that a rank starts inherits its place in the job: give it MODEX_BACKEND=none.
+ *
+ * Exit. A rank that exits with a handle open waits for the others to end, or makes their round
+ * fail. With a non-zero status it waits only briefly. Exiting inside a round ends the job.
  */
 #ifndef MODEX_H
 #define MODEX_H
@@ -102,7 +107,8 @@ MODEX_API modex_status_t modex_init_with(modex_t **job, const modex_options_t *o
 MODEX_API modex_status_t modex_finalize(modex_t *job);
 
 /**
- * End the whole job with exit status `status`, as far as the launcher passes that on.
+ * End the whole job with exit status `status`, as far as the launcher passes that on. Its low 8
+ * bits count, except that a non-zero status never becomes 0.
  * `message` is printed once, after this rank's number. `job` and `message` may be NULL.
  * Flushes stdio and runs no exit handlers.
  */
@@ -258,7 +264,7 @@ MODEX_API modex_status_t modex_wait(modex_t *job, modex_cards_t **cards);
 
 /**
  * As modex_wait() if the round is over, and then sets `*done`. Otherwise clears `*done` and
- * returns MODEX_OK at once: testing never makes a round fail.
+ * returns MODEX_OK at once. Testing never makes a round fail, but the handle's time-out still runs.
  */
 MODEX_API modex_status_t modex_test(modex_t *job, bool *done, modex_cards_t **cards);
 
@@ -279,7 +285,10 @@ MODEX_API int modex_poll_fd(const modex_t *job);
 MODEX_API modex_status_t modex_note_post(modex_t *job, const char *key, const void *data,
                                          size_t size);
 
-/** Read a note of this host. An absent one is MODEX_NOT_FOUND, or with `wait` is waited for. */
+/**
+ * Read a note of this host. An absent one is MODEX_NOT_FOUND; with `wait`, only once no rank is
+ * left that could post it. A time-out ends the handle's life here too; to avoid that, poll.
+ */
 MODEX_API modex_status_t modex_note_read(modex_t *job, const char *key, bool wait,
                                          modex_bytes_t *note);
 

@@ -68,6 +68,22 @@ def test_as_a_guest_in_a_process(scenario):
     assert ok(modex_run(4, PROCESS, *scenario)) == "ok 4\n"
 
 
+@pytest.mark.parametrize("ranks", [1, 2, 4])
+def test_a_note_that_nobody_can_post_is_no_hang(ranks):
+    assert ok(modex_run(ranks, PROCESS, "await-absent-note")) == f"ok {ranks}\n"
+    assert ok(run(PROCESS, "await-absent-note")) == "ok 1\n"
+
+
+def test_a_ranks_child_cannot_take_its_place():
+    done = modex_run(2, PROCESS, "start-child", program("rounds"), 1, 1)
+    assert ok(done) == "ok 2\n"
+    assert done.stderr.startswith("MODEX_BAD_STATE: another process is rank 1 already")
+
+
+def test_programs_may_follow_each_other_in_a_rank():
+    assert ok(modex_run(3, "sh", "-c", '"$0" sizes 1 && "$0" sizes 2', API)) == "ok 3\n" * 2
+
+
 def test_bad_arguments_harm_nothing():
     assert ok(modex_run(2, PROCESS, "refusals", env={"MODEX_ROUND_MAX": "1M"})) == "ok 2\n"
 
@@ -76,6 +92,7 @@ def test_a_round_past_its_limit_fails_on_every_rank():
     done = modex_run(4, program("rounds"), 1, 400_000, env={"MODEX_ROUND_MAX": "1M"})
     assert done.returncode == 3
     assert "MODEX_TOO_BIG: the round has at least 12" in done.stderr
+    assert "exited with status 3 after an error: the round has at least 12" in done.stderr
 
 
 @pytest.mark.parametrize(
@@ -85,6 +102,7 @@ def test_a_round_past_its_limit_fails_on_every_rank():
         ("MODEX_TIMEOUT", "-1"),
         ("MODEX_STALL_NOTICE", "nan"),
         ("MODEX_ROUND_MAX", "99G"),
+        ("MODEX_ROUND_MAX", "0"),
         ("MODEX_BACKEND", "pmi3"),
     ],
 )

@@ -153,7 +153,9 @@ def beside_a_good_rank(script):
     ],
 )
 def test_a_bad_hello_harms_nobody(message, answer):
-    (said,) = beside_a_good_rank(f"h = connect_to_hub(); h.send({message}); say(next_frame(h))")
+    (said,) = beside_a_good_rank(
+        f"h = connect_to_hub(); h.send({message}); say(next_frame(h)); h.close()"
+    )
     assert said.startswith(answer)
 
 

@@ -169,6 +169,26 @@ def test_abort_from_a_bare_rank(launcher):
     assert our_lines(done) == [r"rank 3 on n2 aborted the job with status 7: no\x1b[31m fabric"]
 
 
+@pytest.mark.parametrize("launcher", ["hydra4", "srun-pmix"])
+def test_an_abort_never_wraps_round_to_success(launcher):
+    assert under(launcher, FAULT, "abort256", 3, timeout=20).returncode == 1
+
+
+@pytest.mark.parametrize("launcher", ["srun-pmi2", "srun-pmix"])
+def test_a_bare_rank_that_exits_inside_a_round_ends_the_job(launcher):
+    done = under(launcher, FAULT, "inside-exit0", 3, timeout=20)
+    assert done.returncode not in (0, 124)
+    assert our_lines(done) == [
+        "rank 3 on n2 aborted the job with status 1: it exited inside a round"
+    ]
+
+
+def test_the_launchers_teardown_blames_nobody_else():
+    mpi = build_with_mpi("ompi4", ROOT / "tests/mpi/allreduce.c")
+    status, said = inspected("srun-pmi2", *EXEC, mpi, "exit")
+    assert (status != 0, said) == (True, ["rank 3 on n2 exited with status 0 without finalizing"])
+
+
 def test_slurms_own_limit_is_named():
     done = under("srun-pmix", FAULT, "sleep6000", 2, 3, env={"SLURM_PMIX_TIMEOUT": 2}, timeout=30)
     assert "raise SLURM_PMIX_TIMEOUT" in errors(done)[0][1]

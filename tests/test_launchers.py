@@ -115,6 +115,11 @@ def test_fork(launcher):
     assert ok(under(launcher, PROCESS, "forks")) == "ok 4\n"
 
 
+@pytest.mark.parametrize("launcher", ["hydra4", "srun-pmix", "prterun"])
+def test_pthread_exit_in_main_ends_the_process(launcher):
+    assert lines(under(launcher, PROCESS, "end-main-thread", timeout=20)) == ["finalized"] * 4
+
+
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_names(launcher):
     offered = "no names" if launcher in ("srun-pmix",) else "names"

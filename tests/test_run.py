@@ -156,6 +156,12 @@ def test_a_time_out_ends_the_job(how):
     assert re.fullmatch(rf"rank 1 on {HOST} \(never connected\) did not reach .*; timed out", line)
 
 
+@pytest.mark.parametrize("seconds", [0, 30])
+def test_the_flag_overrides_the_variable_for_the_ranks_too(seconds):
+    done = modex_run(2, "--timeout", seconds, FAULT, "sleep600", 1, env={"MODEX_TIMEOUT": 0.1})
+    assert ok(done).count("MODEX_OK MODEX_OK") == 2
+
+
 @pytest.mark.parametrize(("name", "status"), [("no-such-program", 127), ("/etc/passwd", 126)])
 def test_a_program_that_cannot_run(name, status):
     done = modex_run(4, name)

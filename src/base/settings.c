@@ -63,7 +63,8 @@ modex_status_t mdx_parse_bytes(const char *source, const char *text, uint64_t mo
     int shift = mdx_skip(&in, "K") ? 10 : mdx_skip(&in, "M") ? 20 : mdx_skip(&in, "G") ? 30 : 0;
     if (!valid || in.size > 0 || number > most >> shift)
         return mdx_fail(MODEX_INVALID,
-                        "%s must be at most %" PRIu64 " bytes, such as 4096, 64K or 8M, not \"%s\"",
+                        "%s must be a size like 4096, 64K or 8M, of at most %" PRIu64
+                        " bytes, not \"%s\"",
                         source, most, mdx_escape(mdx_text(text)).text);
     *bytes = number << shift;
     return MODEX_OK;
@@ -84,5 +85,7 @@ modex_status_t mdx_settings_read(struct mdx_settings *settings)
     const char *text = mdx_variable("MODEX_ROUND_MAX");
     if (status == MODEX_OK && text)
         status = mdx_parse_bytes("MODEX_ROUND_MAX", text, MDX_ROUND_CEILING, &settings->round_max);
+    if (status == MODEX_OK && settings->round_max == 0)
+        return mdx_fail(MODEX_INVALID, "MODEX_ROUND_MAX must be above 0; there is always a limit");
     return status;
 }

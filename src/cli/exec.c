@@ -20,6 +20,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+/* A launcher that ends a job kills its processes one by one, and none of those is to blame. */
+enum { TEARDOWN_MS = 300 };
 enum { CLOSING_BARRIER_MS = 3000, FLUSH_MS = 100, AWAIT_KILL_MS = 3000 };
 
 static const char help[] =
@@ -38,6 +40,7 @@ struct keeper {
     char refusal[MDX_ERROR_MAX];
     pid_t child; /* 0 while it does not run */
     struct mdx_ending_of_rank ending;
+    bool cancelled; /* the launcher is ending the job already */
 
     int bell; /* rung after each change of the next two */
     atomic_bool must_stop, over;
@@ -126,6 +129,7 @@ static void lose_hub(struct keeper *keeper)
     if (first == seat->link.hub_rank)
         first = mdx_layout_local_rank(&seat->layout, 1);
     bool speaks = seat->rank == first || seat->hub.hub;
+    mdx_sleep_ms(TEARDOWN_MS);
     if (speaks)
         mdx_say("%s", mdx_error());
     keeper->how = speaks ? MDX_END_BY_ABORT : MDX_END_AWAIT_KILL;
@@ -164,9 +168,11 @@ static void *take_orders(void *context)
 static void take_signals(struct keeper *keeper)
 {
     bool forward;
-    for (int signal; (signal = mdx_parent_next_signal(&keeper->parent, &forward));)
+    for (int signal; (signal = mdx_parent_next_signal(&keeper->parent, &forward));) {
+        keeper->cancelled |= signal == SIGTERM;
         if (forward)
             mdx_child_signal(&keeper->parent, keeper->child, signal);
+    }
     int status;
     if (keeper->child && waitpid(keeper->child, &status, WNOHANG) == keeper->child)
         report_end(keeper, mdx_child_ending(status));
@@ -222,7 +228,8 @@ static bool conclude(struct keeper *keeper)
     if (keeper->how == MDX_END_AS_RANK || keeper->how == MDX_END_WITH_CODE)
         return true;
     mdx_sleep_ms(FLUSH_MS); /* Hydra drops output that it has not passed on yet */
-    if (keeper->how == MDX_END_AWAIT_KILL || mdx_uplink_abort(uplink, keeper->fault_code))
+    bool doomed = keeper->how == MDX_END_AWAIT_KILL || mdx_uplink_abort(uplink, keeper->fault_code);
+    if (doomed && !keeper->cancelled)
         mdx_sleep_ms(AWAIT_KILL_MS);
     return false;
 }

@@ -11,7 +11,7 @@ modex_status_t mdx_host_reserve(int ranks, size_t descriptors_per_rank)
 
 void mdx_host_open(struct mdx_host *host, struct mdx_hub *hub, char *const *environment)
 {
-    modex_status_t status = mdx_janitor_hire(&host->janitor, hub->config.identity.token);
+    modex_status_t status = mdx_janitor_hire(&host->janitor, mdx_host_mark(hub).text);
     if (status == MODEX_OK)
         mdx_doors_open(&host->doors, hub, *host->janitor.folder ? host->janitor.folder : NULL,
                        environment);

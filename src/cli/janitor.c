@@ -2,7 +2,6 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
-#include "base/identity.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/text.h"
@@ -81,7 +80,7 @@ static bool carries(int process, const char *mark)
     return found;
 }
 
-/* The token finds what no process group would: a rank's children that have left it. */
+/* The mark finds what no process group would: a rank's children that have left it. */
 static bool kill_marked(const char *mark)
 {
     bool found = false;
@@ -97,10 +96,8 @@ static bool kill_marked(const char *mark)
     return found;
 }
 
-_Noreturn static void serve(const char *folder, const char *token, int socket)
+_Noreturn static void serve(const char *folder, const char *mark, int socket)
 {
-    char mark[sizeof "MODEX_TOKEN=" + MDX_TOKEN_LENGTH];
-    snprintf(mark, sizeof mark, "MODEX_TOKEN=%s", token);
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
@@ -129,7 +126,7 @@ static void make_folder(char folder[PATH_MAX])
 
 /* It is nobody's child and has a session of its own, so that a launcher that kills our tree of
  * processes misses it. It makes the folder itself, so there is never one without a janitor. */
-_Noreturn static void detach(struct mdx_janitor *janitor, const char *token, int socket)
+_Noreturn static void detach(struct mdx_janitor *janitor, const char *mark, int socket)
 {
     setsid();
     pid_t grandchild = fork();
@@ -137,17 +134,17 @@ _Noreturn static void detach(struct mdx_janitor *janitor, const char *token, int
         _exit(EXIT_SUCCESS);
     make_folder(janitor->folder);
     send(socket, janitor->folder, sizeof janitor->folder, MSG_NOSIGNAL);
-    serve(janitor->folder, token, socket);
+    serve(janitor->folder, mark, socket);
 }
 
-modex_status_t mdx_janitor_hire(struct mdx_janitor *janitor, const char *token)
+modex_status_t mdx_janitor_hire(struct mdx_janitor *janitor, const char *mark)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return mdx_fail_system("open a socket");
     pid_t child = fork();
     if (child == 0)
-        detach(janitor, token, ends[1]);
+        detach(janitor, mark, ends[1]);
     mdx_close(&ends[1]);
     janitor->socket = ends[0];
     janitor->hired = child > 0 && waitpid(child, NULL, 0) == child &&

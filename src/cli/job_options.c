@@ -58,6 +58,9 @@ static modex_status_t parse_option(int option, char **argv, struct mdx_job_optio
     case 'n':
         return mdx_parse_count("-n", optarg, MDX_RANKS_MAX, &options->size);
     case 't':
+        /* The ranks' own calls follow it too, and not a variable that it overrides. */
+        if (setenv("MODEX_TIMEOUT", optarg, true) != 0)
+            return mdx_no_memory();
         return mdx_parse_seconds("--timeout", optarg, &options->settings.timeout_ms);
     case 'd':
         return parse_doors(optarg, &options->doors);

@@ -51,9 +51,9 @@ modex_status_t modex_fence_begin(modex_t *job)
 static modex_status_t not_found(const modex_t *job, int rank, struct mdx_span key)
 {
     return mdx_fail(MODEX_NOT_FOUND,
-                    "rank %d put no card \"%s\" before any of the %" PRIu64
-                    " fences so far; it must call modex_put before modex_fence",
-                    rank, mdx_escape(key).text, job->fences);
+                    "there is no card \"%s\" from rank %d after %" PRIu64
+                    " fences; a get sees only what was put before a modex_fence",
+                    mdx_escape(key).text, rank, job->fences);
 }
 
 static modex_status_t not_here(const modex_t *job, int rank, struct mdx_span key)

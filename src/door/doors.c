@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 
+#include <stdio.h>
 #include <unistd.h>
 
 MDX_PRINTF(2, 3) static void define(struct mdx_buffer *variables, const char *format, ...)
@@ -11,6 +12,13 @@ MDX_PRINTF(2, 3) static void define(struct mdx_buffer *variables, const char *fo
     mdx_vprintf(variables, format, arguments);
     va_end(arguments);
     mdx_write_zeros(variables, 1);
+}
+
+struct mdx_phrase mdx_host_mark(const struct mdx_hub *hub)
+{
+    struct mdx_phrase mark;
+    snprintf(mark.text, sizeof mark.text, "MODEX_MARK=%s.%d", hub->layout.job_id, hub->layout.here);
+    return mark;
 }
 
 static bool is_oversubscribed(const struct mdx_hub *hub)
@@ -47,6 +55,7 @@ static void start(void *context, int rank, struct mdx_span pmix_variables)
     define(&variables, "MODEX_SIZE=%d", hub->layout.size);
     define(&variables, "MODEX_LOCAL_RANK=%d", index);
     define(&variables, "MODEX_LOCAL_SIZE=%d", hub->layout.local_size);
+    define(&variables, "%s", mdx_host_mark(hub).text);
     define(&variables, "MODEX_TOKEN=%s", hub->config.identity.token);
     if (doors->choice.native)
         define(&variables, "MODEX_HUB=%s", hub->config.identity.address);
@@ -58,7 +67,7 @@ static void start(void *context, int rank, struct mdx_span pmix_variables)
     if (pmix_variables.size > 0)
         define_for_pmix(doors, &variables);
     /* Each rank of Open MPI would silently run alone. This makes it fail, and show the name. */
-    else if (doors->choice.pmix && hub->layout.size > 1)
+    else if (hub->layout.size > 1)
         define(&variables, "?OMPI_MCA_pml=modex_cannot_serve_PMIx_see_modex_doctor");
     if (variables.failed)
         mdx_hub_end_job(hub, mdx_no_memory());

@@ -28,5 +28,8 @@ struct mdx_doors {
 void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *folder,
                     char *const *helper_environment);
 void mdx_doors_close(struct mdx_doors *doors);
+/* A variable that only this hub's ranks get, although other hosts of the job may share the machine.
+ */
+struct mdx_phrase mdx_host_mark(const struct mdx_hub *hub);
 
 #endif

@@ -62,6 +62,10 @@ static void take_input(struct mdx_connection *connection)
     size_t size = mdx_min(mdx_max(due, READ_LEAST), READ_MOST);
     uint8_t *room = mdx_buffer_reserve(in, size);
     if (!room) {
+        modex_status_t status = mdx_no_memory();
+        struct mdx_fault fault = mdx_fault_now(status, false);
+        if (connection->door->fail) /* the review would come too late */
+            connection->door->fail(connection, &fault);
         run_out_of_memory(connection);
         return;
     }

@@ -97,14 +97,18 @@ static struct mdx_fault blame(const struct mdx_hub *hub, const struct mdx_member
                               bool awaited)
 {
     bool inside = hub->round.present[member - hub->members];
-    mdx_set_error("rank %d on %s %s%s%s", member->rank, mdx_hub_host(hub),
-                  member->left_at ? name_ending(member->ending).text : "closed its connection",
-                  !member->joined         ? " before joining the exchange"
-                  : inside                ? " in "
-                  : has_door_open(member) ? " without finalizing"
-                  : awaited               ? " while other ranks wait for it"
-                                          : "",
-                  inside ? mdx_tag_name(hub->round.tag).text : "");
+    if (hub->failure.ranks_told && member->left_at)
+        mdx_set_error("rank %d on %s %s after an error: %s", member->rank, mdx_hub_host(hub),
+                      name_ending(member->ending).text, hub->failure.fault.text);
+    else
+        mdx_set_error("rank %d on %s %s%s%s", member->rank, mdx_hub_host(hub),
+                      member->left_at ? name_ending(member->ending).text : "closed its connection",
+                      !member->joined         ? " before joining the exchange"
+                      : inside                ? " in "
+                      : has_door_open(member) ? " without finalizing"
+                      : awaited               ? " while other ranks wait for it"
+                                              : "",
+                      inside ? mdx_tag_name(hub->round.tag).text : "");
     struct mdx_fault fault = mdx_fault_now(MODEX_PEER_LOST, true);
     if (has_failed(member))
         fault.exit_code = (uint8_t)mdx_ending_status(member->ending);

@@ -119,7 +119,8 @@ static void end_the_ranks(struct mdx_hub *hub)
     bool timed_out = failure->fault.status == MODEX_TIMED_OUT;
     if (timed_out)
         print_once(failure);
-    if (hub->layout.host_count > 1 && !hub->exchange.closed &&
+    /* Also where no word can pass: the launcher may be killing us for another host's fault. */
+    if (hub->layout.host_count > 1 && failure->reach != MDX_TOLD &&
         !mdx_hub_is_due(hub, failure->at + (timed_out ? AGREE_TIME_OUT_MS : AGREE_MS)))
         return;
     print_once(failure);

@@ -3,6 +3,8 @@
 #include "base/socket.h"
 #include "hub/carrier.h"
 
+#include <poll.h>
+
 enum { HELLO_BODY_MAX = 1024 };
 
 static void send_failure(struct mdx_connection *connection, modex_status_t status,
@@ -149,6 +151,19 @@ static bool role_fits(const struct mdx_hub *hub, uint32_t role)
     return role == (supervisor ? MDX_ROLE_KEEPER : MDX_ROLE_MEMBER);
 }
 
+/* By a process that still runs, such as the parent of one that inherited the variables. */
+static bool is_taken(const struct mdx_hub *hub, int rank)
+{
+    const struct mdx_connection *other;
+    if (!mdx_hub_member(hub, rank)->open[MDX_DOOR_NATIVE])
+        return false;
+    TAILQ_FOREACH (other, &hub->connections, link)
+        if (other->rank == rank && other->role == MDX_ROLE_RANK && !other->dropped &&
+            poll(&(struct pollfd){other->fd, POLLRDHUP, 0}, 1, 0) == 0)
+            return true;
+    return false;
+}
+
 static modex_status_t check_hello(const struct mdx_hub *hub, const struct mdx_frame *hello)
 {
     if (hello->type != MDX_HELLO || !is_token(hub, hello->body))
@@ -160,6 +175,11 @@ static modex_status_t check_hello(const struct mdx_hub *hub, const struct mdx_fr
         (hub->members && !mdx_hub_member(hub, (int)hello->hello.rank)))
         return mdx_fail(MODEX_INVALID, "this hub serves no rank %u of %u", hello->hello.rank,
                         hello->hello.size);
+    if (hello->hello.role == MDX_ROLE_RANK && is_taken(hub, (int)hello->hello.rank))
+        return mdx_fail(MODEX_BAD_STATE,
+                        "another process is rank %u already; set MODEX_BACKEND=none to run a "
+                        "rank's child alone",
+                        hello->hello.rank);
     return MODEX_OK;
 }
 

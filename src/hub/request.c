@@ -112,6 +112,31 @@ static bool try_again(struct mdx_hub *hub, const struct mdx_held_request *held)
     return status != MODEX_NOT_FOUND || !held->connection;
 }
 
+static bool awaits_natively(const struct mdx_held_request *held)
+{
+    return held->request.door == MDX_DOOR_NATIVE && held->request.question == MDX_NOTE_AWAIT;
+}
+
+/* A rank of the native door can post nothing while it is in a round or waits for a note. */
+static void break_deadlock(struct mdx_hub *hub)
+{
+    int unable = hub->round.tag.door == MDX_DOOR_NATIVE ? hub->round.arrived : 0;
+    struct mdx_held_request *oldest = NULL;
+    struct mdx_held_request *held;
+    TAILQ_FOREACH (held, &hub->requests, link)
+        if (awaits_natively(held)) {
+            oldest = oldest ? oldest : held;
+            unable++;
+        }
+    if (!oldest || unable + hub->departed < hub->layout.local_size)
+        return;
+    answer(oldest->connection, &oldest->request,
+           mdx_fail(MODEX_NOT_FOUND, "no rank of this host is left to post the note \"%s\"",
+                    mdx_escape(oldest->request.key).text),
+           mdx_span(NULL, 0));
+    release(hub, oldest);
+}
+
 void mdx_request_review(struct mdx_hub *hub)
 {
     if (hub->failure.fault.status != MODEX_OK)
@@ -123,6 +148,7 @@ void mdx_request_review(struct mdx_hub *hub)
         else if (try_again(hub, held))
             release(hub, held);
     }
+    break_deadlock(hub);
 }
 
 void mdx_request_clear(struct mdx_hub *hub)

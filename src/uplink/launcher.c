@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/text.h"
+#include "format/fault.h"
 #include "uplink/gather.h"
 
 #include <stdio.h>
@@ -172,7 +173,7 @@ bool mdx_uplink_abort(struct mdx_uplink *uplink, int status)
 {
     if (!mdx_uplink_is_open(uplink) || !uplink->ops->abort)
         return false;
-    uplink->ops->abort(uplink, status);
+    uplink->ops->abort(uplink, mdx_exit_code(status));
     return true;
 }
 

@@ -1,4 +1,5 @@
-/* Prints "SIZE SUM HOSTS" if all ranks are one job. With "abort", the last rank aborts with 7. */
+/* Prints "SIZE SUM HOSTS" if all ranks are one job. With "abort", the last rank aborts with 7;
+ * with "exit", it returns at once. */
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
@@ -16,6 +17,8 @@ int main(int argc, char **argv)
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (argc > 1 && strcmp(argv[1], "abort") == 0 && rank == size - 1)
         MPI_Abort(MPI_COMM_WORLD, 7);
+    if (argc > 1 && strcmp(argv[1], "exit") == 0 && rank == size - 1)
+        return 0;
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
     MPI_Comm_rank(host, &local_rank);
     MPI_Allreduce((int[]){rank, local_rank == 0}, sums, 2, MPI_INT, MPI_SUM, MPI_COMM_WORLD);

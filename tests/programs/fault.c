@@ -21,6 +21,8 @@ static bool misbehave(modex_t *job, const char *what)
         raise(SIGKILL);
     if (strcmp(what, "abort") == 0)
         modex_abort(job, 7, "no\033[31m fabric\n");
+    if (strcmp(what, "abort256") == 0)
+        modex_abort(job, 256, NULL);
     if (strcmp(what, "hang-up") == 0)
         execlp("sleep", "sleep", "100", (char *)NULL);
     if (strncmp(what, "sleep", strlen("sleep")) == 0)

@@ -7,6 +7,7 @@
 #include <math.h>
 #include <pthread.h>
 #include <signal.h>
+#include <spawn.h>
 #include <sys/stat.h>
 #include <sys/time.h>
 #include <sys/wait.h>
@@ -261,6 +262,32 @@ static void threadless(modex_t *job, char **arguments)
     OK(modex_wait(job, NULL));
 }
 
+static void end_main_thread(modex_t *job, char **arguments)
+{
+    (void)arguments;
+    OK(modex_finalize(job));
+    puts("finalized");
+    pthread_exit(NULL);
+}
+
+/* The last rank runs a command while the others are in a fence. */
+static void start_child(modex_t *job, char **arguments)
+{
+    pid_t child;
+    if (modex_rank(job) == modex_size(job) - 1)
+        CHECK(posix_spawn(&child, arguments[0], NULL, NULL, arguments, environ) == 0 &&
+              waitpid(child, NULL, 0) == child);
+    OK(modex_fence(job));
+}
+
+/* Rank 0 goes on to finalize. */
+static void await_absent_note(modex_t *job, char **arguments)
+{
+    (void)arguments;
+    if (modex_rank(job) > 0 || modex_size(job) == 1)
+        CHECK(modex_note_read(job, "absent", true, &(modex_bytes_t){0}) == MODEX_NOT_FOUND);
+}
+
 static void nothing(modex_t *job, char **arguments)
 {
     (void)job, (void)arguments;
@@ -277,6 +304,9 @@ int main(int argc, char **argv)
                                                 {"readers", readers},
                                                 {"refusals", refusals},
                                                 {"threadless", threadless},
+                                                {"end-main-thread", end_main_thread},
+                                                {"start-child", start_child},
+                                                {"await-absent-note", await_absent_note},
                                                 {0}};
     for (int fd = 0; fd < (int)sizeof inheritable; fd++)
         inheritable[fd] = fcntl(fd, F_GETFD) == 0;
