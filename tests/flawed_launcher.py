@@ -21,7 +21,8 @@ FLAWS = set(sys.argv[2].split(","))
 JOB = "j" * 200 if "long-name" in FLAWS else "job-7"
 HOSTS = [rank % 2 if "two-hosts" in FLAWS else 0 for rank in range(SIZE)]
 
-changed = threading.Condition()
+changed, started = threading.Condition(), threading.Event()
+ending = threading.Lock()  # whoever takes it decides the status
 store, attributes, fences, children = {}, {}, [0] * SIZE, []
 
 
@@ -31,6 +32,8 @@ def flawed(default, **choices):
 
 
 def end_job(status):
+    started.wait()
+    ending.acquire()
     for child in children:
         child.kill()
     os._exit(status)
@@ -290,7 +293,9 @@ def start(rank):
 
 finalized = threading.Event()
 children += [start(rank) for rank in range(SIZE)]
+started.set()
 statuses = [child.wait() for child in children]
+ending.acquire()
 if finalized.is_set() and "linger" in FLAWS:
     hang()
 sys.exit(1 if any(statuses) or (finalized.is_set() and "fail-good-jobs" in FLAWS) else 0)
