@@ -148,6 +148,17 @@ static void cycles(long count)
     CHECK(usage().descriptors == before.descriptors);
 }
 
+static bool in_child;
+
+/* A child lacks the hub's thread, so LeakSanitizer would take that one's memory for lost. */
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+int __lsan_is_turned_off(void);
+int __lsan_is_turned_off(void)
+{
+    return in_child;
+}
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+
 static void forks(modex_t *job, char **arguments)
 {
     (void)arguments;
@@ -157,6 +168,7 @@ static void forks(modex_t *job, char **arguments)
     pid_t child = fork();
     if (child == 0) {
         modex_t *other;
+        in_child = true;
         CHECK(modex_fence(job) == MODEX_BAD_STATE && strstr(modex_error(), "forked"));
         CHECK(modex_init(&other) == MODEX_BAD_STATE && modex_finalize(job) == MODEX_BAD_STATE);
         exit(EXIT_SUCCESS); /* with exit hooks, which must leave the launcher alone */
