@@ -287,7 +287,7 @@ MODEX_API modex_status_t modex_note_post(modex_t *job, const char *key, const vo
 
 /**
  * Read a note of this host. An absent one is MODEX_NOT_FOUND; with `wait`, only once no rank is
- * left that could post it. A time-out ends the handle's life here too; to avoid that, poll.
+ * left that could post it. One that is late is MODEX_TIMED_OUT, and the handle stays usable.
  */
 MODEX_API modex_status_t modex_note_read(modex_t *job, const char *key, bool wait,
                                          modex_bytes_t *note);

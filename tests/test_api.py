@@ -74,6 +74,14 @@ def test_a_note_that_nobody_can_post_is_no_hang(ranks):
     assert ok(run(PROCESS, "await-absent-note")) == "ok 1\n"
 
 
+def test_a_handle_outlives_a_note_that_comes_late():
+    assert ok(modex_run(2, PROCESS, "late-notes")) == "ok 2\n"
+
+
+def test_of_two_ranks_that_await_each_other_the_less_patient_gives_up():
+    assert ok(modex_run(2, PROCESS, "crossed-notes")) == "ok 2\n"
+
+
 def test_a_ranks_child_cannot_take_its_place():
     done = modex_run(2, PROCESS, "start-child", program("rounds"), 1, 1)
     assert ok(done) == "ok 2\n"

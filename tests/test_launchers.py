@@ -110,6 +110,11 @@ def test_init_after_finalize(launcher):
     assert ok(under(launcher, PROCESS, "cycles", 50)) == "ok 4\n"
 
 
+@pytest.mark.parametrize("launcher", ["hydra4", "prterun"])
+def test_a_handle_outlives_a_note_that_comes_late(launcher):
+    assert ok(under(launcher, PROCESS, "late-notes")) == "ok 4\n"
+
+
 @pytest.mark.parametrize("launcher", ["hydra4", "srun-pmix"])
 def test_fork(launcher):
     assert ok(under(launcher, PROCESS, "forks")) == "ok 4\n"

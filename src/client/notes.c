@@ -5,7 +5,8 @@
 static modex_status_t ask(modex_t *job, enum mdx_question question, const char *key,
                           struct mdx_span value)
 {
-    struct mdx_request request = {question, MDX_DOOR_NATIVE, job->number, .value = value};
+    struct mdx_request request = {question, MDX_DOOR_NATIVE, job->number, job->timeout_ms,
+                                  .value = value};
     modex_status_t status = mdx_check_key(key, &request.key);
     if (status == MODEX_OK)
         status = mdx_check_card(value.data, value.size);
@@ -14,7 +15,7 @@ static modex_status_t ask(modex_t *job, enum mdx_question question, const char *
     if (status != MODEX_OK)
         return status;
     struct mdx_buffer found = {0};
-    status = mdx_session_ask(job->session, &request, job->timeout_ms, &found);
+    status = mdx_session_ask(job->session, &request, &found);
     mdx_session_release(job->session);
     mdx_write_zeros(&found, 1);
     mdx_buffer_free(&job->answer);

@@ -10,6 +10,11 @@
 /* The hub keeps the time, since it knows who is missing. Ours only catches a hub that is stuck. */
 enum { BACKSTOP_MS = 2000 };
 
+static struct mdx_wait wait_for_hub(uint32_t timeout_ms)
+{
+    return mdx_wait_for(timeout_ms ? timeout_ms + BACKSTOP_MS : 0);
+}
+
 bool mdx_session_has_launcher(const struct mdx_session *session)
 {
     return session->seat.uplink.state && session->backend != &mdx_uplink_callback;
@@ -156,8 +161,7 @@ modex_status_t mdx_session_round(struct mdx_session *session, const struct mdx_a
     /* MPI_Finalize has closed the connection, and was a barrier itself. */
     if (tag->kind == MDX_FINALIZE && needs_barriers(seat) && !mdx_uplink_is_open(&seat->uplink))
         return MODEX_OK;
-    struct mdx_wait wait =
-        mdx_wait_for(arrival->timeout_ms ? arrival->timeout_ms + BACKSTOP_MS : 0);
+    struct mdx_wait wait = wait_for_hub(arrival->timeout_ms);
     struct mdx_frame frame = {
         .type = MDX_ARRIVE,
         .arrive = {tag->kind, tag->handle, tag->root, arrival->timeout_ms, closing},
@@ -175,7 +179,7 @@ static modex_status_t ask_hub(struct mdx_session *session, const struct mdx_requ
     mdx_write_string(&body, request->key);
     mdx_write(&body, request->value);
     struct mdx_frame frame = {.type = MDX_ASK,
-                              .ask = {request->question, request->handle},
+                              .ask = {request->question, request->handle, request->timeout_ms},
                               .body = mdx_buffer_span(&body)};
     modex_status_t status = mdx_buffer_status(&body);
     if (status == MODEX_OK)
@@ -186,9 +190,6 @@ static modex_status_t ask_hub(struct mdx_session *session, const struct mdx_requ
     status = mdx_run_errands(&session->seat, &frame, wait);
     if (status == MODEX_OK && frame.type != MDX_ANSWER)
         status = mdx_link_unexpected(&frame);
-    if (status == MODEX_TIMED_OUT && request->question == MDX_NOTE_AWAIT &&
-        mdx_now_ms() >= wait->deadline)
-        mdx_set_error("timed out waiting for the note \"%s\"", mdx_escape(request->key).text);
     if (status != MODEX_OK)
         return mdx_session_break(session, status);
     status = mdx_status_from_wire(frame.answer.status);
@@ -197,10 +198,11 @@ static modex_status_t ask_hub(struct mdx_session *session, const struct mdx_requ
 }
 
 modex_status_t mdx_session_ask(struct mdx_session *session, const struct mdx_request *request,
-                               uint32_t timeout_ms, struct mdx_buffer *found)
+                               struct mdx_buffer *found)
 {
     struct mdx_seat *seat = &session->seat;
-    struct mdx_wait wait = mdx_wait_for(timeout_ms);
+    struct mdx_wait wait = request->question == MDX_NOTE_AWAIT ? wait_for_hub(request->timeout_ms)
+                                                               : mdx_wait_for(request->timeout_ms);
     struct mdx_span value = {0};
     modex_status_t status;
     if (mdx_question_is_name(request->question) && needs_barriers(seat)) {

@@ -47,7 +47,7 @@ modex_status_t mdx_session_round(struct mdx_session *session, const struct mdx_a
                                  int *table);
 /* Appends the answer. */
 MDX_MUST_USE modex_status_t mdx_session_ask(struct mdx_session *session,
-                                            const struct mdx_request *request, uint32_t timeout_ms,
+                                            const struct mdx_request *request,
                                             struct mdx_buffer *found);
 /* Sends a frame that makes the rank wait, and does the rank's part until the result is in. */
 MDX_MUST_USE modex_status_t mdx_session_converse(struct mdx_session *session,

@@ -79,7 +79,7 @@ struct mdx_frame {
             uint32_t status, reach;
         } fail;
         struct {
-            uint32_t question, handle;
+            uint32_t question, handle, timeout_ms;
         } ask;
         struct {
             uint32_t status;

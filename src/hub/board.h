@@ -10,6 +10,7 @@ struct mdx_request {
     enum mdx_question question;
     enum mdx_door door; /* each door and handle has notes of its own */
     uint32_t handle;
+    uint32_t timeout_ms; /* 0 for no limit */
     struct mdx_span key, value;
     struct mdx_span echo; /* the door's to use, for its answer */
 };

@@ -55,6 +55,7 @@ void mdx_native_ask(struct mdx_connection *connection, const struct mdx_frame *f
     struct mdx_request request = {.question = (enum mdx_question)frame->ask.question,
                                   .door = door,
                                   .handle = frame->ask.handle,
+                                  .timeout_ms = frame->ask.timeout_ms,
                                   .value = frame->body};
     request.key = mdx_read_token(&request.value, '\0');
     mdx_hub_ask(connection, &request);

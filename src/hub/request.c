@@ -1,6 +1,8 @@
 /* Questions that cannot be answered at once: a note not yet posted, a name on the launcher. */
 #include "hub/hub.h"
 
+#include "base/wait.h"
+
 #include <stdlib.h>
 
 struct mdx_held_request {
@@ -8,6 +10,7 @@ struct mdx_held_request {
     struct mdx_connection *connection; /* NULL once it has closed */
     struct mdx_request request;
     struct mdx_buffer bytes; /* key, NUL, value, echo */
+    int64_t deadline;
     bool passed_on;
 };
 
@@ -24,7 +27,9 @@ static modex_status_t hold(struct mdx_connection *connection, const struct mdx_r
     struct mdx_held_request *held = malloc(sizeof *held);
     if (!held)
         return mdx_no_memory();
-    *held = (struct mdx_held_request){.connection = connection, .request = *request};
+    *held = (struct mdx_held_request){.connection = connection,
+                                      .request = *request,
+                                      .deadline = mdx_wait_for(request->timeout_ms).deadline};
     mdx_write_string(&held->bytes, request->key);
     mdx_write(&held->bytes, request->value);
     mdx_write(&held->bytes, request->echo);
@@ -107,6 +112,9 @@ static bool try_again(struct mdx_hub *hub, const struct mdx_held_request *held)
     if (status == MODEX_NOT_FOUND && hub->departed > 0 &&
         hub->departed >= hub->layout.local_size - 1)
         status = mdx_fail(MODEX_PEER_LOST, "%s, and the others have ended", mdx_error());
+    if (status == MODEX_NOT_FOUND && mdx_hub_is_due(hub, held->deadline))
+        status = mdx_fail(MODEX_TIMED_OUT, "timed out waiting for the note \"%s\"",
+                          mdx_escape(held->request.key).text);
     if (status != MODEX_NOT_FOUND)
         answer(held->connection, &held->request, status, found);
     return status != MODEX_NOT_FOUND || !held->connection;
@@ -117,24 +125,25 @@ static bool awaits_natively(const struct mdx_held_request *held)
     return held->request.door == MDX_DOOR_NATIVE && held->request.question == MDX_NOTE_AWAIT;
 }
 
-/* A rank of the native door can post nothing while it is in a round or waits for a note. */
+/* A rank of the native door can post nothing while it is in a round or waits for a note. The one
+ * that would give up first is let go, and may then post what the others wait for. */
 static void break_deadlock(struct mdx_hub *hub)
 {
     int unable = hub->round.tag.door == MDX_DOOR_NATIVE ? hub->round.arrived : 0;
-    struct mdx_held_request *oldest = NULL;
+    struct mdx_held_request *first = NULL;
     struct mdx_held_request *held;
     TAILQ_FOREACH (held, &hub->requests, link)
         if (awaits_natively(held)) {
-            oldest = oldest ? oldest : held;
+            first = first && first->deadline <= held->deadline ? first : held;
             unable++;
         }
-    if (!oldest || unable + hub->departed < hub->layout.local_size)
+    if (!first || unable + hub->departed < hub->layout.local_size)
         return;
-    answer(oldest->connection, &oldest->request,
+    answer(first->connection, &first->request,
            mdx_fail(MODEX_NOT_FOUND, "no rank of this host is left to post the note \"%s\"",
-                    mdx_escape(oldest->request.key).text),
+                    mdx_escape(first->request.key).text),
            mdx_span(NULL, 0));
-    release(hub, oldest);
+    release(hub, first);
 }
 
 void mdx_request_review(struct mdx_hub *hub)

@@ -300,6 +300,47 @@ static void await_absent_note(modex_t *job, char **arguments)
         CHECK(modex_note_read(job, "absent", true, &(modex_bytes_t){0}) == MODEX_NOT_FOUND);
 }
 
+/* The others poll, since a rank that waits is known to post nothing. */
+static void outwait_note(modex_t *job, int waiter, const char *key, const char *gave_up)
+{
+    modex_bytes_t note;
+    if (modex_local_rank(job) == waiter) {
+        OK(modex_set_timeout(job, 0.02));
+        CHECK(modex_note_read(job, key, true, &note) == MODEX_TIMED_OUT);
+        CHECK(strstr(modex_error(), key));
+        OK(modex_set_timeout(job, 0));
+        OK(modex_note_post(job, gave_up, NULL, 0));
+    } else {
+        while (modex_note_read(job, gave_up, false, &note) == MODEX_NOT_FOUND)
+            usleep(1000);
+        OK(modex_note_post(job, key, "x", 1));
+    }
+    OK(modex_note_read(job, key, true, &note));
+    CHECK(note.size == 1 && *(const char *)note.data == 'x');
+    OK(modex_fence(job));
+}
+
+static void late_notes(modex_t *job, char **arguments)
+{
+    (void)arguments;
+    outwait_note(job, 0, "for-leader", "leader-gave-up");
+    outwait_note(job, 1, "for-other", "other-gave-up");
+}
+
+/* Two ranks wait for each other, and the later one has a limit. */
+static void crossed_notes(modex_t *job, char **arguments)
+{
+    (void)arguments;
+    modex_bytes_t note;
+    if (modex_rank(job) == 1) {
+        usleep(20000);
+        OK(modex_set_timeout(job, 1000));
+        CHECK(modex_note_read(job, "absent", true, &note) == MODEX_NOT_FOUND);
+        OK(modex_note_post(job, "present", NULL, 0));
+    }
+    OK(modex_note_read(job, "present", true, &note));
+}
+
 static void nothing(modex_t *job, char **arguments)
 {
     (void)job, (void)arguments;
@@ -319,6 +360,8 @@ int main(int argc, char **argv)
                                                 {"end-main-thread", end_main_thread},
                                                 {"start-child", start_child},
                                                 {"await-absent-note", await_absent_note},
+                                                {"late-notes", late_notes},
+                                                {"crossed-notes", crossed_notes},
                                                 {0}};
     for (int fd = 0; fd < (int)sizeof inheritable; fd++)
         inheritable[fd] = fcntl(fd, F_GETFD) == 0;
