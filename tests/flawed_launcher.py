@@ -245,9 +245,9 @@ class Session:
             case "info-putnodeattr" | "info-getnodeattr":
                 self.reply_with(response, self.attribute(request))
             case "finalize":
+                finalized.set()  # first, since the reply lets the job end
                 name = response if self.pmi2 else "finalize_ack"
                 self.reply(flawed(name, odd_farewell="bye\x1b[2J#SKIP"))
-                finalized.set()
             case "abort":
                 end_job(flawed(int(request.get("exitcode", 1)), abort_succeeds=0, abort_137=137))
 
