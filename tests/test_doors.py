@@ -199,7 +199,9 @@ def test_another_user_is_refused_even_with_the_token():
 
 def test_a_rank_refuses_the_hub_of_another_user():
     need(os.geteuid() == 0, "root, to be another user")
-    done = modex_run(1, "setpriv", "--euid=65534", program("rounds"), 1, 1)
+    # The capability lets that user load libmodex from a clone in a private folder.
+    other = ["setpriv", "--reuid=65534", "--inh-caps=+dac_override", "--ambient-caps=+dac_override"]
+    done = modex_run(1, *other, program("rounds"), 1, 1)
     assert "MODEX_DENIED: this host's hub belongs to another user" in done.stderr
 
 
