@@ -106,10 +106,11 @@ def python_rank(script):
 def marked_processes(mark):
     """The live processes that inherited TEST_MARK=mark from us, by id."""
     found = []
-    for path in Path("/proc").glob("[0-9]*/environ"):
+    # Not a glob, which raises if a process ends while it looks.
+    for name in filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError):
-            if f"TEST_MARK={mark}\0".encode() in path.read_bytes():
-                found.append(int(path.parent.name))
+            if f"TEST_MARK={mark}\0".encode() in Path(f"/proc/{name}/environ").read_bytes():
+                found.append(int(name))
     return sorted(found)
 
 
