@@ -139,6 +139,16 @@ def test_application_numbers(launch):
     assert lines(done) == ["ok 3"]
 
 
+@pytest.mark.parametrize("hosts", [(0, 0), (0, 0, 1, 1)], ids=["one-host", "two-hosts"])
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_a_second_program_in_one_task_is_refused(launcher, hosts):
+    twice = '"$@" && echo first && "$@" && echo second'
+    done = under(launcher, "sh", "-c", twice, "sh", ROUNDS, 1, 100, hosts=hosts, timeout=20)
+    cause = "after we offered PMI" if launcher in PMI_LAUNCHERS else "an earlier program"
+    assert done.returncode not in (0, 124) and cause in done.stderr
+    assert "first" in done.stdout and "second" not in done.stdout
+
+
 def test_srun_with_no_protocol_gives_no_singletons():
     done = under("srun-none", ROUNDS, 1, 1)
     assert done.returncode == 3

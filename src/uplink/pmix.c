@@ -11,6 +11,7 @@
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum {
     VALUE_MAX = 1 << 20,          /* 4 MiB corrupts the heap of libpmix 4's shared store */
@@ -113,15 +114,14 @@ static modex_status_t connect_to_server(struct mdx_wait *wait)
     return status;
 }
 
-/* Without PMIX_OPTIONAL, the get of an absent key may wait for ever. */
-static int get_number(pmix_rank_t rank, const char *key, bool must_exist, int otherwise)
+/* Without PMIX_OPTIONAL or PMIX_IMMEDIATE, the get of an absent key may wait for ever. */
+static int get_number(pmix_rank_t rank, const char *key, const pmix_info_t *how, size_t how_count,
+                      int otherwise)
 {
     pmix_proc_t owner = client.me;
-    pmix_info_t optional = mdx_pmix_info(PMIX_OPTIONAL, mdx_pmix_true());
     pmix_value_t *value;
     owner.rank = rank;
-    if (client.lib.Get(&owner, key, must_exist ? NULL : &optional, !must_exist, &value) !=
-        PMIX_SUCCESS)
+    if (client.lib.Get(&owner, key, how, how_count, &value) != PMIX_SUCCESS)
         return otherwise;
     int number = value->type == PMIX_UINT32 ? (int)value->data.uint32 : otherwise;
     client.lib.Value_destruct(value);
@@ -129,22 +129,56 @@ static int get_number(pmix_rank_t rank, const char *key, bool must_exist, int ot
     return number;
 }
 
+/* When a rank disconnects, libpmix's server takes it out of the fences that others have entered
+ * already, which then end early or never. So a task's second connection is not to be trusted. */
+#define ONE_CONNECTION "PMIx launchers cannot reliably serve a task twice"
+
+static modex_status_t check_mpi_order(void)
+{
+    struct mdx_mpi mpi = mdx_find_mpi();
+    if (mpi.family == MDX_OPEN_MPI_5 && !mpi.initialized)
+        return mdx_fail(MODEX_UNSUPPORTED, "Open MPI 5 cannot start once PMIx is open, so MPI_Init "
+                                           "would fail after modex_init; " MDX_MPI_ORDER_CURE);
+    if (mpi.family != MDX_MPICH_FAMILY && mpi.finalized)
+        return mdx_fail(MODEX_UNSUPPORTED,
+                        "MPI_Finalize has closed PMIx, and " ONE_CONNECTION "; call modex_init "
+                        "before MPI_Finalize, or start the program with \"modex exec\"");
+    return MODEX_OK;
+}
+
+/* Leaves a mark for later programs to find. Rank 0's is enough: its failure ends the job. */
+static modex_status_t claim_task(void)
+{
+    static const char key[] = "mx.process";
+    int self = getpid();
+    /* On a second connection, libpmix 4's shared store finds only the copy for other hosts. */
+    pmix_info_t how[] = {
+        mdx_pmix_info(PMIX_IMMEDIATE, mdx_pmix_true()),
+        mdx_pmix_info(PMIX_DATA_SCOPE, (pmix_value_t){PMIX_SCOPE, .data.scope = PMIX_REMOTE})};
+    if (get_number(client.me.rank, key, how, MDX_COUNT(how), self) != self)
+        return mdx_fail(MODEX_UNSUPPORTED,
+                        "an earlier program of this task has used PMIx, and " ONE_CONNECTION
+                        "; start each program with the launcher");
+    pmix_value_t mark = mdx_pmix_u32((uint32_t)self);
+    client.uncommitted = true;
+    return checked(client.lib.Put(PMIX_GLOBAL, key, &mark), "PMIx_Put");
+}
+
 static modex_status_t pmix_open(struct mdx_uplink *uplink, const struct mdx_uplink_request *request,
                                 struct mdx_wait *wait)
 {
-    struct mdx_mpi mpi = mdx_find_mpi();
-    if (!request->sole_client && mpi.family == MDX_OPEN_MPI_5 && !mpi.initialized)
-        return mdx_fail(MODEX_UNSUPPORTED, "Open MPI 5 cannot start once PMIx is open, so MPI_Init "
-                                           "would fail after modex_init; " MDX_MPI_ORDER_CURE);
-    modex_status_t status = mdx_libpmix_load(&client.lib);
+    modex_status_t status = request->sole_client ? MODEX_OK : check_mpi_order();
+    if (status == MODEX_OK)
+        status = mdx_libpmix_load(&client.lib);
     if (status == MODEX_OK)
         status = connect_to_server(wait);
     if (status != MODEX_OK)
         return status;
     uplink->state = &client;
     uplink->rank = (int)client.me.rank;
-    uplink->size = get_number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, true, -1);
-    uplink->appnum = get_number(client.me.rank, PMIX_APPNUM, false, 0);
+    uplink->size = get_number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, NULL, 0, -1);
+    pmix_info_t optional = mdx_pmix_info(PMIX_OPTIONAL, mdx_pmix_true());
+    uplink->appnum = get_number(client.me.rank, PMIX_APPNUM, &optional, 1, 0);
     uplink->value_max = VALUE_MAX;
     uplink->needs_closing_barrier = true;
     bool slurm = strncmp(client.me.nspace, "slurm.pmix.", strlen("slurm.pmix.")) == 0;
@@ -159,7 +193,7 @@ static modex_status_t pmix_open(struct mdx_uplink *uplink, const struct mdx_upli
              : mdx_variable("PRTE_LAUNCHED")        ? "PRRTE"
              : mdx_variable("OMPI_MCA_orte_launch") ? "Open MPI's mpirun"
                                                     : "an unknown launcher");
-    return MODEX_OK;
+    return uplink->rank == 0 && uplink->size > 1 ? claim_task() : MODEX_OK;
 }
 
 static modex_status_t pmix_put(struct mdx_uplink *uplink, const char *key, struct mdx_span value,
