@@ -129,6 +129,12 @@ static int get_number(pmix_rank_t rank, const char *key, const pmix_info_t *how,
     return number;
 }
 
+static modex_status_t put_value(const char *key, pmix_value_t value)
+{
+    client.uncommitted = true;
+    return checked(client.lib.Put(PMIX_GLOBAL, key, &value), "PMIx_Put");
+}
+
 /* When a rank disconnects, libpmix's server takes it out of the fences that others have entered
  * already, which then end early or never. So a task's second connection is not to be trusted. */
 #define ONE_CONNECTION "PMIx launchers cannot reliably serve a task twice"
@@ -159,9 +165,7 @@ static modex_status_t claim_task(void)
         return mdx_fail(MODEX_UNSUPPORTED,
                         "an earlier program of this task has used PMIx, and " ONE_CONNECTION
                         "; start each program with the launcher");
-    pmix_value_t mark = mdx_pmix_u32((uint32_t)self);
-    client.uncommitted = true;
-    return checked(client.lib.Put(PMIX_GLOBAL, key, &mark), "PMIx_Put");
+    return put_value(key, mdx_pmix_u32((uint32_t)self));
 }
 
 static modex_status_t pmix_open(struct mdx_uplink *uplink, const struct mdx_uplink_request *request,
@@ -200,9 +204,7 @@ static modex_status_t pmix_put(struct mdx_uplink *uplink, const char *key, struc
                                struct mdx_wait *wait)
 {
     (void)uplink, (void)wait;
-    pmix_value_t object = mdx_pmix_bytes(value.data, value.size);
-    client.uncommitted = true;
-    return checked(client.lib.Put(PMIX_GLOBAL, key, &object), "PMIx_Put");
+    return put_value(key, mdx_pmix_bytes(value.data, value.size));
 }
 
 static modex_status_t pmix_enter(struct mdx_uplink *uplink, struct mdx_wait *wait)
