@@ -1,11 +1,15 @@
 #include "base/descriptor.h"
 
 #include "base/error.h"
+#include "base/text.h"
 
 #include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <stdatomic.h>
 #include <stdint.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /* A bitmap needs no lock, which a fork handler could not take safely. Higher descriptors go
@@ -43,6 +47,22 @@ modex_status_t mdx_reserve_descriptors(size_t extra)
     limit.rlim_cur = generous < limit.rlim_max ? generous : limit.rlim_max;
     return setrlimit(RLIMIT_NOFILE, &limit) == 0 ? MODEX_OK
                                                  : mdx_fail_system("raise the descriptor limit");
+}
+
+/* Not opendir, which allocates; and not a loop up to the limit, which may be a billion. */
+void mdx_close_from(int first)
+{
+    _Alignas(struct dirent64) char entries[4096];
+    int listing = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    for (long size; (size = syscall(SYS_getdents64, listing, entries, sizeof entries)) > 0;)
+        for (long at = 0; at < size;) {
+            const struct dirent64 *entry = (const void *)(entries + at);
+            int fd;
+            if (mdx_parse_int(mdx_text(entry->d_name), first, INT_MAX, &fd) && fd != listing)
+                close(fd);
+            at += entry->d_reclen;
+        }
+    close(listing);
 }
 
 int mdx_mark_private(int fd)

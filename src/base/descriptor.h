@@ -11,6 +11,8 @@ MDX_MUST_USE modex_status_t mdx_reserve_descriptors(size_t extra);
 
 /* Closes it unless it is -1, and sets it to -1. */
 void mdx_close(int *fd);
+/* Closes every descriptor from `first` on. Safe in the forked child of a threaded process. */
+void mdx_close_from(int first);
 
 /* A socket that lived on in a forked child would hide our death from its peer. Marked ones are
  * closed by mdx_close_marked, which a fork handler calls in the child. Returns `fd`. */

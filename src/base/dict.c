@@ -63,21 +63,25 @@ bool mdx_dict_remove(struct mdx_dict *dict, struct mdx_span key)
     return true;
 }
 
-struct walk {
+/* twalk passes no context, and glibc 2.28 has no twalk_r. */
+static _Thread_local struct walk {
     mdx_entry_visitor *visit;
     void *context;
-};
+} walk;
 
-static void visit_node(const void *node, VISIT when, void *closure)
+static void visit_node(const void *node, VISIT when, int depth)
 {
-    const struct walk *walk = closure;
+    (void)depth;
     if (when == postorder || when == leaf)
-        walk->visit(*(const struct mdx_entry *const *)node, walk->context);
+        walk.visit(*(const struct mdx_entry *const *)node, walk.context);
 }
 
 void mdx_dict_visit(const struct mdx_dict *dict, mdx_entry_visitor *visit, void *context)
 {
-    twalk_r(dict->root, visit_node, &(struct walk){visit, context});
+    struct walk outer = walk;
+    walk = (struct walk){visit, context};
+    twalk(dict->root, visit_node);
+    walk = outer;
 }
 
 void mdx_dict_clear(struct mdx_dict *dict)

@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <limits.h>
+#include <signal.h>
 #include <stdio.h>
 
 bool mdx_read_decimal(struct mdx_span *in, uint64_t most, uint64_t *value)
@@ -100,5 +101,22 @@ struct mdx_phrase mdx_name_ranks(const int *ranks, size_t count)
     }
     if (next < count)
         snprintf(phrase.text + at, capacity - at, " and %zu more", count - next);
+    return phrase;
+}
+
+struct mdx_phrase mdx_name_signal(int signal)
+{
+#define NAMED(signal) [signal] = " (" #signal ")"
+    static const char *const names[] = {
+        NAMED(SIGHUP),  NAMED(SIGINT),   NAMED(SIGQUIT), NAMED(SIGILL),  NAMED(SIGTRAP),
+        NAMED(SIGABRT), NAMED(SIGBUS),   NAMED(SIGFPE),  NAMED(SIGKILL), NAMED(SIGUSR1),
+        NAMED(SIGSEGV), NAMED(SIGUSR2),  NAMED(SIGPIPE), NAMED(SIGALRM), NAMED(SIGTERM),
+        NAMED(SIGCHLD), NAMED(SIGCONT),  NAMED(SIGSTOP), NAMED(SIGTSTP), NAMED(SIGTTIN),
+        NAMED(SIGTTOU), NAMED(SIGURG),   NAMED(SIGXCPU), NAMED(SIGXFSZ), NAMED(SIGVTALRM),
+        NAMED(SIGPROF), NAMED(SIGWINCH), NAMED(SIGPOLL), NAMED(SIGPWR),  NAMED(SIGSYS)};
+#undef NAMED
+    struct mdx_phrase phrase;
+    const char *name = (size_t)signal < MDX_COUNT(names) ? names[signal] : NULL;
+    snprintf(phrase.text, sizeof phrase.text, "signal %d%s", signal, name ? name : "");
     return phrase;
 }

@@ -22,5 +22,7 @@ struct mdx_phrase mdx_escape(struct mdx_span text);
 
 /* "rank 3" or "ranks 0-2,7", from ascending ranks. A long list ends in "and N more". */
 struct mdx_phrase mdx_name_ranks(const int *ranks, size_t count);
+/* "signal 9 (SIGKILL)" */
+struct mdx_phrase mdx_name_signal(int signal);
 
 #endif

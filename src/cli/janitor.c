@@ -102,7 +102,7 @@ _Noreturn static void serve(const char *folder, const char *mark, int socket)
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
     dup2(socket, STDIN_FILENO);
-    closefrom(STDIN_FILENO + 1);
+    mdx_close_from(STDIN_FILENO + 1);
     lock_folder(folder);
     remove_stale_folders();
     char ended_well;

@@ -4,6 +4,7 @@
 #include "client/farewell.h"
 
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 static struct {
@@ -81,7 +82,8 @@ static modex_status_t install_hooks(void)
          pthread_atfork(NULL, NULL, after_fork) != 0 || on_exit(note_exit_code, NULL) != 0))
         return mdx_no_memory();
     process.hooked = true;
-    bool failed = gettid() == getpid() && pthread_setspecific(process.main_thread, &process) != 0;
+    bool is_main = syscall(SYS_gettid) == getpid();
+    bool failed = is_main && pthread_setspecific(process.main_thread, &process) != 0;
     return failed ? mdx_no_memory() : MODEX_OK;
 }
 

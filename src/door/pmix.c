@@ -98,8 +98,6 @@ static modex_status_t spawn_helper(pid_t *helper, int fd, char *const *environme
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
     int code = posix_spawn_file_actions_adddup2(&files, fd, MDX_PMIX_HELPER_FD);
     if (code == 0)
-        code = posix_spawn_file_actions_addclosefrom_np(&files, MDX_PMIX_HELPER_FD + 1);
-    if (code == 0)
         code = posix_spawn(helper, "/proc/self/exe", &files, &attributes,
                            (char *[]){name, command, NULL}, environment);
     posix_spawnattr_destroy(&attributes);

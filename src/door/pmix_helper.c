@@ -325,6 +325,7 @@ static modex_status_t serve(struct mdx_pmix_job *job)
 int mdx_pmix_helper_main(int argc, char **argv)
 {
     (void)argc, (void)argv;
+    mdx_close_from(MDX_PMIX_HELPER_FD + 1);
     sigset_t others;
     sigfillset(&others);
     sigdelset(&others, SIGALRM);

@@ -84,10 +84,9 @@ static bool has_door_open(const struct mdx_member *member)
 static struct mdx_phrase name_ending(struct mdx_ending_of_rank ending)
 {
     struct mdx_phrase phrase = {"ended"};
-    const char *signal = sigabbrev_np(ending.signal);
     if (ending.signal)
-        snprintf(phrase.text, sizeof phrase.text, "was killed by signal %d%s%s%s", ending.signal,
-                 signal ? " (SIG" : "", signal ? signal : "", signal ? ")" : "");
+        snprintf(phrase.text, sizeof phrase.text, "was killed by %.40s",
+                 mdx_name_signal(ending.signal).text);
     else if (ending.known)
         snprintf(phrase.text, sizeof phrase.text, "exited with status %d", ending.code);
     return phrase;
