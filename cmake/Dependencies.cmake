@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(MODEX_NEEDS REQUIRED IMPORTED_TARGET libevent_core libzstd libxxhash>=0.8)
+pkg_check_modules(MODEX_NEEDS REQUIRED IMPORTED_TARGET libevent_core libsodium libzstd libxxhash>=0.8)
 
 # Only PMIx's headers: the library is loaded at run time.
 if(MODEX_PMIX)

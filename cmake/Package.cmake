@@ -21,7 +21,7 @@ set(CPACK_COMPONENT_PROGRAM_DEPENDS library)
 
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_NAME libmodex-dev)
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_SECTION libdevel)
-set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS "libevent-dev, libxxhash-dev, libzstd-dev")
+set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS "libevent-dev, libsodium-dev, libxxhash-dev, libzstd-dev")
 set(CPACK_DEBIAN_DEVELOPMENT_DESCRIPTION "Headers, the static library and the build systems' files.")
 set(CPACK_COMPONENT_DEVELOPMENT_DEPENDS library)
 

@@ -1,27 +1,20 @@
 # Everything but the program's own parts, compiled once. Tests and fuzzers link it too.
-add_library(modex_core OBJECT
-    base/buffer.c base/descriptor.c base/dict.c base/error.c base/identity.c base/log.c
-    base/sealed.c base/settings.c base/socket.c base/text.c base/thread.c base/wait.c
-    format/base85.c format/bundle.c format/fault.c format/frame.c format/layout.c format/mapping.c
-    format/pmi.c format/record.c format/segment.c format/table.c format/tag.c
-    uplink/callback.c uplink/gather.c uplink/launcher.c uplink/neighbour.c uplink/pmi.c
-    uplink/pmi_channel.c uplink/pmi_names.c uplink/pmi_open.c
-    hub/assembly.c hub/board.c hub/carrier.c hub/connection.c hub/departure.c hub/exchange.c
-    hub/failure.c hub/hub.c hub/native.c hub/puts.c hub/request.c hub/round.c hub/stall.c hub/thread.c
-    hub/verdict.c
-    client/about.c client/cards.c client/errand.c client/farewell.c client/fence.c client/flight.c
-    client/job.c client/link.c client/notes.c client/options.c client/process.c client/seat.c
-    client/session.c client/shelf.c)
+add_library(modex_core OBJECT)
+foreach(folder IN ITEMS base format core launcher bootstrap transport hub client)
+    file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
+    list(FILTER sources EXCLUDE REGEX "/launcher/(libpmix|pmix|pmix_absent)\.c$")
+    target_sources(modex_core PRIVATE ${sources})
+endforeach()
 modex_compile(modex_core)
 set_target_properties(modex_core PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_include_directories(modex_core PUBLIC . ../include)
 target_link_libraries(modex_core PUBLIC PkgConfig::MODEX_NEEDS Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_definitions(modex_core PUBLIC MDX_HAVE_PMIX=$<BOOL:${MODEX_HAVE_PMIX}>)
 if(MODEX_HAVE_PMIX)
-    target_sources(modex_core PRIVATE uplink/libpmix.c uplink/pmix.c)
+    target_sources(modex_core PRIVATE launcher/libpmix.c launcher/pmix.c)
     target_include_directories(modex_core SYSTEM PUBLIC ${MODEX_PMIX_HEADERS_INCLUDE_DIRS})
 else()
-    target_sources(modex_core PRIVATE uplink/pmix_absent.c)
+    target_sources(modex_core PRIVATE launcher/pmix_absent.c)
 endif()
 
 add_library(modex SHARED $<TARGET_OBJECTS:modex_core>)

@@ -1,7 +1,7 @@
 /* The PMI uplinks against a launcher whose every reply is the input, over a socket pair. */
+#include "launcher/gather.h"
+#include "launcher/pmi.h"
 #include "support.h"
-#include "uplink/gather.h"
-#include "uplink/pmi.h"
 
 #include <stdio.h>
 #include <stdlib.h>

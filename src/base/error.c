@@ -23,6 +23,26 @@ void mdx_set_error(const char *format, ...)
     memcpy(last_error, text, strlen(text) + 1);
 }
 
+void mdx_error_prepend(const char *format, ...)
+{
+    char context[MDX_ERROR_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(context, sizeof context, format, arguments);
+    va_end(arguments);
+    mdx_set_error("%s%s", context, last_error);
+}
+
+void mdx_error_append(const char *format, ...)
+{
+    char context[MDX_ERROR_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(context, sizeof context, format, arguments);
+    va_end(arguments);
+    mdx_set_error("%s%s", last_error, context);
+}
+
 void mdx_set_system_error(int code, const char *what)
 {
     char text[128];

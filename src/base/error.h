@@ -10,8 +10,10 @@
 enum { MDX_ERROR_MAX = 1536 };
 
 const char *mdx_error(void);
-/* The arguments may include mdx_error(), to add context to it. */
 MDX_PRINTF(1, 2) void mdx_set_error(const char *format, ...);
+/* These add context to the sentence of the call that has just failed. */
+MDX_PRINTF(1, 2) void mdx_error_prepend(const char *format, ...);
+MDX_PRINTF(1, 2) void mdx_error_append(const char *format, ...);
 /* "cannot WHAT: strerror(code)" */
 void mdx_set_system_error(int code, const char *what);
 

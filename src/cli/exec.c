@@ -5,12 +5,12 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "cli/child.h"
 #include "cli/foreman.h"
 #include "cli/job_options.h"
 #include "client/errand.h"
-#include "uplink/gather.h"
-#include "uplink/launcher.h"
+#include "launcher/detection.h"
+#include "launcher/gather.h"
+#include "runtime/child.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -89,19 +89,19 @@ static void report_end(struct keeper *keeper, struct mdx_ending_of_rank ending)
                               .exited = {(uint32_t)ending.code, (uint32_t)ending.signal}};
     keeper->child = 0;
     keeper->ending = ending;
-    if (mdx_link_send(&keeper->seat.link, &frame, &wait) != MODEX_OK)
+    if (mdx_channel_send(&keeper->seat.link, &frame, &wait) != MODEX_OK)
         mdx_say("%s", mdx_error());
 }
 
-static modex_status_t open_pmi_socket(const struct keeper *keeper, struct mdx_link *pmi)
+static modex_status_t open_pmi_socket(const struct keeper *keeper, struct mdx_channel *pmi)
 {
     struct mdx_wait wait = mdx_wait_for(0);
     struct mdx_frame frame = {.hello = {(uint32_t)keeper->seat.rank, MDX_ROLE_PMI,
                                         .size = (uint32_t)keeper->seat.layout.size}};
     modex_status_t status =
-        mdx_link_open(pmi, keeper->identity.address, keeper->identity.token, frame, &wait);
+        mdx_channel_open(pmi, keeper->identity.address, keeper->identity.token, frame, &wait);
     if (status == MODEX_OK)
-        status = mdx_link_expect(pmi, MDX_ADMITTED, &frame, &wait);
+        status = mdx_channel_expect(pmi, MDX_ADMITTED, &frame, &wait);
     if (status == MODEX_OK)
         fcntl(pmi->fd, F_SETFL, 0); /* PMI clients expect to block */
     return status;
@@ -109,7 +109,7 @@ static modex_status_t open_pmi_socket(const struct keeper *keeper, struct mdx_li
 
 static void start_rank(struct keeper *keeper, const struct mdx_frame *start)
 {
-    struct mdx_link pmi = MDX_NO_LINK;
+    struct mdx_channel pmi = MDX_NO_CHANNEL;
     modex_status_t status = start->start.pmi ? open_pmi_socket(keeper, &pmi) : MODEX_OK;
     struct mdx_child_plan plan = {keeper->options.program, start->body, {-1, -1, -1}, pmi.fd, true};
     if (status == MODEX_OK)
@@ -118,7 +118,7 @@ static void start_rank(struct keeper *keeper, const struct mdx_frame *start)
         mdx_say("%s", mdx_error());
         report_end(keeper, (struct mdx_ending_of_rank){true, mdx_child_start_status(status), 0});
     }
-    mdx_link_close(&pmi);
+    mdx_channel_close(&pmi);
 }
 
 /* With the hub gone, the first keeper that is left speaks for the host. */

@@ -26,7 +26,7 @@ static void opened(void *context, struct mdx_hub *hub)
     if (status == MODEX_OK)
         mdx_host_open(&foreman->host, hub, foreman->environment);
     else
-        mdx_hub_end_job(hub, status);
+        mdx_hub_end_job(hub, status, 1, mdx_error());
 }
 
 static modex_status_t admit_pmi(void *context, struct mdx_connection *connection)

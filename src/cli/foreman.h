@@ -2,7 +2,7 @@
 #ifndef MDX_CLI_FOREMAN_H
 #define MDX_CLI_FOREMAN_H
 
-#include "cli/host.h"
+#include "runtime/host.h"
 
 struct mdx_foreman {
     struct mdx_supervisor supervisor;

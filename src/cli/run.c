@@ -3,11 +3,10 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
-#include "base/socket.h"
-#include "cli/child.h"
-#include "cli/host.h"
 #include "cli/job_options.h"
-#include "cli/relay.h"
+#include "runtime/child.h"
+#include "runtime/host.h"
+#include "runtime/relay.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
@@ -81,11 +80,8 @@ static void start(void *context, int rank, struct mdx_span variables)
         return;
     modex_status_t status = start_child(run, rank, variables);
     run->running += status == MODEX_OK;
-    if (status != MODEX_OK) {
-        struct mdx_fault fault = mdx_fault_now(status, true);
-        fault.exit_code = (uint8_t)mdx_child_start_status(status);
-        mdx_hub_raise(run->hub, &fault);
-    }
+    if (status != MODEX_OK)
+        mdx_hub_end_job(run->hub, status, mdx_child_start_status(status), mdx_error());
 }
 
 static void stop(void *context, struct mdx_hub *hub)
@@ -101,7 +97,7 @@ static void stop(void *context, struct mdx_hub *hub)
 static void finished(void *context, struct mdx_hub *hub)
 {
     (void)context;
-    event_base_loopbreak(hub->loop);
+    event_base_loopbreak(mdx_hub_loop(hub));
 }
 
 static int rank_of(const struct run *run, pid_t child)
@@ -146,30 +142,14 @@ static void take_signals(int fd, short events, void *context)
     }
     reap(run);
     if (run->interrupt && run->running == 0)
-        event_base_loopbreak(run->hub->loop);
+        event_base_loopbreak(mdx_hub_loop(run->hub));
 }
 
 static modex_status_t open_hub(struct run *run)
 {
-    struct mdx_hub_config config = {.settings = run->options.settings,
-                                    .supervisor = &run->supervisor,
-                                    .size = run->options.size,
-                                    .own_rank = -1};
-    struct mdx_buffer layout = {0};
-    int listener;
     run->supervisor = (struct mdx_supervisor){run, true, .stop = stop, .finished = finished};
-    modex_status_t status = mdx_identity_create(&config.identity);
-    if (status == MODEX_OK)
-        status = mdx_listen(config.identity.address, &listener);
-    if (status == MODEX_OK)
-        status = mdx_hub_create(&config, listener, &run->hub);
-    if (status == MODEX_OK)
-        status = mdx_layout_write_single(&layout, config.identity.job_id, mdx_this_host().text,
-                                         config.size);
-    if (status == MODEX_OK)
-        status = mdx_hub_open(run->hub, mdx_buffer_span(&layout));
-    mdx_buffer_free(&layout);
-    return status;
+    return mdx_hub_create_alone(&run->options.settings, &run->supervisor, run->options.size, NULL,
+                                &run->hub);
 }
 
 static modex_status_t watch_children(struct run *run)
@@ -177,7 +157,7 @@ static modex_status_t watch_children(struct run *run)
     modex_status_t status = mdx_parent_catch_signals(&run->parent);
     if (status != MODEX_OK)
         return status;
-    struct event_base *loop = run->hub->loop;
+    struct event_base *loop = mdx_hub_loop(run->hub);
     run->children = calloc((size_t)run->options.size, sizeof *run->children);
     run->on_signal = event_new(loop, run->parent.signals, EV_READ | EV_PERSIST, take_signals, run);
     run->killer = evtimer_new(loop, kill_ranks, run);
@@ -201,8 +181,8 @@ static modex_status_t run_job(struct run *run)
         return status;
     run->host.doors = (struct mdx_doors){run->options.doors, start, .context = run};
     mdx_host_open(&run->host, run->hub, run->parent.environment);
-    event_base_dispatch(run->hub->loop);
-    mdx_host_close(&run->host, !run->interrupt && !run->hub->failure.fault.fatal);
+    event_base_dispatch(mdx_hub_loop(run->hub));
+    mdx_host_close(&run->host, !run->interrupt && !mdx_hub_fault(run->hub)->fatal);
     /* The reader of our output may be slow, and Ctrl-C must still work. */
     sigset_t mask = run->parent.signal_mask;
     sigaddset(&mask, SIGPIPE);
@@ -232,8 +212,8 @@ int mdx_run_main(int argc, char **argv)
         mdx_say("%s", mdx_error());
         ending.code = EXIT_FAILURE;
     }
-    if (run.hub && run.hub->failure.fault.fatal)
-        ending.code = run.hub->failure.fault.exit_code;
+    if (run.hub && mdx_hub_fault(run.hub)->fatal)
+        ending.code = mdx_hub_fault(run.hub)->exit_code;
     ending.signal = run.interrupt;
     release(&run);
     return mdx_end_like(ending);

@@ -1,7 +1,7 @@
 /* One card per rank: allgather, broadcast and all-to-all. An empty card is simply left out. */
 #include "client/job.h"
 
-#include "hub/assembly.h"
+#include "format/table.h"
 
 #include <stdlib.h>
 

@@ -1,8 +1,8 @@
 #include "client/errand.h"
 
 #include "base/log.h"
-#include "uplink/gather.h"
-#include "uplink/launcher.h"
+#include "launcher/detection.h"
+#include "launcher/gather.h"
 
 enum { LAST_WORDS_MS = 2000 };
 
@@ -14,8 +14,8 @@ struct carrying {
 static modex_status_t ask_for_another_barrier(void *context)
 {
     const struct carrying *carrying = context;
-    return mdx_link_send(&carrying->seat->link, &(struct mdx_frame){.type = MDX_AGAIN},
-                         carrying->wait);
+    return mdx_channel_send(&carrying->seat->link, &(struct mdx_frame){.type = MDX_AGAIN},
+                            carrying->wait);
 }
 
 /* The hub speaks during a gather only to end it. */
@@ -29,7 +29,7 @@ static modex_status_t carry(struct mdx_seat *seat, struct mdx_span bundle, struc
     modex_status_t status = mdx_gather(&seat->uplink, &how, bundle, &all, &interruptible);
     wait->notice = interruptible.notice;
     if (status == MODEX_OK)
-        status = mdx_link_send(
+        status = mdx_channel_send(
             &seat->link, &(struct mdx_frame){.type = MDX_GATHERED, .body = mdx_buffer_span(&all)},
             wait);
     mdx_buffer_free(&all);
@@ -62,7 +62,7 @@ static modex_status_t ask_launcher(struct mdx_seat *seat, const struct mdx_frame
                                .answer = {status},
                                .body = status == MODEX_OK ? mdx_buffer_span(&found)
                                                           : mdx_text(mdx_error())};
-    status = mdx_link_send(&seat->link, &answer, wait);
+    status = mdx_channel_send(&seat->link, &answer, wait);
     mdx_buffer_free(&strings);
     mdx_buffer_free(&found);
     return status;
@@ -77,14 +77,14 @@ modex_status_t mdx_report_to_hub(struct mdx_seat *seat, modex_status_t status,
                   mdx_error());
     struct mdx_frame frame = {
         .type = MDX_FAIL, .fail.status = status, .body = mdx_text(mdx_error())};
-    return mdx_link_send(&seat->link, &frame, wait);
+    return mdx_channel_send(&seat->link, &frame, wait);
 }
 
 modex_status_t mdx_run_errands(struct mdx_seat *seat, struct mdx_frame *frame,
                                struct mdx_wait *wait)
 {
     for (;;) {
-        modex_status_t status = mdx_link_receive(&seat->link, frame, wait);
+        modex_status_t status = mdx_channel_receive(&seat->link, frame, wait);
         if (status != MODEX_OK || !seat->uplink.state)
             return status;
         if (frame->type == MDX_CARRY && frame->carry.last)

@@ -1,9 +1,9 @@
 #include "client/farewell.h"
 
 #include "base/log.h"
-#include "uplink/gather.h"
-#include "uplink/launcher.h"
-#include "uplink/neighbour.h"
+#include "launcher/detection.h"
+#include "launcher/gather.h"
+#include "launcher/loaded_mpi.h"
 
 #include <stdio.h>
 #include <unistd.h>
@@ -68,7 +68,7 @@ static bool abort_through_hub(struct mdx_session *session, int status, struct md
     struct mdx_wait wait = mdx_wait_for(AWAIT_KILL_MS);
     struct mdx_frame frame = {.type = MDX_ABORT, .abort.code = (uint32_t)status, .body = message};
     return session->backend == &mdx_backend_native &&
-           mdx_link_send(&session->seat.link, &frame, &wait) == MODEX_OK &&
+           mdx_channel_send(&session->seat.link, &frame, &wait) == MODEX_OK &&
            !mdx_is_readable(session->seat.link.fd);
 }
 

@@ -1,7 +1,7 @@
 #include "client/options.h"
 
 #include "client/job.h"
-#include "uplink/launcher.h"
+#include "launcher/detection.h"
 
 #include <stdlib.h>
 

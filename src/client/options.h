@@ -2,7 +2,7 @@
 #define MDX_CLIENT_OPTIONS_H
 
 #include "base/settings.h"
-#include "uplink/uplink.h"
+#include "launcher/uplink.h"
 
 /* All zero is the default. */
 struct modex_options {

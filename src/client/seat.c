@@ -3,8 +3,8 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/socket.h"
-#include "uplink/gather.h"
-#include "uplink/launcher.h"
+#include "launcher/detection.h"
+#include "launcher/gather.h"
 
 #include <stdlib.h>
 
@@ -22,11 +22,11 @@ static modex_status_t map_layout(struct mdx_seat *seat, int fd)
 modex_status_t mdx_seat_await_welcome(struct mdx_seat *seat, struct mdx_wait *wait)
 {
     struct mdx_frame welcome;
-    modex_status_t status = mdx_link_expect(&seat->link, MDX_WELCOME, &welcome, wait);
+    modex_status_t status = mdx_channel_expect(&seat->link, MDX_WELCOME, &welcome, wait);
     if (status != MODEX_OK)
         return status;
     seat->appnum = (int)welcome.welcome.appnum;
-    return map_layout(seat, mdx_link_take_descriptor(&seat->link));
+    return map_layout(seat, mdx_channel_take_descriptor(&seat->link));
 }
 
 modex_status_t mdx_seat_at_hub(struct mdx_seat *seat, struct mdx_wait *wait)
@@ -41,7 +41,7 @@ modex_status_t mdx_seat_at_hub(struct mdx_seat *seat, struct mdx_wait *wait)
     struct mdx_frame hello = {
         .hello = {(uint32_t)seat->rank, MDX_ROLE_RANK, .size = (uint32_t)size}};
     modex_status_t status =
-        mdx_link_open(&seat->link, mdx_variable("MODEX_HUB"), token, hello, wait);
+        mdx_channel_open(&seat->link, mdx_variable("MODEX_HUB"), token, hello, wait);
     return status == MODEX_OK ? mdx_seat_await_welcome(seat, wait) : status;
 }
 
@@ -112,9 +112,9 @@ static modex_status_t find_hub(struct mdx_seat *seat, const struct mdx_superviso
     struct mdx_frame frame = {.hello = {(uint32_t)uplink->rank,
                                         supervisor ? MDX_ROLE_KEEPER : MDX_ROLE_MEMBER,
                                         (uint32_t)uplink->size, (uint32_t)uplink->appnum}};
-    status = mdx_link_open(&seat->link, identity->address, identity->token, frame, wait);
+    status = mdx_channel_open(&seat->link, identity->address, identity->token, frame, wait);
     if (status == MODEX_OK)
-        status = mdx_link_expect(&seat->link, MDX_ADMITTED, &frame, wait);
+        status = mdx_channel_expect(&seat->link, MDX_ADMITTED, &frame, wait);
     if (status == MODEX_OK)
         seat->link.hub_rank = (int)frame.admitted.hub_rank;
     return status;
@@ -156,7 +156,7 @@ static modex_status_t lead(struct mdx_seat *seat, const struct mdx_frame *member
     if (status == MODEX_OK)
         status = mdx_layout_write(&layout, &builder, job_id, seat->rank);
     if (status == MODEX_OK)
-        status = mdx_link_send(
+        status = mdx_channel_send(
             &seat->link, &(struct mdx_frame){.type = MDX_LAYOUT, .body = mdx_buffer_span(&layout)},
             wait);
     mdx_buffer_free(&layout);
@@ -172,8 +172,9 @@ static modex_status_t call_roll(struct mdx_seat *seat, struct mdx_frame *members
     if (status == MODEX_OK && uplink->size > 1 && uplink->ops->confirm)
         status = uplink->ops->confirm(uplink, wait);
     if (status == MODEX_OK)
-        status = mdx_link_send(&seat->link, &(struct mdx_frame){.type = MDX_ROLL_CALL}, wait);
-    return status == MODEX_OK ? mdx_link_expect(&seat->link, MDX_MEMBERS, members, wait) : status;
+        status = mdx_channel_send(&seat->link, &(struct mdx_frame){.type = MDX_ROLL_CALL}, wait);
+    return status == MODEX_OK ? mdx_channel_expect(&seat->link, MDX_MEMBERS, members, wait)
+                              : status;
 }
 
 /* The hub tells the host's other ranks, which would otherwise wait for the layout. */
@@ -181,7 +182,8 @@ static modex_status_t give_up(struct mdx_seat *seat, modex_status_t status, stru
 {
     struct mdx_frame frame = {
         .type = MDX_FAIL, .fail.status = status, .body = mdx_text(mdx_error())};
-    modex_status_t sent = seat->link.fd < 0 ? MODEX_OK : mdx_link_send(&seat->link, &frame, wait);
+    modex_status_t sent =
+        seat->link.fd < 0 ? MODEX_OK : mdx_channel_send(&seat->link, &frame, wait);
     return sent == MODEX_OK ? status : sent;
 }
 
@@ -213,6 +215,6 @@ modex_status_t mdx_seat_with_others(struct mdx_seat *seat, const struct mdx_supe
 void mdx_seat_leave(struct mdx_seat *seat, bool goodbye)
 {
     mdx_hub_thread_stop(&seat->hub);
-    mdx_link_close(&seat->link);
+    mdx_channel_close(&seat->link);
     mdx_uplink_close(&seat->uplink, goodbye);
 }

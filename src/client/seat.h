@@ -2,21 +2,21 @@
 #ifndef MDX_CLIENT_SEAT_H
 #define MDX_CLIENT_SEAT_H
 
-#include "client/link.h"
+#include "client/channel.h"
 #include "hub/thread.h"
-#include "uplink/uplink.h"
+#include "launcher/uplink.h"
 
 struct mdx_seat {
     struct mdx_settings settings;
     struct mdx_uplink uplink;
-    struct mdx_link link;
+    struct mdx_channel link;
     struct mdx_hub_thread hub; /* in one process of each host */
     struct mdx_mapping layout_bytes;
     struct mdx_layout layout;
     int rank, appnum;
 };
 
-#define MDX_NO_SEAT ((struct mdx_seat){.link = MDX_NO_LINK})
+#define MDX_NO_SEAT ((struct mdx_seat){.link = MDX_NO_CHANNEL})
 
 /* Three ways to take a seat. Leave it after a failure too. */
 

@@ -2,8 +2,8 @@
 
 #include "client/errand.h"
 #include "hub/assembly.h"
-#include "uplink/gather.h"
-#include "uplink/launcher.h"
+#include "launcher/detection.h"
+#include "launcher/gather.h"
 
 #include <stdio.h>
 
@@ -133,13 +133,13 @@ modex_status_t mdx_session_converse(struct mdx_session *session, const struct md
 {
     struct mdx_seat *seat = &session->seat;
     struct mdx_frame result;
-    modex_status_t status = mdx_link_send(&seat->link, request, wait);
+    modex_status_t status = mdx_channel_send(&seat->link, request, wait);
     if (status == MODEX_OK && needs_barriers(seat) && !mdx_seat_is_leader(seat))
         status = mdx_report_to_hub(seat, mdx_barrier_enter(&seat->uplink, wait), wait);
     if (status == MODEX_OK)
         status = mdx_run_errands(seat, &result, wait);
     if (status == MODEX_OK && result.type != MDX_RESULT)
-        return mdx_link_unexpected(&result);
+        return mdx_channel_unexpected(&result);
     if (status == MODEX_OK && result.result.has_table != (seat->link.passed >= 0))
         return mdx_fail(MODEX_CORRUPT, "this host's hub sent a result without its table");
     if (status != MODEX_OK || !needs_barriers(seat))
@@ -168,7 +168,7 @@ modex_status_t mdx_session_round(struct mdx_session *session, const struct mdx_a
         .body = mdx_buffer_span(&arrival->records.bytes)};
     modex_status_t status = mdx_session_converse(session, &frame, closing, &wait);
     if (status == MODEX_OK)
-        *table = mdx_link_take_descriptor(&seat->link);
+        *table = mdx_channel_take_descriptor(&seat->link);
     return mdx_session_break(session, status);
 }
 
@@ -183,13 +183,13 @@ static modex_status_t ask_hub(struct mdx_session *session, const struct mdx_requ
                               .body = mdx_buffer_span(&body)};
     modex_status_t status = mdx_buffer_status(&body);
     if (status == MODEX_OK)
-        status = mdx_session_break(session, mdx_link_send(&session->seat.link, &frame, wait));
+        status = mdx_session_break(session, mdx_channel_send(&session->seat.link, &frame, wait));
     mdx_buffer_free(&body);
     if (status != MODEX_OK)
         return status;
     status = mdx_run_errands(&session->seat, &frame, wait);
     if (status == MODEX_OK && frame.type != MDX_ANSWER)
-        status = mdx_link_unexpected(&frame);
+        status = mdx_channel_unexpected(&frame);
     if (status != MODEX_OK)
         return mdx_session_break(session, status);
     status = mdx_status_from_wire(frame.answer.status);

@@ -17,13 +17,14 @@ MDX_PRINTF(2, 3) static void define(struct mdx_buffer *variables, const char *fo
 struct mdx_phrase mdx_host_mark(const struct mdx_hub *hub)
 {
     struct mdx_phrase mark;
-    snprintf(mark.text, sizeof mark.text, "MODEX_MARK=%s.%d", hub->layout.job_id, hub->layout.here);
+    snprintf(mark.text, sizeof mark.text, "MODEX_MARK=%s.%d", mdx_hub_layout(hub)->job_id,
+             mdx_hub_layout(hub)->here);
     return mark;
 }
 
 static bool is_oversubscribed(const struct mdx_hub *hub)
 {
-    return hub->layout.local_size > sysconf(_SC_NPROCESSORS_ONLN);
+    return mdx_hub_layout(hub)->local_size > sysconf(_SC_NPROCESSORS_ONLN);
 }
 
 static void define_for_pmix(const struct mdx_doors *doors, struct mdx_buffer *variables)
@@ -50,48 +51,65 @@ static void start(void *context, int rank, struct mdx_span pmix_variables)
     struct mdx_doors *doors = context;
     struct mdx_hub *hub = doors->hub;
     struct mdx_buffer variables = {0};
-    int index = mdx_layout_local_index(&hub->layout, rank);
+    int index = mdx_layout_local_index(mdx_hub_layout(hub), rank);
     define(&variables, "MODEX_RANK=%d", rank);
-    define(&variables, "MODEX_SIZE=%d", hub->layout.size);
+    define(&variables, "MODEX_SIZE=%d", mdx_hub_layout(hub)->size);
     define(&variables, "MODEX_LOCAL_RANK=%d", index);
-    define(&variables, "MODEX_LOCAL_SIZE=%d", hub->layout.local_size);
+    define(&variables, "MODEX_LOCAL_SIZE=%d", mdx_hub_layout(hub)->local_size);
     define(&variables, "%s", mdx_host_mark(hub).text);
-    define(&variables, "MODEX_TOKEN=%s", hub->config.identity.token);
+    define(&variables, "MODEX_TOKEN=%s", mdx_hub_identity(hub)->token);
     if (doors->choice.native)
-        define(&variables, "MODEX_HUB=%s", hub->config.identity.address);
+        define(&variables, "MODEX_HUB=%s", mdx_hub_identity(hub)->address);
     if (doors->choice.pmi1 || doors->choice.pmi2) {
         define(&variables, "PMI_RANK=%d", rank);
-        define(&variables, "PMI_SIZE=%d", hub->layout.size);
+        define(&variables, "PMI_SIZE=%d", mdx_hub_layout(hub)->size);
     }
     mdx_write(&variables, pmix_variables);
     if (pmix_variables.size > 0)
         define_for_pmix(doors, &variables);
     /* Each rank of Open MPI would silently run alone. This makes it fail, and show the name. */
-    else if (hub->layout.size > 1)
+    else if (mdx_hub_layout(hub)->size > 1)
         define(&variables, "?OMPI_MCA_pml=modex_cannot_serve_PMIx_see_modex_doctor");
     if (variables.failed)
-        mdx_hub_end_job(hub, mdx_no_memory());
-    if (!hub->failure.fault.fatal)
+        mdx_hub_end_job(hub, MODEX_NO_MEMORY, 1, "out of memory");
+    if (!mdx_hub_fault(hub)->fatal)
         doors->start(doors->context, rank, mdx_buffer_span(&variables));
     mdx_buffer_free(&variables);
-    hub->started = index == hub->layout.local_size - 1;
-    mdx_hub_review_soon(hub);
+    if (index == mdx_hub_layout(hub)->local_size - 1)
+        mdx_hub_started(hub);
 }
 
 static void start_without_pmix(struct mdx_doors *doors)
 {
-    for (int i = 0; i < doors->hub->layout.local_size; i++)
-        start(doors, doors->hub->members[i].rank, mdx_span(NULL, 0));
+    for (int i = 0; i < mdx_hub_layout(doors->hub)->local_size; i++)
+        start(doors, mdx_layout_local_rank(mdx_hub_layout(doors->hub), i), mdx_span(NULL, 0));
 }
 
-static void pmix_is_unavailable(void *context)
+static void pmix_is_unavailable(void *context, const char *why)
 {
     struct mdx_doors *doors = context;
-    mdx_set_error("the PMIx door cannot open on %s: %s", mdx_hub_host(doors->hub), mdx_error());
-    mdx_trace("%s", mdx_error());
+    char cause[MDX_ERROR_MAX];
+    snprintf(cause, sizeof cause, "the PMIx door cannot open on %s: %.1400s",
+             mdx_hub_host(doors->hub), why);
+    mdx_trace("%s", cause);
     if (doors->choice.demanded)
-        mdx_hub_end_job(doors->hub, MODEX_UNSUPPORTED);
+        mdx_hub_end_job(doors->hub, MODEX_UNSUPPORTED, 1, cause);
     start_without_pmix(doors);
+}
+
+static modex_status_t open_pmix(struct mdx_doors *doors, char *const *environment)
+{
+    if (!doors->folder)
+        return mdx_fail(MODEX_SYSTEM, "neither /dev/shm nor TMPDIR takes a folder");
+    struct mdx_buffer description = {0};
+    mdx_write_string(&description, mdx_text(mdx_hub_identity(doors->hub)->pmix_secret));
+    mdx_write(&description, mdx_text(doors->folder));
+    modex_status_t status = mdx_buffer_status(&description);
+    if (status == MODEX_OK)
+        status = mdx_pmix_door_open(&doors->pmix, doors->hub, mdx_buffer_span(&description),
+                                    environment);
+    mdx_buffer_free(&description);
+    return status;
 }
 
 void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *folder,
@@ -103,16 +121,15 @@ void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *fo
     doors->pmi =
         (struct mdx_pmi_door){choice->pmi1, choice->pmi2, .value_max = choice->pmi_value_max};
     doors->pmix = (struct mdx_pmix_door){start, pmix_is_unavailable, .context = doors};
-    modex_status_t status = mdx_pmi_door_open(&doors->pmi, &hub->layout);
+    modex_status_t status = mdx_pmi_door_open(&doors->pmi, mdx_hub_layout(hub));
     if (status != MODEX_OK) {
-        mdx_hub_end_job(hub, status);
+        mdx_hub_end_job(hub, status, 1, mdx_error());
     } else if (!choice->pmix) {
         start_without_pmix(doors);
     } else {
-        status = folder ? mdx_pmix_door_open(&doors->pmix, hub, folder, helper_environment)
-                        : mdx_fail(MODEX_SYSTEM, "neither /dev/shm nor TMPDIR takes a folder");
+        status = open_pmix(doors, helper_environment);
         if (status != MODEX_OK)
-            pmix_is_unavailable(doors);
+            pmix_is_unavailable(doors, mdx_error());
     }
 }
 

@@ -1,7 +1,7 @@
 /* One handler for each request of PMI-1 and PMI-2. */
 #include "door/pmi_client.h"
 
-#include "hub/assembly.h"
+#include "format/table.h"
 
 #include <limits.h>
 

@@ -44,11 +44,11 @@ static void give_up(struct mdx_connection *connection)
         return;
     door->connection = NULL;
     if (door->ready_count == 0) {
-        door->unavailable(door->context);
+        door->unavailable(door->context, mdx_error());
         return;
     }
     mdx_set_error("on %s, %s", mdx_hub_host(hub), mdx_error());
-    mdx_hub_end_job(hub, MODEX_PEER_LOST);
+    mdx_hub_end_job(hub, MODEX_PEER_LOST, 1, mdx_error());
 }
 
 static bool step(struct mdx_connection *connection, struct mdx_span *in)
@@ -107,7 +107,7 @@ static modex_status_t spawn_helper(pid_t *helper, int fd, char *const *environme
 }
 
 modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hub,
-                                  const char *folder, char *const *environment)
+                                  struct mdx_span description, char *const *environment)
 {
     static const struct mdx_door_ops ops = {step, mdx_native_deliver, mdx_native_answer, NULL,
                                             closed};
@@ -126,10 +126,7 @@ modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hu
     if (status != MODEX_OK)
         return status;
     door->connection->state = door;
-    char body[sizeof hub->config.identity.pmix_secret + PATH_MAX];
-    int size =
-        snprintf(body, sizeof body, "%s%c%s", hub->config.identity.pmix_secret, '\0', folder);
-    struct mdx_frame welcome = {.type = MDX_WELCOME, .body = mdx_span(body, (size_t)size)};
+    struct mdx_frame welcome = {.type = MDX_WELCOME, .body = description};
     mdx_connection_send_frame(door->connection, &welcome, hub->layout_fd);
     return MODEX_OK;
 }

@@ -13,8 +13,8 @@ enum { MDX_PMIX_HELPER_FD = 3 };
 struct mdx_pmix_door {
     /* The rank may start, with these variables, each ended by NUL. Called in the order of ranks. */
     void (*ready)(void *context, int rank, struct mdx_span variables);
-    /* In place of the calls of `ready` that are still due; mdx_error() says why. */
-    void (*unavailable)(void *context);
+    /* In place of the calls of `ready` that are still due. */
+    void (*unavailable)(void *context, const char *why);
     void *context;
 
     struct mdx_connection *connection;
@@ -22,9 +22,10 @@ struct mdx_pmix_door {
     int ready_count;
 };
 
-/* `folder` is where libpmix and the MPIs keep their files. The helper gets `environment`. */
+/* The helper gets `environment`, and `description` as the body of its welcome. */
 MDX_MUST_USE modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hub,
-                                               const char *folder, char *const *environment);
+                                               struct mdx_span description,
+                                               char *const *environment);
 /* Waits for the helper to remove the files that ranks have registered. */
 void mdx_pmix_door_close(struct mdx_pmix_door *door);
 

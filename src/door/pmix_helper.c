@@ -2,9 +2,9 @@
 #include "door/pmix.h"
 
 #include "base/descriptor.h"
-#include "client/link.h"
+#include "client/channel.h"
 #include "door/pmix_job.h"
-#include "hub/assembly.h"
+#include "format/table.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -27,7 +27,7 @@ STAILQ_HEAD(upcalls, upcall);
 /* Upcalls carry no context of ours. */
 static struct {
     struct mdx_pmix_job job;
-    struct mdx_link link;
+    struct mdx_channel channel;
     pthread_mutex_t lock;
     struct upcalls fences, questions; /* the hub answers each kind in order */
 } helper = {.lock = PTHREAD_MUTEX_INITIALIZER,
@@ -37,7 +37,7 @@ static struct {
 static pmix_status_t tell(const struct mdx_frame *frame)
 {
     struct mdx_wait wait = mdx_wait_for(0);
-    return mdx_link_send(&helper.link, frame, &wait) == MODEX_OK ? PMIX_SUCCESS : PMIX_ERROR;
+    return mdx_channel_send(&helper.channel, frame, &wait) == MODEX_OK ? PMIX_SUCCESS : PMIX_ERROR;
 }
 
 static pmix_status_t tell_and_wait(struct upcalls *queue, const struct upcall *upcall,
@@ -209,7 +209,7 @@ static modex_status_t join_blobs(int table_fd, struct mdx_buffer *blobs)
 static modex_status_t end_fence(struct upcall *fence)
 {
     struct mdx_buffer blobs = {0};
-    int table = mdx_link_take_descriptor(&helper.link);
+    int table = mdx_channel_take_descriptor(&helper.channel);
     modex_status_t status = table < 0 ? MODEX_OK : join_blobs(table, &blobs);
     mdx_close(&table);
     if (status == MODEX_OK)
@@ -243,11 +243,11 @@ static modex_status_t relay_answers(void)
     struct mdx_wait wait = mdx_wait_for(0);
     struct mdx_frame frame;
     modex_status_t status = MODEX_OK;
-    while (status == MODEX_OK && mdx_link_receive(&helper.link, &frame, &wait) == MODEX_OK) {
+    while (status == MODEX_OK && mdx_channel_receive(&helper.channel, &frame, &wait) == MODEX_OK) {
         struct upcall *upcall =
             take_oldest(frame.type == MDX_RESULT ? &helper.fences : &helper.questions);
         if (!upcall)
-            status = mdx_link_unexpected(&frame);
+            status = mdx_channel_unexpected(&frame);
         else if (frame.type == MDX_RESULT)
             status = end_fence(upcall);
         else
@@ -263,7 +263,7 @@ static modex_status_t learn_job(struct mdx_pmix_job *job)
     static char folder[PATH_MAX];
     struct mdx_wait wait = mdx_wait_for(0);
     struct mdx_frame welcome;
-    modex_status_t status = mdx_link_expect(&helper.link, MDX_WELCOME, &welcome, &wait);
+    modex_status_t status = mdx_channel_expect(&helper.channel, MDX_WELCOME, &welcome, &wait);
     if (status != MODEX_OK)
         return status;
     struct mdx_span rest = welcome.body;
@@ -273,8 +273,8 @@ static modex_status_t learn_job(struct mdx_pmix_job *job)
     /* libpmix listens on TCP and believes the user id that a client claims, so the name is a
      * secret. */
     snprintf(job->name, sizeof job->name, "modex-%.*s", MDX_SPAN_ARGS(secret));
-    status = mdx_map(helper.link.passed, &layout_bytes);
-    mdx_close(&helper.link.passed);
+    status = mdx_map(helper.channel.passed, &layout_bytes);
+    mdx_close(&helper.channel.passed);
     return status == MODEX_OK ? mdx_layout_open(mdx_mapping_span(&layout_bytes), &job->layout)
                               : status;
 }
@@ -331,8 +331,8 @@ int mdx_pmix_helper_main(int argc, char **argv)
     sigdelset(&others, SIGALRM);
     sigprocmask(SIG_SETMASK, &others, NULL);
     signal(SIGALRM, SIG_DFL);
-    helper.link = MDX_NO_LINK;
-    helper.link.fd = MDX_PMIX_HELPER_FD;
+    helper.channel = MDX_NO_CHANNEL;
+    helper.channel.fd = MDX_PMIX_HELPER_FD;
     if (serve(&helper.job) != MODEX_OK) {
         tell(&(struct mdx_frame){.type = MDX_FAIL, .body = mdx_text(mdx_error())});
         _exit(EXIT_FAILURE);

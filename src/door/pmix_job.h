@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "format/layout.h"
-#include "uplink/libpmix.h"
+#include "launcher/libpmix.h"
 
 struct mdx_pmix_job {
     struct mdx_libpmix lib;

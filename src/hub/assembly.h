@@ -12,8 +12,4 @@
 MDX_MUST_USE modex_status_t mdx_assemble(struct mdx_round *round, const struct mdx_bundle *bundles,
                                          struct mdx_codec *codec, int *table);
 
-/* The reader's side. The caller unmaps, also after a failure. */
-MDX_MUST_USE modex_status_t mdx_table_map(int fd, struct mdx_mapping *mapping,
-                                          struct mdx_table *table);
-
 #endif

@@ -30,7 +30,7 @@ void mdx_hub_enter_door(struct mdx_hub *hub, int rank, enum mdx_door door)
     if (!member)
         return;
     if (hub->config.supervisor && hub->config.supervisor->refusal)
-        mdx_hub_end_job(hub, mdx_fail(MODEX_NO_LAUNCHER, "%s", hub->config.supervisor->refusal));
+        mdx_hub_end_job(hub, MODEX_NO_LAUNCHER, 1, hub->config.supervisor->refusal);
     hub->joined += !member->joined;
     member->joined = true;
     set_hung_up(hub, member, 0);

@@ -281,6 +281,6 @@ void mdx_exchange_broken(struct mdx_hub *hub, modex_status_t status)
     } else if (!hub->exchange.all_left) {
         hub->exchange.closed = true;
         hub->exchange.carrying = 0;
-        mdx_hub_end_job(hub, status);
+        mdx_hub_end_job(hub, status, 1, mdx_error());
     }
 }

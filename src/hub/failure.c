@@ -51,9 +51,11 @@ void mdx_hub_fail(struct mdx_hub *hub, modex_status_t status)
     mdx_hub_raise(hub, &fault);
 }
 
-void mdx_hub_end_job(struct mdx_hub *hub, modex_status_t status)
+void mdx_hub_end_job(struct mdx_hub *hub, modex_status_t status, int exit_code, const char *cause)
 {
+    mdx_set_error("%s", cause);
     struct mdx_fault fault = mdx_fault_now(status, true);
+    fault.exit_code = mdx_exit_code(exit_code);
     mdx_hub_raise(hub, &fault);
 }
 

@@ -1,6 +1,7 @@
 #include "hub/hub.h"
 
 #include "base/descriptor.h"
+#include "base/socket.h"
 #include "base/wait.h"
 #include "hub/native.h"
 
@@ -168,6 +169,62 @@ modex_status_t mdx_hub_open(struct mdx_hub *hub, struct mdx_span layout)
     hub->exchange.last_at = mdx_now_ms();
     mdx_hub_review_soon(hub);
     return MODEX_OK;
+}
+
+modex_status_t mdx_hub_create_alone(const struct mdx_settings *settings,
+                                    const struct mdx_supervisor *supervisor, int size,
+                                    const int *appnums, struct mdx_hub **hub)
+{
+    struct mdx_hub_config config = {
+        .settings = *settings, .supervisor = supervisor, .size = size, .own_rank = -1};
+    struct mdx_buffer layout = {0};
+    int listener;
+    modex_status_t status = mdx_identity_create(&config.identity);
+    if (status == MODEX_OK)
+        status = mdx_listen(config.identity.address, &listener);
+    if (status == MODEX_OK)
+        status = mdx_hub_create(&config, listener, hub);
+    if (status == MODEX_OK)
+        status =
+            mdx_layout_write_single(&layout, config.identity.job_id, mdx_this_host().text, size);
+    if (status == MODEX_OK)
+        status = mdx_hub_open(*hub, mdx_buffer_span(&layout));
+    for (int rank = 0; status == MODEX_OK && appnums && rank < size; rank++)
+        (*hub)->members[rank].appnum = appnums[rank];
+    mdx_buffer_free(&layout);
+    return status;
+}
+
+struct event_base *mdx_hub_loop(const struct mdx_hub *hub)
+{
+    return hub->loop;
+}
+
+const struct mdx_identity *mdx_hub_identity(const struct mdx_hub *hub)
+{
+    return &hub->config.identity;
+}
+
+const struct mdx_layout *mdx_hub_layout(const struct mdx_hub *hub)
+{
+    return &hub->layout;
+}
+
+int mdx_hub_appnum(const struct mdx_hub *hub, int rank)
+{
+    const struct mdx_member *member = mdx_hub_member(hub, rank);
+    return member ? member->appnum : 0;
+}
+
+const struct mdx_fault *mdx_hub_fault(const struct mdx_hub *hub)
+{
+    return &hub->failure.fault;
+}
+
+void mdx_hub_started(struct mdx_hub *hub)
+{
+    hub->started = true;
+    mdx_hub_review_soon(hub);
 }
 
 struct mdx_member *mdx_hub_member(const struct mdx_hub *hub, int rank)

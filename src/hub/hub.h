@@ -126,6 +126,19 @@ MDX_MUST_USE modex_status_t mdx_hub_create(const struct mdx_hub_config *config, 
                                            struct mdx_hub **hub);
 void mdx_hub_free(struct mdx_hub *hub);
 MDX_MUST_USE modex_status_t mdx_hub_open(struct mdx_hub *hub, struct mdx_span layout);
+/* For a job on this host alone. `appnums` has one number for each rank, or is NULL for all 0. */
+MDX_MUST_USE modex_status_t mdx_hub_create_alone(const struct mdx_settings *settings,
+                                                 const struct mdx_supervisor *supervisor, int size,
+                                                 const int *appnums, struct mdx_hub **hub);
+struct event_base *mdx_hub_loop(const struct mdx_hub *hub);
+const struct mdx_identity *mdx_hub_identity(const struct mdx_hub *hub);
+const struct mdx_layout *mdx_hub_layout(const struct mdx_hub *hub);
+/* Of any rank of the job. */
+int mdx_hub_appnum(const struct mdx_hub *hub, int rank);
+/* Its status is MODEX_OK while there is none. */
+const struct mdx_fault *mdx_hub_fault(const struct mdx_hub *hub);
+/* The supervisor has started the host's last rank. */
+void mdx_hub_started(struct mdx_hub *hub);
 /* NULL for a rank of another host. */
 struct mdx_member *mdx_hub_member(const struct mdx_hub *hub, int rank);
 const char *mdx_hub_host(const struct mdx_hub *hub);
@@ -172,8 +185,8 @@ struct mdx_fault mdx_fault_now(modex_status_t status, bool fatal);
 void mdx_hub_raise(struct mdx_hub *hub, const struct mdx_fault *fault);
 /* Raises mdx_error(), as an error for the ranks that can handle one. */
 void mdx_hub_fail(struct mdx_hub *hub, modex_status_t status);
-/* Raises mdx_error(), as a fault that ends the ranks. */
-void mdx_hub_end_job(struct mdx_hub *hub, modex_status_t status);
+/* Raises a fault that ends the ranks, and the job with `exit_code`. */
+void mdx_hub_end_job(struct mdx_hub *hub, modex_status_t status, int exit_code, const char *cause);
 void mdx_hub_abort(struct mdx_hub *hub, int rank, int code, struct mdx_span message);
 /* The fault that all hosts have agreed on. */
 void mdx_failure_agree(struct mdx_hub *hub, const struct mdx_fault *fault, bool ours);

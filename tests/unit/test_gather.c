@@ -1,8 +1,8 @@
 /* The leaders' allgather, over a launcher in memory with one thread for each host. */
 #include "base/dict.h"
 #include "format/segment.h"
+#include "launcher/gather.h"
 #include "unit.h"
-#include "uplink/gather.h"
 
 #include <pthread.h>
 #include <stdio.h>

@@ -5,7 +5,7 @@
 
 #include "cli/made_up.h"
 #include "format/record.h"
-#include "uplink/uplink.h"
+#include "launcher/uplink.h"
 
 struct mdx_made_up_job {
     int ranks, per_host;

@@ -16,11 +16,11 @@ struct simulation {
     const struct mdx_made_up_job *job;
     struct mdx_wait wait;
     struct mdx_seat leader;
-    struct mdx_link *others; /* by rank; 0 is unused */
+    struct mdx_channel *others; /* by rank; 0 is unused */
     int connected;
 };
 
-static struct mdx_link *link_of(struct simulation *run, int rank)
+static struct mdx_channel *link_of(struct simulation *run, int rank)
 {
     return rank == 0 ? &run->leader.link : &run->others[rank];
 }
@@ -28,12 +28,12 @@ static struct mdx_link *link_of(struct simulation *run, int rank)
 static modex_status_t connect_rank(struct simulation *run, const struct mdx_identity *identity)
 {
     int rank = run->connected++;
-    struct mdx_link *link = link_of(run, rank);
+    struct mdx_channel *link = link_of(run, rank);
     struct mdx_frame frame = {
         .hello = {(uint32_t)rank, MDX_ROLE_MEMBER, .size = (uint32_t)run->job->ranks}};
     modex_status_t status =
-        mdx_link_open(link, identity->address, identity->token, frame, &run->wait);
-    return status == MODEX_OK ? mdx_link_expect(link, MDX_ADMITTED, &frame, &run->wait) : status;
+        mdx_channel_open(link, identity->address, identity->token, frame, &run->wait);
+    return status == MODEX_OK ? mdx_channel_expect(link, MDX_ADMITTED, &frame, &run->wait) : status;
 }
 
 /* The answers to the roll call show that the hub has taken the layout. */
@@ -44,13 +44,13 @@ static modex_status_t hand_over_layout(struct simulation *run, const char *job_i
     modex_status_t status = mdx_made_up_layout(run->job, job_id, &layout);
     struct mdx_frame frame = {.type = MDX_LAYOUT, .body = mdx_buffer_span(&layout)};
     if (status == MODEX_OK)
-        status = mdx_link_send(&leader->link, &frame, &run->wait);
+        status = mdx_channel_send(&leader->link, &frame, &run->wait);
     mdx_buffer_free(&layout);
     if (status == MODEX_OK)
         status =
-            mdx_link_send(&leader->link, &(struct mdx_frame){.type = MDX_ROLL_CALL}, &run->wait);
+            mdx_channel_send(&leader->link, &(struct mdx_frame){.type = MDX_ROLL_CALL}, &run->wait);
     if (status == MODEX_OK)
-        status = mdx_link_expect(&leader->link, MDX_MEMBERS, &frame, &run->wait);
+        status = mdx_channel_expect(&leader->link, MDX_MEMBERS, &frame, &run->wait);
     return status == MODEX_OK ? mdx_seat_await_welcome(leader, &run->wait) : status;
 }
 
@@ -89,12 +89,12 @@ static modex_status_t allgather(struct simulation *run)
         status = mdx_made_up_records(run->job, rank, rank + 1, &records);
         frame.body = mdx_buffer_span(&records.bytes);
         if (status == MODEX_OK)
-            status = mdx_link_send(link_of(run, rank), &frame, &run->wait);
+            status = mdx_channel_send(link_of(run, rank), &frame, &run->wait);
     }
     mdx_records_clear(&records);
     if (status == MODEX_OK)
         status = mdx_run_errands(&run->leader, &frame, &run->wait);
-    return status == MODEX_OK && frame.type != MDX_RESULT ? mdx_link_unexpected(&frame) : status;
+    return status == MODEX_OK && frame.type != MDX_RESULT ? mdx_channel_unexpected(&frame) : status;
 }
 
 static uint64_t own_memory(const char *field)
@@ -175,7 +175,7 @@ modex_status_t mdx_simulate(const struct mdx_made_up_job *job, double *ms,
     mdx_seat_leave(&run.leader, false);
     mdx_unmap(&run.leader.layout_bytes);
     for (int rank = 1; rank < run.connected; rank++)
-        mdx_link_close(&run.others[rank]);
+        mdx_channel_close(&run.others[rank]);
     free(run.others);
     return status;
 }

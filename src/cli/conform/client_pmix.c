@@ -11,7 +11,7 @@ static void need_offer(struct mdx_probe *probe)
 
 #if MDX_HAVE_PMIX
 
-#include "uplink/libpmix.h"
+#include "launcher/libpmix.h"
 
 #include <limits.h>
 #include <stdio.h>

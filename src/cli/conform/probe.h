@@ -5,7 +5,7 @@
 
 #include "base/buffer.h"
 #include "cli/conform/rules.h"
-#include "uplink/pmi_channel.h"
+#include "launcher/pmi_channel.h"
 
 /* A client that, unlike the uplinks, works around nothing. */
 struct mdx_probe_client {

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "cli/doctor/findings.h"
 #include "cli/usage.h"
-#include "uplink/launcher.h"
+#include "launcher/detection.h"
 
 #include <getopt.h>
 #include <stdio.h>

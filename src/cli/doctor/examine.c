@@ -2,9 +2,9 @@
 
 #include "cli/made_up.h"
 #include "client/job.h"
-#include "uplink/launcher.h"
+#include "launcher/detection.h"
 #if MDX_HAVE_PMIX
-#include "uplink/libpmix.h"
+#include "launcher/libpmix.h"
 #endif
 
 #include <stdio.h>
@@ -103,7 +103,7 @@ void mdx_examine_job(struct mdx_findings *findings, uint32_t timeout_ms)
 
 static const char *judge(struct mdx_findings *findings)
 {
-    const struct mdx_linked_mpi *mpi = &findings->program;
+    const struct mdx_channeled_mpi *mpi = &findings->program;
     const struct mdx_uplink_ops *offered = findings->job ? findings->job->session->backend : NULL;
     if (!mpi->name)
         return mpi->links_modex ? "it links libmodex, and needs no modex exec"
@@ -125,7 +125,7 @@ static const char *judge(struct mdx_findings *findings)
 
 void mdx_examine_program(struct mdx_findings *findings, const char *program)
 {
-    const struct mdx_linked_mpi *mpi = &findings->program;
+    const struct mdx_channeled_mpi *mpi = &findings->program;
     if (mdx_find_linked_mpi(program, &findings->program) != MODEX_OK) {
         add_problem(findings, "give the path of a program, and have ldd installed");
         return;

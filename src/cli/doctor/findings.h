@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/settings.h"
 #include "cli/doctor/linked_mpi.h"
-#include "uplink/uplink.h"
+#include "launcher/uplink.h"
 
 enum { MDX_BACKENDS_MAX = 8, MDX_PROBLEMS_MAX = 4, MDX_DOCTOR_CARD = 4096 };
 
@@ -29,7 +29,7 @@ struct mdx_findings {
     bool exchanged;
 
     bool has_program, needs_exec;
-    struct mdx_linked_mpi program;
+    struct mdx_channeled_mpi program;
     const char *verdict;
 
     struct {

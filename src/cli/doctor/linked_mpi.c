@@ -55,7 +55,7 @@ static bool mentions(const struct mdx_mapping *file, const char *text)
 }
 
 /* By the text of MPI_Get_library_version, since MPIs share sonames. Offspring before MPICH. */
-static void identify(const char *path, struct mdx_linked_mpi *mpi)
+static void identify(const char *path, struct mdx_channeled_mpi *mpi)
 {
     static const struct {
         const char *mark, *second_mark, *name;
@@ -108,7 +108,7 @@ static modex_status_t list_libraries(char *program, int listing)
 }
 
 /* "\tNAME => PATH (0xADDRESS)" or "\tNAME => not found" */
-static void read_library(struct mdx_span line, struct mdx_linked_mpi *mpi)
+static void read_library(struct mdx_span line, struct mdx_channeled_mpi *mpi)
 {
     mdx_skip(&line, "\t");
     struct mdx_span name = mdx_read_token(&line, ' ');
@@ -127,10 +127,10 @@ static void read_library(struct mdx_span line, struct mdx_linked_mpi *mpi)
         identify(path, mpi);
 }
 
-modex_status_t mdx_find_linked_mpi(const char *program, struct mdx_linked_mpi *mpi)
+modex_status_t mdx_find_linked_mpi(const char *program, struct mdx_channeled_mpi *mpi)
 {
     int listing = -1;
-    *mpi = (struct mdx_linked_mpi){0};
+    *mpi = (struct mdx_channeled_mpi){0};
     modex_status_t status = locate(program, mpi->program);
     if (status == MODEX_OK)
         status = mdx_sealed_create(&listing);

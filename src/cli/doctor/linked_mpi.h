@@ -7,7 +7,7 @@
 #include <limits.h>
 #include <modex.h>
 
-struct mdx_linked_mpi {
+struct mdx_channeled_mpi {
     char program[PATH_MAX];
     const char *name;       /* NULL if there is no MPI */
     char library[PATH_MAX]; /* the file that holds it, which may be the program */
@@ -20,6 +20,6 @@ struct mdx_linked_mpi {
 };
 
 /* Looks `program` up as a shell would. */
-MDX_MUST_USE modex_status_t mdx_find_linked_mpi(const char *program, struct mdx_linked_mpi *mpi);
+MDX_MUST_USE modex_status_t mdx_find_linked_mpi(const char *program, struct mdx_channeled_mpi *mpi);
 
 #endif

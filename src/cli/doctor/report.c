@@ -74,14 +74,14 @@ static void print_job(const struct mdx_findings *findings)
                    findings->exchange_ms);
 }
 
-static const char *protocol_of(const struct mdx_linked_mpi *mpi)
+static const char *protocol_of(const struct mdx_channeled_mpi *mpi)
 {
     return !mpi->name ? NULL : mpi->speaks_pmi ? "PMI" : "PMIx";
 }
 
 static void print_program(const struct mdx_findings *findings)
 {
-    const struct mdx_linked_mpi *mpi = &findings->program;
+    const struct mdx_channeled_mpi *mpi = &findings->program;
     print_line("program", "%s", mpi->program);
     if (mpi->name)
         print_line("", "links %s (%s), which speaks %s", mpi->name, mpi->library, protocol_of(mpi));
@@ -171,7 +171,7 @@ static void write_job(struct mdx_json *json, const struct mdx_findings *findings
 
 static void write_program(struct mdx_json *json, const struct mdx_findings *findings)
 {
-    const struct mdx_linked_mpi *mpi = &findings->program;
+    const struct mdx_channeled_mpi *mpi = &findings->program;
     mdx_json_begin_object(json, "program");
     mdx_json_text(json, "path", mpi->program);
     mdx_json_text(json, "mpi", mpi->name);

@@ -1,0 +1,43 @@
+/* A bootstrap gives a process its rank and the job's size, and carries one small value, the
+ * invitation, from rank 0 to the others. The hubs do the rest among themselves. */
+#ifndef MDX_BOOTSTRAP_BOOTSTRAP_H
+#define MDX_BOOTSTRAP_BOOTSTRAP_H
+
+#include "launcher/uplink.h"
+
+enum { MDX_INVITATION_MAX = 2048 };
+
+struct mdx_bootstrap;
+
+struct mdx_bootstrap_ops {
+    const char *name; /* for MODEX_BACKEND and modex_backend() */
+    /* Sends nothing. If it cannot be used here, mdx_error() says why. */
+    bool (*detect)(bool demanded);
+    modex_status_t (*open)(struct mdx_bootstrap *, const struct mdx_uplink_request *,
+                           struct mdx_wait *);
+    /* On rank 0. The invitation holds the job's secret. */
+    modex_status_t (*offer)(struct mdx_bootstrap *, struct mdx_span invitation, struct mdx_wait *);
+    /* On any other rank: waits for the invitation, and appends it. */
+    modex_status_t (*obtain)(struct mdx_bootstrap *, struct mdx_buffer *invitation,
+                             struct mdx_wait *);
+
+    /* The rest may be NULL. */
+    /* On rank 0, once every rank has joined or joining has failed: removes the invitation. */
+    void (*withdraw)(struct mdx_bootstrap *);
+    /* Also after an open that failed. */
+    void (*close)(struct mdx_bootstrap *);
+};
+
+struct mdx_bootstrap {
+    const struct mdx_bootstrap_ops *ops;
+    void *state;
+
+    /* Set by open: */
+    int rank, size, appnum;
+    const char *launcher; /* for people, such as "torchrun" */
+    /* Open only where the launcher speaks PMI or PMIx, or the caller has an allgather. Without it
+     * there is no barrier, and so no way round the links. */
+    struct mdx_uplink uplink;
+};
+
+#endif

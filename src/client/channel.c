@@ -1,0 +1,101 @@
+#include "client/channel.h"
+
+#include "base/descriptor.h"
+#include "base/identity.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "format/fault.h"
+
+enum { READ_MOST = 1 << 20 };
+static const char whom[] = "this host's hub";
+
+modex_status_t mdx_channel_open(struct mdx_channel *channel, const char *address, const char *token,
+                                struct mdx_frame hello, struct mdx_wait *wait)
+{
+    *channel = MDX_NO_CHANNEL;
+    hello.type = MDX_HELLO;
+    hello.body = mdx_text(token);
+    modex_status_t status = mdx_connect(address, wait, &channel->fd);
+    return status == MODEX_OK ? mdx_channel_send(channel, &hello, wait) : status;
+}
+
+void mdx_channel_close(struct mdx_channel *channel)
+{
+    mdx_close(&channel->fd);
+    mdx_close(&channel->passed);
+    mdx_buffer_free(&channel->in);
+}
+
+modex_status_t mdx_channel_send(struct mdx_channel *channel, const struct mdx_frame *frame,
+                                struct mdx_wait *wait)
+{
+    uint8_t header[MDX_FRAME_HEADER];
+    mdx_frame_header(frame, header);
+    pthread_mutex_lock(&channel->sending);
+    modex_status_t status =
+        mdx_send(channel->fd, mdx_span(header, sizeof header), frame->body, wait, whom);
+    pthread_mutex_unlock(&channel->sending);
+    return status == MODEX_PEER_LOST ? MODEX_OK : status;
+}
+
+static modex_status_t hub_has_gone(const struct mdx_channel *channel)
+{
+    if (channel->hub_rank < 0)
+        return mdx_fail(MODEX_PEER_LOST, "the hub on %s has ended", mdx_this_host().text);
+    return mdx_fail(MODEX_PEER_LOST, "rank %d on %s ended, and this host's hub with it",
+                    channel->hub_rank, mdx_this_host().text);
+}
+
+static modex_status_t read_frame(struct mdx_channel *channel, struct mdx_frame *frame,
+                                 struct mdx_wait *wait)
+{
+    mdx_buffer_clear(&channel->in);
+    for (;;) {
+        struct mdx_span in = mdx_buffer_span(&channel->in);
+        size_t needed;
+        enum mdx_step step = mdx_frame_step(&in, UINT64_MAX, frame, &needed);
+        if (step != MDX_NEED_MORE)
+            return step == MDX_MESSAGE ? MODEX_OK
+                                       : mdx_fail(MODEX_CORRUPT, "%s sent no modex frame", whom);
+        modex_status_t status =
+            mdx_receive(channel->fd, &channel->in, mdx_min(needed - channel->in.size, READ_MOST),
+                        &channel->passed, wait, whom);
+        if (status == MODEX_PEER_LOST)
+            return hub_has_gone(channel);
+        if (status != MODEX_OK)
+            return status;
+    }
+}
+
+modex_status_t mdx_channel_receive(struct mdx_channel *channel, struct mdx_frame *frame,
+                                   struct mdx_wait *wait)
+{
+    channel->reach = MDX_STRANDED;
+    modex_status_t status = read_frame(channel, frame, wait);
+    if (status != MODEX_OK || frame->type != MDX_FAIL)
+        return status;
+    char text[MDX_ERROR_MAX];
+    mdx_escape_into(text, sizeof text, frame->body);
+    if (frame->fail.reach < MDX_STRANDED)
+        channel->reach = (enum mdx_reach)frame->fail.reach;
+    return mdx_fail(mdx_failure_from_wire(frame->fail.status), "%s", text);
+}
+
+modex_status_t mdx_channel_unexpected(const struct mdx_frame *frame)
+{
+    return mdx_fail(MODEX_CORRUPT, "%s sent an unexpected frame of type %d", whom, frame->type);
+}
+
+modex_status_t mdx_channel_expect(struct mdx_channel *channel, enum mdx_frame_type type,
+                                  struct mdx_frame *frame, struct mdx_wait *wait)
+{
+    modex_status_t status = mdx_channel_receive(channel, frame, wait);
+    return status == MODEX_OK && frame->type != type ? mdx_channel_unexpected(frame) : status;
+}
+
+int mdx_channel_take_descriptor(struct mdx_channel *channel)
+{
+    int fd = channel->passed;
+    channel->passed = -1;
+    return fd;
+}

@@ -1,0 +1,44 @@
+/* A client's end of the native protocol. */
+#ifndef MDX_CLIENT_CHANNEL_H
+#define MDX_CLIENT_CHANNEL_H
+
+#include "base/buffer.h"
+#include "base/wait.h"
+#include "format/frame.h"
+
+#include <pthread.h>
+
+struct mdx_channel {
+    int fd;
+    int passed; /* the last descriptor that came, until it is taken */
+    struct mdx_buffer in;
+    enum mdx_reach reach;    /* of the last failure */
+    int hub_rank;            /* whose process runs the hub, or -1 */
+    pthread_mutex_t sending; /* a second thread may send too */
+};
+
+#define MDX_NO_CHANNEL     \
+    ((struct mdx_channel){ \
+        .fd = -1, .passed = -1, .hub_rank = -1, .sending = PTHREAD_MUTEX_INITIALIZER})
+
+/* Connects and sends `hello`, with the token as its body. */
+MDX_MUST_USE modex_status_t mdx_channel_open(struct mdx_channel *channel, const char *address,
+                                             const char *token, struct mdx_frame hello,
+                                             struct mdx_wait *wait);
+void mdx_channel_close(struct mdx_channel *channel);
+
+/* A hub that has gone is no failure here: the next receive brings its last words. */
+MDX_MUST_USE modex_status_t mdx_channel_send(struct mdx_channel *channel,
+                                             const struct mdx_frame *frame, struct mdx_wait *wait);
+/* Reads no further than one frame, so the socket is readable exactly while another is due. The
+ * body is valid until the next call. MDX_FAIL comes back as the failure that it reports. */
+MDX_MUST_USE modex_status_t mdx_channel_receive(struct mdx_channel *channel,
+                                                struct mdx_frame *frame, struct mdx_wait *wait);
+MDX_MUST_USE modex_status_t mdx_channel_expect(struct mdx_channel *channel,
+                                               enum mdx_frame_type type, struct mdx_frame *frame,
+                                               struct mdx_wait *wait);
+MDX_MUST_USE modex_status_t mdx_channel_unexpected(const struct mdx_frame *frame);
+/* The caller closes it. -1 if none came. */
+int mdx_channel_take_descriptor(struct mdx_channel *channel);
+
+#endif

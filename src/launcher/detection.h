@@ -1,0 +1,41 @@
+/* Finding out who started this process, and opening the uplink to it. */
+#ifndef MDX_LAUNCHER_DETECTION_H
+#define MDX_LAUNCHER_DETECTION_H
+
+#include "launcher/uplink.h"
+
+/* Not an uplink: a hub that `modex run` or `modex exec` started for us. It only has a probe. */
+extern const struct mdx_uplink_ops mdx_backend_native;
+
+/* In the order in which they are tried; NULL at the end. */
+extern const struct mdx_uplink_ops *const mdx_backends[];
+
+MDX_MUST_USE modex_status_t mdx_backend_named(const char *source, const char *name,
+                                              const struct mdx_uplink_ops **backend);
+/* MODEX_BACKEND wins over `preferred`, which may be NULL. Sends nothing. */
+MDX_MUST_USE modex_status_t mdx_backend_choose(const struct mdx_uplink_ops *preferred,
+                                               const struct mdx_uplink_ops **backend);
+
+/* What a launcher says in the environment, whether or not it can be reached. */
+struct mdx_task {
+    const char *rank_variable, *size_variable; /* NULL with no launcher */
+    int rank, size;
+};
+
+struct mdx_task mdx_find_task(void);
+
+/* Close the uplink after a failure too. */
+MDX_MUST_USE modex_status_t mdx_uplink_open(struct mdx_uplink *uplink,
+                                            const struct mdx_uplink_ops *backend,
+                                            const struct mdx_uplink_request *request,
+                                            struct mdx_wait *wait);
+void mdx_uplink_close(struct mdx_uplink *uplink, bool goodbye);
+bool mdx_uplink_is_open(const struct mdx_uplink *uplink);
+/* Asks the launcher to end the job; false if there is no way to ask. */
+bool mdx_uplink_abort(struct mdx_uplink *uplink, int status);
+/* The launcher's name service, with the same answers from every launcher. */
+MDX_MUST_USE modex_status_t mdx_uplink_ask(struct mdx_uplink *uplink, enum mdx_question question,
+                                           const char *name, const char *value,
+                                           struct mdx_buffer *found, struct mdx_wait *wait);
+
+#endif

@@ -1,0 +1,264 @@
+#include "launcher/gather.h"
+
+#include "base/error.h"
+#include "format/segment.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+modex_status_t mdx_barrier_finish(struct mdx_uplink *uplink, struct mdx_wait *wait)
+{
+    modex_status_t status = uplink->in_barrier ? uplink->ops->finish(uplink, wait) : MODEX_OK;
+    if (status == MODEX_OK)
+        uplink->in_barrier = false;
+    return status;
+}
+
+modex_status_t mdx_barrier_enter(struct mdx_uplink *uplink, struct mdx_wait *wait)
+{
+    modex_status_t status = mdx_barrier_finish(uplink, wait);
+    if (status != MODEX_OK)
+        return status;
+    uplink->operations++;
+    status = uplink->ops->enter(uplink, wait);
+    uplink->in_barrier = status == MODEX_OK;
+    return status;
+}
+
+modex_status_t mdx_barrier(struct mdx_uplink *uplink, struct mdx_wait *wait)
+{
+    modex_status_t status = mdx_barrier_enter(uplink, wait);
+    return status == MODEX_OK ? mdx_barrier_finish(uplink, wait) : status;
+}
+
+static struct mdx_parcel_label label(const struct mdx_uplink *uplink, int sender)
+{
+    return (struct mdx_parcel_label){uplink->sequence, (uint32_t)sender, uplink->text_only};
+}
+
+/* No key is used twice: launchers disagree on what a second put does. */
+static void name_segment(char key[MDX_LAUNCHER_KEY_ROOM], struct mdx_parcel_label of, size_t index)
+{
+    snprintf(key, MDX_LAUNCHER_KEY_ROOM, "mx%x.%x.%x", of.sequence, of.sender, (unsigned)index);
+}
+
+struct outgoing {
+    struct mdx_buffer parcel;
+    struct mdx_span unsent;
+    size_t sent;
+};
+
+static modex_status_t wrap(struct mdx_uplink *uplink, struct mdx_span message, struct outgoing *out,
+                           struct mdx_wait *wait)
+{
+    modex_status_t status = mdx_barrier_finish(uplink, wait);
+    if (status == MODEX_OK)
+        status =
+            mdx_parcel_write(&out->parcel, label(uplink, uplink->rank), uplink->value_max, message);
+    out->unsent = mdx_buffer_span(&out->parcel);
+    return status;
+}
+
+static modex_status_t put_segments(struct mdx_uplink *uplink, struct outgoing *out, size_t up_to,
+                                   struct mdx_wait *wait)
+{
+    modex_status_t status = MODEX_OK;
+    struct mdx_span segment;
+    while (status == MODEX_OK && out->unsent.size > 0 && out->sent < up_to &&
+           mdx_read_span(&out->unsent, mdx_min(out->unsent.size, uplink->value_max), &segment)) {
+        char key[MDX_LAUNCHER_KEY_ROOM];
+        name_segment(key, label(uplink, uplink->rank), out->sent++);
+        uplink->operations++;
+        status = uplink->ops->put(uplink, key, segment, wait);
+    }
+    return status;
+}
+
+modex_status_t mdx_publish(struct mdx_uplink *uplink, struct mdx_span message,
+                           struct mdx_wait *wait)
+{
+    struct outgoing out = {0};
+    modex_status_t status = wrap(uplink, message, &out, wait);
+    if (status == MODEX_OK)
+        status = put_segments(uplink, &out, SIZE_MAX, wait);
+    mdx_buffer_free(&out.parcel);
+    return status;
+}
+
+/* Parcels on their way in, and the gets that are about to be made for them. */
+struct incoming {
+    struct mdx_uplink *uplink;
+    struct mdx_wait *wait;
+    struct mdx_parcel *parcels;
+    size_t parcel_count;
+    size_t queued;
+    struct mdx_fetch fetches[MDX_FETCH_BATCH];
+    struct mdx_parcel *owners[MDX_FETCH_BATCH];
+};
+
+static modex_status_t blame(const struct mdx_parcel *parcel, modex_status_t status)
+{
+    if (status == MODEX_CORRUPT)
+        mdx_set_error("the launcher damaged the message from rank %u: %s; run modex conform on it",
+                      parcel->label.sender, mdx_error());
+    else if (status == MODEX_TOO_BIG)
+        mdx_set_error("the message from rank %u is refused: %s", parcel->label.sender, mdx_error());
+    return status;
+}
+
+static modex_status_t fetch_queued(struct incoming *in)
+{
+    size_t count = in->queued;
+    in->queued = 0;
+    in->uplink->operations += count;
+    modex_status_t status = in->uplink->ops->get(in->uplink, in->fetches, count, in->wait);
+    for (size_t i = 0; status == MODEX_OK && i < count; i++) {
+        struct mdx_parcel *parcel = in->owners[i];
+        const struct mdx_fetch *fetch = &in->fetches[i];
+        status = fetch->found ? mdx_parcel_add(parcel, mdx_buffer_span(&fetch->value))
+                              : mdx_fail(MODEX_CORRUPT, "segment %zu is missing", parcel->received);
+        status = blame(parcel, status);
+    }
+    return status;
+}
+
+static modex_status_t queue(struct incoming *in, struct mdx_parcel *parcel, size_t index)
+{
+    struct mdx_fetch *fetch = &in->fetches[in->queued];
+    name_segment(fetch->key, parcel->label, index);
+    fetch->sender = (int)parcel->label.sender;
+    fetch->found = false;
+    fetch->value.size = 0;
+    in->owners[in->queued++] = parcel;
+    return in->queued == MDX_FETCH_BATCH ? fetch_queued(in) : MODEX_OK;
+}
+
+static modex_status_t check_total(const struct incoming *in)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i < in->parcel_count; i++)
+        total += in->uplink->text_only ? in->parcels[i].length / 5 * 4 : in->parcels[i].length;
+    if (in->parcel_count > 0 && total > in->parcels->message_max + in->parcel_count * MDX_ENVELOPE)
+        return mdx_fail(MODEX_TOO_BIG,
+                        "the round has at least %" PRIu64 " bytes; raise MODEX_ROUND_MAX", total);
+    return MODEX_OK;
+}
+
+/* The first sweep brings the envelopes, which say what the second must ask for. */
+static modex_status_t fetch_segments(struct incoming *in, size_t up_to)
+{
+    modex_status_t status = MODEX_OK;
+    for (bool asked = true; status == MODEX_OK && asked;) {
+        asked = false;
+        status = check_total(in);
+        for (size_t i = 0; i < in->parcel_count; i++) {
+            struct mdx_parcel *parcel = &in->parcels[i];
+            size_t end = mdx_min(mdx_parcel_segments(parcel), up_to);
+            for (size_t index = parcel->received; status == MODEX_OK && index < end; index++) {
+                status = queue(in, parcel, index);
+                asked = true;
+            }
+        }
+        if (status == MODEX_OK && in->queued > 0)
+            status = fetch_queued(in);
+    }
+    return status;
+}
+
+static bool all_arrived(const struct incoming *in)
+{
+    for (size_t i = 0; i < in->parcel_count; i++)
+        if (in->parcels[i].received < mdx_parcel_segments(&in->parcels[i]))
+            return false;
+    return true;
+}
+
+static void release(struct incoming *in)
+{
+    for (size_t i = 0; i < MDX_FETCH_BATCH; i++)
+        mdx_buffer_free(&in->fetches[i].value);
+    for (size_t i = 0; i < in->parcel_count; i++)
+        mdx_buffer_free(&in->parcels[i].bytes);
+}
+
+modex_status_t mdx_collect(struct mdx_uplink *uplink, int sender, uint64_t most,
+                           struct mdx_buffer *out, struct mdx_wait *wait)
+{
+    struct mdx_parcel parcel = {.label = label(uplink, sender), .message_max = most};
+    struct incoming in = {.uplink = uplink, .wait = wait, .parcels = &parcel, .parcel_count = 1};
+    struct mdx_span message = {0};
+    modex_status_t status = fetch_segments(&in, SIZE_MAX);
+    if (status == MODEX_OK)
+        status = blame(&parcel, mdx_parcel_open(&parcel, &message));
+    mdx_write(out, message);
+    release(&in);
+    return status == MODEX_OK ? mdx_buffer_status(out) : status;
+}
+
+/* One barrier will do, unless the launcher can only take so much at a time. Every leader has seen
+ * every envelope after the first, so all stop after the same one. */
+static modex_status_t exchange(struct incoming *in, struct outgoing *out,
+                               const struct mdx_gather *how)
+{
+    struct mdx_uplink *uplink = in->uplink;
+    size_t share = uplink->barrier_budget / (size_t)how->layout->host_count / uplink->value_max;
+    size_t step = uplink->barrier_budget ? mdx_max(share, 1) : SIZE_MAX;
+    for (size_t up_to = step;; up_to += step) {
+        modex_status_t status = put_segments(uplink, out, up_to, in->wait);
+        if (status == MODEX_OK)
+            status = mdx_barrier(uplink, in->wait);
+        if (status == MODEX_OK)
+            status = fetch_segments(in, up_to);
+        if (status != MODEX_OK || (out->unsent.size == 0 && all_arrived(in)))
+            return status;
+        status = how->again(how->context);
+        if (status != MODEX_OK)
+            return status;
+    }
+}
+
+static modex_status_t join(struct incoming *in, const struct mdx_layout *layout,
+                           struct mdx_span mine, struct mdx_buffer *all)
+{
+    for (int host = 0; host < layout->host_count; host++) {
+        struct mdx_parcel *parcel = &in->parcels[host - (host > layout->here)];
+        struct mdx_span message = mine;
+        if (host != layout->here) {
+            modex_status_t status = blame(parcel, mdx_parcel_open(parcel, &message));
+            if (status != MODEX_OK)
+                return status;
+        }
+        mdx_write64(all, message.size);
+        mdx_write(all, message);
+        if (host != layout->here)
+            mdx_buffer_free(&parcel->bytes);
+    }
+    return mdx_buffer_status(all);
+}
+
+modex_status_t mdx_gather(struct mdx_uplink *uplink, const struct mdx_gather *how,
+                          struct mdx_span mine, struct mdx_buffer *all, struct mdx_wait *wait)
+{
+    const struct mdx_layout *layout = how->layout;
+    struct incoming in = {.uplink = uplink, .wait = wait};
+    in.parcels = calloc((size_t)layout->host_count, sizeof *in.parcels);
+    if (!in.parcels)
+        return mdx_no_memory();
+    for (int host = 0; host < layout->host_count; host++)
+        if (host != layout->here)
+            in.parcels[in.parcel_count++] =
+                (struct mdx_parcel){.label = label(uplink, mdx_layout_leader(layout, host)),
+                                    .message_max = how->total_max};
+    struct outgoing out = {0};
+    modex_status_t status = wrap(uplink, mine, &out, wait);
+    if (status == MODEX_OK)
+        status = exchange(&in, &out, how);
+    mdx_buffer_free(&out.parcel);
+    if (status == MODEX_OK)
+        status = join(&in, layout, mine, all);
+    release(&in);
+    free(in.parcels);
+    uplink->sequence++;
+    return status;
+}

@@ -1,0 +1,77 @@
+#include "launcher/libpmix.h"
+
+#include "base/error.h"
+#include "base/library.h"
+#include "base/settings.h"
+
+#include <link.h>
+#include <stdio.h>
+
+static const char soname[] = "libpmix.so.2";
+
+static mdx_function find(void *handle, const char *name, const char **missing)
+{
+    mdx_function function = mdx_find_function(handle, name);
+    if (!function)
+        *missing = name;
+    return function;
+}
+
+modex_status_t mdx_libpmix_load(struct mdx_libpmix *library)
+{
+    const char *chosen = mdx_variable("MODEX_LIBPMIX");
+    void *handle = dlopen(soname, RTLD_NOW | RTLD_NOLOAD);
+    if (!handle)
+        handle = dlopen(chosen ? chosen : soname, RTLD_NOW | RTLD_GLOBAL);
+    if (!handle)
+        return mdx_fail(MODEX_NO_LAUNCHER,
+                        "cannot load libpmix (%s); install it, or name its file in MODEX_LIBPMIX",
+                        dlerror());
+    struct link_map *loaded;
+    library->path = dlinfo(handle, RTLD_DI_LINKMAP, &loaded) == 0 ? loaded->l_name : soname;
+    const char *missing = NULL;
+#define LOAD(name) library->name = (__typeof__(library->name))find(handle, "PMIx_" #name, &missing);
+    MDX_PMIX_FUNCTIONS(LOAD)
+#undef LOAD
+    if (missing)
+        return mdx_fail(MODEX_NO_LAUNCHER,
+                        "%s lacks %s; name a libpmix of version 4.2 or later in MODEX_LIBPMIX",
+                        library->path, missing);
+    return MODEX_OK;
+}
+
+pmix_info_t mdx_pmix_info(const char *key, pmix_value_t value)
+{
+    pmix_info_t info = {.value = value};
+    snprintf(info.key, sizeof info.key, "%s", key);
+    return info;
+}
+
+static char *without_const(const void *data)
+{
+    union {
+        const void *constant;
+        char *plain;
+    } pointer = {data};
+    return pointer.plain;
+}
+
+pmix_value_t mdx_pmix_string(const char *text)
+{
+    return (pmix_value_t){.type = PMIX_STRING, .data.string = without_const(text)};
+}
+
+pmix_value_t mdx_pmix_bytes(const void *data, size_t size)
+{
+    return (pmix_value_t){.type = PMIX_BYTE_OBJECT, .data.bo = {without_const(data), size}};
+}
+
+pmix_value_t mdx_pmix_u32(uint32_t number)
+{
+    return (pmix_value_t){.type = PMIX_UINT32, .data.uint32 = number};
+}
+
+pmix_value_t mdx_pmix_true(void)
+{
+    return (pmix_value_t){.type = PMIX_BOOL, .data.flag = true};
+}

@@ -1,0 +1,39 @@
+/* libpmix, loaded at run time so that one binary serves versions 4, 5 and 6.
+ * Use none of its helper macros: newer headers turn them into calls that version 4 lacks. */
+#ifndef MDX_LAUNCHER_LIBPMIX_H
+#define MDX_LAUNCHER_LIBPMIX_H
+
+#include "base/attributes.h"
+
+#include <modex.h>
+#include <pmix.h>
+#include <pmix_server.h>
+
+/* clang-format off */
+#define MDX_PMIX_FUNCTIONS(X)                                                                  \
+    X(Init) X(Finalize) X(Abort) X(Put) X(Commit) X(Fence) X(Fence_nb) X(Get) X(Get_nb)        \
+    X(Publish) X(Lookup) X(Unpublish) X(Get_version) X(Error_string) X(Value_destruct)         \
+    X(generate_regex) X(generate_ppn) X(server_init) X(server_finalize)                        \
+    X(server_register_nspace) X(server_deregister_nspace) X(server_register_client)            \
+    X(server_setup_fork)
+/* clang-format on */
+
+struct mdx_libpmix {
+#define MDX_DECLARE(name) __typeof__(PMIx_##name) *(name);
+    MDX_PMIX_FUNCTIONS(MDX_DECLARE)
+#undef MDX_DECLARE
+    const char *path;
+};
+
+/* A copy that is already in the process wins, since two cannot live together. Then comes the file
+ * that MODEX_LIBPMIX names, else libpmix.so.2. It is never unloaded. */
+MDX_MUST_USE modex_status_t mdx_libpmix_load(struct mdx_libpmix *library);
+
+pmix_info_t mdx_pmix_info(const char *key, pmix_value_t value);
+/* Borrows `text`: libpmix only reads what it is given. */
+pmix_value_t mdx_pmix_string(const char *text);
+pmix_value_t mdx_pmix_bytes(const void *data, size_t size);
+pmix_value_t mdx_pmix_u32(uint32_t number);
+pmix_value_t mdx_pmix_true(void);
+
+#endif

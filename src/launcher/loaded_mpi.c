@@ -1,0 +1,48 @@
+#include "launcher/loaded_mpi.h"
+
+#include "base/library.h"
+#include "base/text.h"
+
+#include <dlfcn.h>
+
+/* MPI allows these calls at any time, before MPI_Init too. */
+static bool ask_mpi(const char *question)
+{
+    int (*ask)(int *) = (int (*)(int *))mdx_find_function(RTLD_DEFAULT, question);
+    int answer = 0;
+    return ask && ask(&answer) == 0 && answer;
+}
+
+static enum mdx_mpi_family open_mpi_generation(void)
+{
+    int (*describe)(char *, int *) =
+        (int (*)(char *, int *))mdx_find_function(RTLD_DEFAULT, "MPI_Get_library_version");
+    char description[8192] = "";
+    int length = 0;
+    if (describe)
+        describe(description, &length);
+    struct mdx_span text = mdx_text(description);
+    uint64_t major;
+    bool old = mdx_skip(&text, "Open MPI v") && mdx_read_decimal(&text, 4, &major);
+    return old ? MDX_OPEN_MPI_4 : MDX_OPEN_MPI_5;
+}
+
+struct mdx_mpi mdx_find_mpi(void)
+{
+    if (!dlsym(RTLD_DEFAULT, "MPI_Initialized"))
+        return (struct mdx_mpi){MDX_NO_MPI, false, false};
+    bool open_mpi = dlsym(RTLD_DEFAULT, "ompi_mpi_comm_world");
+    return (struct mdx_mpi){open_mpi ? open_mpi_generation() : MDX_MPICH_FAMILY,
+                            ask_mpi("MPI_Initialized"), ask_mpi("MPI_Finalized")};
+}
+
+bool mdx_libpmi2_is_initialized(void)
+{
+    void *library = dlopen("libpmi2.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    if (!library)
+        return false;
+    int (*ask)(void) = (int (*)(void))mdx_find_function(library, "PMI2_Initialized");
+    bool answer = ask && ask();
+    dlclose(library);
+    return answer;
+}

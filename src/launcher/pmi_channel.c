@@ -1,0 +1,201 @@
+#include "launcher/pmi_channel.h"
+
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "base/settings.h"
+#include "base/socket.h"
+#include "base/text.h"
+#include "launcher/loaded_mpi.h"
+
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+enum { READ_SIZE = 64 * 1024, REPLY_MAX = 32 << 20 };
+static const char whom[] = "the launcher";
+
+static bool is_socket(int fd, ino_t *inode)
+{
+    struct stat file;
+    if (fstat(fd, &file) != 0 || !S_ISSOCK(file.st_mode))
+        return false;
+    *inode = file.st_ino;
+    return true;
+}
+
+bool mdx_pmi_probe(void)
+{
+    const char *number = mdx_variable("PMI_FD");
+    ino_t inode;
+    if (!number && !mdx_variable("PMI_PORT"))
+        mdx_set_error("neither PMI_FD nor PMI_PORT is set");
+    else if (number && !is_socket(mdx_variable_number("PMI_FD"), &inode))
+        mdx_set_error("PMI_FD=%.20s is not an open socket: %s", mdx_escape(mdx_text(number)).text,
+                      mdx_find_mpi().finalized
+                          ? "MPI_Finalize closed it; exchange before that, or use \"modex exec\""
+                          : "a wrapper or container between the launcher and this program dropped "
+                            "it; let it pass, or start the wrapper with \"modex exec\"");
+    else
+        return true;
+    return false;
+}
+
+static modex_status_t connect_to(const struct addrinfo *address, struct mdx_wait *wait, int *fd)
+{
+    *fd =
+        mdx_mark_private(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+    if (*fd < 0)
+        return mdx_fail_system("open a socket");
+    int code = connect(*fd, address->ai_addr, address->ai_addrlen) == 0 ? 0 : errno;
+    modex_status_t status = MODEX_OK;
+    if (code == EINPROGRESS) {
+        status = mdx_await(*fd, POLLOUT, wait, whom);
+        getsockopt(*fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){sizeof code});
+    }
+    if (status == MODEX_OK && code != 0) {
+        mdx_set_system_error(code, "connect to the launcher at PMI_PORT");
+        status = MODEX_NO_LAUNCHER;
+    }
+    if (status == MODEX_OK)
+        setsockopt(*fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    else
+        mdx_close(fd);
+    return status;
+}
+
+static modex_status_t connect_to_port(struct mdx_wait *wait, int *fd)
+{
+    const char *setting = mdx_variable("PMI_PORT");
+    const char *colon = strrchr(setting, ':');
+    char host[NI_MAXHOST];
+    struct addrinfo *addresses;
+    if (!colon)
+        return mdx_fail(MODEX_NO_LAUNCHER, "PMI_PORT=%s is not HOST:PORT",
+                        mdx_escape(mdx_text(setting)).text);
+    snprintf(host, sizeof host, "%.*s", (int)(colon - setting), setting);
+    int code =
+        getaddrinfo(host, colon + 1, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
+    if (code != 0)
+        return mdx_fail(MODEX_NO_LAUNCHER, "cannot resolve PMI_PORT=%s: %s",
+                        mdx_escape(mdx_text(setting)).text, gai_strerror(code));
+    modex_status_t status = MODEX_NO_LAUNCHER;
+    for (const struct addrinfo *at = addresses; at && status != MODEX_OK; at = at->ai_next)
+        status = connect_to(at, wait, fd);
+    freeaddrinfo(addresses);
+    return status;
+}
+
+modex_status_t mdx_pmi_connect(struct mdx_pmi_channel *channel, struct mdx_wait *wait)
+{
+    *channel = (struct mdx_pmi_channel){.fd = mdx_variable_number("PMI_FD")};
+    channel->inherited = channel->fd >= 0;
+    modex_status_t status = channel->inherited ? MODEX_OK : connect_to_port(wait, &channel->fd);
+    if (status == MODEX_OK && !is_socket(channel->fd, &channel->inode))
+        return mdx_fail(MODEX_NO_LAUNCHER, "PMI_FD is not an open socket");
+    return status;
+}
+
+bool mdx_pmi_is_open(const struct mdx_pmi_channel *channel)
+{
+    ino_t inode;
+    return is_socket(channel->fd, &inode) && inode == channel->inode;
+}
+
+void mdx_pmi_disconnect(struct mdx_pmi_channel *channel)
+{
+    if (!channel->inherited)
+        mdx_close(&channel->fd);
+    mdx_buffer_free(&channel->in);
+    mdx_buffer_free(&channel->out);
+}
+
+struct mdx_pmi_writer mdx_pmi_request(struct mdx_pmi_channel *channel, const char *command)
+{
+    return mdx_pmi_begin(&channel->out, channel->pmi2 ? MDX_PMI2 : MDX_PMI1_REQUEST, command);
+}
+
+static modex_status_t check_open(const struct mdx_pmi_channel *channel)
+{
+    if (mdx_pmi_is_open(channel))
+        return MODEX_OK;
+    return mdx_fail(MODEX_LAUNCHER_FAILED,
+                    "another library of this process has closed the launcher's connection, as "
+                    "MPI_Finalize does; exchange before that, or use \"modex exec\"");
+}
+
+/* The socket layer cannot tell a launcher that has gone from an interruption. */
+static modex_status_t launcher_status(modex_status_t status, const struct mdx_wait *wait)
+{
+    bool gone = status == MODEX_PEER_LOST && !mdx_is_readable(wait->interrupter);
+    return gone ? MODEX_LAUNCHER_FAILED : status;
+}
+
+modex_status_t mdx_pmi_send(struct mdx_pmi_channel *channel, struct mdx_pmi_writer *request,
+                            struct mdx_wait *wait)
+{
+    modex_status_t status = mdx_pmi_end(request);
+    if (status == MODEX_OK)
+        status = check_open(channel);
+    if (status == MODEX_OK)
+        status =
+            mdx_send(channel->fd, mdx_buffer_span(&channel->out), mdx_span(NULL, 0), wait, whom);
+    mdx_buffer_clear(&channel->out);
+    return launcher_status(status, wait);
+}
+
+static modex_status_t next_reply(struct mdx_pmi_channel *channel, struct mdx_pmi_message *reply,
+                                 struct mdx_wait *wait)
+{
+    for (;;) {
+        struct mdx_span rest = mdx_buffer_span(&channel->in);
+        struct mdx_span old;
+        enum mdx_step step = MDX_MALFORMED;
+        if (mdx_read_span(&rest, channel->parsed, &old))
+            step = mdx_pmi_step(&rest, channel->pmi2 ? MDX_PMI2 : MDX_PMI1_REPLY, REPLY_MAX, reply);
+        channel->parsed = channel->in.size - rest.size;
+        if (step == MDX_MESSAGE)
+            return MODEX_OK;
+        if (step != MDX_NEED_MORE)
+            return mdx_fail(MODEX_LAUNCHER_FAILED, "the launcher's reply is not PMI: \"%.100s\"",
+                            mdx_escape(rest).text);
+        mdx_buffer_consume(&channel->in, channel->parsed);
+        channel->parsed = 0;
+        modex_status_t status = check_open(channel);
+        if (status == MODEX_OK)
+            status = mdx_receive(channel->fd, &channel->in, READ_SIZE, NULL, wait, whom);
+        if (status != MODEX_OK)
+            return launcher_status(status, wait);
+    }
+}
+
+modex_status_t mdx_pmi_receive(struct mdx_pmi_channel *channel, const char *expected,
+                               struct mdx_pmi_message *reply, struct mdx_wait *wait)
+{
+    modex_status_t status = next_reply(channel, reply, wait);
+    if (status == MODEX_OK && !mdx_is(mdx_pmi_field(reply, "cmd"), expected))
+        return mdx_fail(MODEX_LAUNCHER_FAILED, "the launcher sent \"%.200s\" in place of %s",
+                        mdx_escape(reply->fields).text, expected);
+    return status;
+}
+
+modex_status_t mdx_pmi_expect(struct mdx_pmi_channel *channel, const char *expected,
+                              struct mdx_pmi_message *reply, struct mdx_wait *wait)
+{
+    modex_status_t status = mdx_pmi_receive(channel, expected, reply, wait);
+    if (status == MODEX_OK && !mdx_pmi_succeeded(reply))
+        return mdx_fail(MODEX_LAUNCHER_FAILED, "the launcher refused a request: \"%.300s\"",
+                        mdx_escape(reply->fields).text);
+    return status;
+}
+
+modex_status_t mdx_pmi_call(struct mdx_pmi_channel *channel, struct mdx_pmi_writer *request,
+                            const char *expected, struct mdx_pmi_message *reply,
+                            struct mdx_wait *wait)
+{
+    modex_status_t status = mdx_pmi_send(channel, request, wait);
+    return status == MODEX_OK ? mdx_pmi_expect(channel, expected, reply, wait) : status;
+}

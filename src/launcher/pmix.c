@@ -1,0 +1,346 @@
+/* The PMIx uplink. libpmix honours no time-out across hosts, so every call that can wait for
+ * another process is made in its non-blocking form, and we do the waiting. */
+#include "launcher/uplink.h"
+
+#include "base/error.h"
+#include "base/settings.h"
+#include "base/thread.h"
+#include "launcher/libpmix.h"
+#include "launcher/loaded_mpi.h"
+
+#include <poll.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
+
+enum {
+    VALUE_MAX = 1 << 20,          /* 4 MiB corrupts the heap of libpmix 4's shared store */
+    SLURM_FENCE_BUDGET = 8 << 20, /* much more runs into Slurm's message time-out */
+    SLURM_DEFAULT_LIMIT_S = 300,
+    SLURM_LIMIT_SLACK_MS = 3000,
+};
+
+/* Operations whose callbacks are still due. */
+struct pending {
+    atomic_size_t count;
+    int bell;
+};
+
+struct reply {
+    pmix_proc_t owner;
+    pmix_status_t status;
+    struct mdx_buffer value;
+};
+
+/* libpmix is one per process, and a callback may come after we have stopped waiting for it. */
+static struct {
+    struct mdx_libpmix lib;
+    pmix_proc_t me;
+    bool uncommitted;
+    struct pending call, gets;
+    pmix_status_t call_status;
+    struct reply replies[MDX_FETCH_BATCH];
+} client = {.call.bell = -1, .gets.bell = -1};
+
+static void complete(struct pending *pending)
+{
+    if (--pending->count == 0)
+        mdx_bell_ring(pending->bell);
+}
+
+static modex_status_t await(struct pending *pending, struct mdx_wait *wait)
+{
+    modex_status_t status = MODEX_OK;
+    while (status == MODEX_OK && pending->count > 0) {
+        status = mdx_await(pending->bell, POLLIN, wait, "the launcher");
+        mdx_bell_silence(pending->bell);
+    }
+    return status;
+}
+
+static modex_status_t checked(pmix_status_t status, const char *call)
+{
+    if (status == PMIX_SUCCESS || status == PMIX_OPERATION_SUCCEEDED)
+        return MODEX_OK;
+    return mdx_fail(MODEX_LAUNCHER_FAILED, "the launcher failed %s: %s", call,
+                    client.lib.Error_string(status));
+}
+
+static bool pmix_probe(bool demanded)
+{
+    (void)demanded;
+    struct mdx_libpmix library;
+    if (mdx_variable("PMIX_NAMESPACE") && mdx_variable("PMIX_RANK"))
+        return mdx_libpmix_load(&library) == MODEX_OK;
+    mdx_set_error("PMIX_NAMESPACE and PMIX_RANK are not set");
+    return false;
+}
+
+static void call_done(pmix_status_t status, void *unused)
+{
+    (void)unused;
+    client.call_status = status;
+    complete(&client.call);
+}
+
+static void *initialize(void *unused)
+{
+    call_done(client.lib.Init(&client.me, NULL, 0), unused);
+    return NULL;
+}
+
+/* On a thread, since PMIx_Init has no other form. libpmix's threads inherit its blocked signals. */
+static modex_status_t connect_to_server(struct mdx_wait *wait)
+{
+    pthread_t thread;
+    modex_status_t status = mdx_bell_create(&client.call.bell);
+    if (status == MODEX_OK)
+        status = mdx_bell_create(&client.gets.bell);
+    client.call.count = 1;
+    if (status == MODEX_OK)
+        status = mdx_thread_start(&thread, initialize, NULL);
+    if (status != MODEX_OK)
+        return status;
+    pthread_detach(thread);
+    status = await(&client.call, wait);
+    if (status == MODEX_OK && checked(client.call_status, "PMIx_Init") != MODEX_OK)
+        status = MODEX_NO_LAUNCHER;
+    const char *server = mdx_variable("PMIX_VERSION");
+    if (status != MODEX_OK)
+        mdx_set_error("%s; we loaded %s (%s) and the server has version %s; try another in "
+                      "MODEX_LIBPMIX",
+                      mdx_error(), client.lib.Get_version(), client.lib.path,
+                      server ? server : "unknown");
+    return status;
+}
+
+/* Without PMIX_OPTIONAL or PMIX_IMMEDIATE, the get of an absent key may wait for ever. */
+static int get_number(pmix_rank_t rank, const char *key, const pmix_info_t *how, size_t how_count,
+                      int otherwise)
+{
+    pmix_proc_t owner = client.me;
+    pmix_value_t *value;
+    owner.rank = rank;
+    if (client.lib.Get(&owner, key, how, how_count, &value) != PMIX_SUCCESS)
+        return otherwise;
+    int number = value->type == PMIX_UINT32 ? (int)value->data.uint32 : otherwise;
+    client.lib.Value_destruct(value);
+    free(value);
+    return number;
+}
+
+static modex_status_t put_value(const char *key, pmix_value_t value)
+{
+    client.uncommitted = true;
+    return checked(client.lib.Put(PMIX_GLOBAL, key, &value), "PMIx_Put");
+}
+
+/* When a rank disconnects, libpmix's server takes it out of the fences that others have entered
+ * already, which then end early or never. So a task's second connection is not to be trusted. */
+#define ONE_CONNECTION "PMIx launchers cannot reliably serve a task twice"
+
+static modex_status_t check_mpi_order(void)
+{
+    struct mdx_mpi mpi = mdx_find_mpi();
+    if (mpi.family == MDX_OPEN_MPI_5 && !mpi.initialized)
+        return mdx_fail(MODEX_UNSUPPORTED, "Open MPI 5 cannot start once PMIx is open, so MPI_Init "
+                                           "would fail after modex_init; " MDX_MPI_ORDER_CURE);
+    if (mpi.family != MDX_MPICH_FAMILY && mpi.finalized)
+        return mdx_fail(MODEX_UNSUPPORTED,
+                        "MPI_Finalize has closed PMIx, and " ONE_CONNECTION "; call modex_init "
+                        "before MPI_Finalize, or start the program with \"modex exec\"");
+    return MODEX_OK;
+}
+
+/* Leaves a mark for later programs to find. Rank 0's is enough: its failure ends the job. */
+static modex_status_t claim_task(void)
+{
+    static const char key[] = "mx.process";
+    int self = getpid();
+    /* On a second connection, libpmix 4's shared store finds only the copy for other hosts. */
+    pmix_info_t how[] = {
+        mdx_pmix_info(PMIX_IMMEDIATE, mdx_pmix_true()),
+        mdx_pmix_info(PMIX_DATA_SCOPE, (pmix_value_t){PMIX_SCOPE, .data.scope = PMIX_REMOTE})};
+    if (get_number(client.me.rank, key, how, MDX_COUNT(how), self) != self)
+        return mdx_fail(MODEX_UNSUPPORTED,
+                        "an earlier program of this task has used PMIx, and " ONE_CONNECTION
+                        "; start each program with the launcher");
+    return put_value(key, mdx_pmix_u32((uint32_t)self));
+}
+
+static modex_status_t pmix_open(struct mdx_uplink *uplink, const struct mdx_uplink_request *request,
+                                struct mdx_wait *wait)
+{
+    modex_status_t status = request->sole_client ? MODEX_OK : check_mpi_order();
+    if (status == MODEX_OK)
+        status = mdx_libpmix_load(&client.lib);
+    if (status == MODEX_OK)
+        status = connect_to_server(wait);
+    if (status != MODEX_OK)
+        return status;
+    uplink->state = &client;
+    uplink->rank = (int)client.me.rank;
+    uplink->size = get_number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, NULL, 0, -1);
+    pmix_info_t optional = mdx_pmix_info(PMIX_OPTIONAL, mdx_pmix_true());
+    uplink->appnum = get_number(client.me.rank, PMIX_APPNUM, &optional, 1, 0);
+    uplink->value_max = VALUE_MAX;
+    uplink->needs_closing_barrier = true;
+    bool slurm = strncmp(client.me.nspace, "slurm.pmix.", strlen("slurm.pmix.")) == 0;
+    if (slurm) {
+        int limit = mdx_variable_number("SLURM_PMIX_TIMEOUT");
+        limit = limit > 0 ? limit : SLURM_DEFAULT_LIMIT_S;
+        uplink->barrier_limit_ms = (uint32_t)mdx_min((size_t)limit * 1000, INT32_MAX);
+        uplink->barrier_budget = SLURM_FENCE_BUDGET;
+    }
+    snprintf(uplink->launcher, sizeof uplink->launcher, "%s, PMIx",
+             slurm                                  ? "Slurm"
+             : mdx_variable("PRTE_LAUNCHED")        ? "PRRTE"
+             : mdx_variable("OMPI_MCA_orte_launch") ? "Open MPI's mpirun"
+                                                    : "an unknown launcher");
+    return uplink->rank == 0 && uplink->size > 1 ? claim_task() : MODEX_OK;
+}
+
+static modex_status_t pmix_put(struct mdx_uplink *uplink, const char *key, struct mdx_span value,
+                               struct mdx_wait *wait)
+{
+    (void)uplink, (void)wait;
+    return put_value(key, mdx_pmix_bytes(value.data, value.size));
+}
+
+static modex_status_t pmix_enter(struct mdx_uplink *uplink, struct mdx_wait *wait)
+{
+    (void)uplink, (void)wait;
+    /* Slurm's fence only waits if it collects. */
+    static const pmix_info_t collect = {.key = PMIX_COLLECT_DATA,
+                                        .value = {.type = PMIX_BOOL, .data.flag = true}};
+    modex_status_t status =
+        client.uncommitted ? checked(client.lib.Commit(), "PMIx_Commit") : MODEX_OK;
+    client.uncommitted = false;
+    if (status != MODEX_OK)
+        return status;
+    client.call.count = 1;
+    pmix_status_t started = client.lib.Fence_nb(NULL, 0, &collect, 1, call_done, NULL);
+    if (started != PMIX_SUCCESS)
+        call_done(started, NULL);
+    return MODEX_OK;
+}
+
+/* Once Slurm has given a fence up on one host, a host that comes later would wait for ever. */
+static modex_status_t pmix_finish(struct mdx_uplink *uplink, struct mdx_wait *wait)
+{
+    uint32_t limit = uplink->barrier_limit_ms;
+    int64_t asked_deadline = wait->deadline;
+    int64_t slurm_deadline = limit ? mdx_now_ms() + limit + SLURM_LIMIT_SLACK_MS : MDX_NEVER;
+    wait->deadline = slurm_deadline < asked_deadline ? slurm_deadline : asked_deadline;
+    modex_status_t status = await(&client.call, wait);
+    wait->deadline = asked_deadline;
+    bool given_up = status == MODEX_OK ? client.call_status == PMIX_ERR_TIMEOUT
+                                       : mdx_now_ms() >= slurm_deadline;
+    if (limit && given_up)
+        return mdx_fail(MODEX_TIMED_OUT,
+                        "Slurm gave up a PMIx fence after %u s of waiting for other hosts; if they "
+                        "are only slow, raise SLURM_PMIX_TIMEOUT",
+                        limit / 1000);
+    return status == MODEX_OK ? checked(client.call_status, "a PMIx fence") : status;
+}
+
+static void get_done(pmix_status_t status, pmix_value_t *value, void *context)
+{
+    struct reply *reply = context;
+    bool usable = status == PMIX_SUCCESS && value && value->type == PMIX_BYTE_OBJECT;
+    reply->status = usable || status != PMIX_SUCCESS ? status : PMIX_ERR_NOT_FOUND;
+    if (usable)
+        mdx_write(&reply->value, mdx_span(value->data.bo.bytes, value->data.bo.size));
+    complete(&client.gets);
+}
+
+/* No attributes: with PMIX_OPTIONAL or PMIX_IMMEDIATE, PRRTE misses keys that exist. */
+static modex_status_t pmix_get(struct mdx_uplink *uplink, struct mdx_fetch *fetches, size_t count,
+                               struct mdx_wait *wait)
+{
+    (void)uplink;
+    static char keys[MDX_FETCH_BATCH][MDX_LAUNCHER_KEY_ROOM];
+    modex_status_t status = await(&client.gets, wait);
+    if (status != MODEX_OK)
+        return status;
+    client.gets.count = count;
+    for (size_t i = 0; i < count; i++) {
+        struct reply *reply = &client.replies[i];
+        mdx_buffer_free(&reply->value);
+        reply->owner = client.me;
+        reply->owner.rank = (pmix_rank_t)fetches[i].sender;
+        memcpy(keys[i], fetches[i].key, sizeof keys[i]);
+        pmix_status_t started = client.lib.Get_nb(&reply->owner, keys[i], NULL, 0, get_done, reply);
+        if (started != PMIX_SUCCESS)
+            get_done(started, NULL, reply);
+    }
+    status = await(&client.gets, wait);
+    for (size_t i = 0; status == MODEX_OK && i < count; i++) {
+        struct reply *reply = &client.replies[i];
+        mdx_buffer_free(&fetches[i].value);
+        fetches[i].value = reply->value;
+        reply->value = (struct mdx_buffer){0};
+        fetches[i].found = reply->status != PMIX_ERR_NOT_FOUND;
+        status = fetches[i].found ? checked(reply->status, "PMIx_Get") : MODEX_OK;
+        if (status == MODEX_OK)
+            status = mdx_buffer_status(&fetches[i].value);
+    }
+    return status;
+}
+
+static pmix_status_t look_up(const pmix_info_t *entry, struct mdx_buffer *found)
+{
+    pmix_pdata_t answer = {.value.type = PMIX_UNDEF};
+    memcpy(answer.key, entry->key, sizeof answer.key);
+    pmix_status_t status = client.lib.Lookup(&answer, 1, NULL, 0);
+    if (status == PMIX_SUCCESS && answer.value.type != PMIX_STRING)
+        status = PMIX_ERR_NOT_FOUND;
+    else if (status == PMIX_SUCCESS && answer.value.data.string)
+        mdx_write(found, mdx_text(answer.value.data.string));
+    client.lib.Value_destruct(&answer.value);
+    return status;
+}
+
+static modex_status_t pmix_name_service(struct mdx_uplink *uplink, enum mdx_question question,
+                                        const char *name, const char *value,
+                                        struct mdx_buffer *found, struct mdx_wait *wait)
+{
+    (void)uplink, (void)wait;
+    pmix_info_t entry = mdx_pmix_info(name, mdx_pmix_string(value));
+    pmix_status_t status = question == MDX_NAME_PUBLISH ? client.lib.Publish(&entry, 1)
+                           : question == MDX_NAME_LOOKUP
+                               ? look_up(&entry, found)
+                               : client.lib.Unpublish((char *[]){entry.key, NULL}, NULL, 0);
+    if (status == PMIX_ERR_NOT_FOUND)
+        return MODEX_NOT_FOUND;
+    if (status != PMIX_SUCCESS)
+        return mdx_fail(MODEX_UNSUPPORTED, "the launcher offers no name service (%s)",
+                        client.lib.Error_string(status));
+    return mdx_buffer_status(found);
+}
+
+static void pmix_abort(struct mdx_uplink *uplink, int status)
+{
+    (void)uplink;
+    client.lib.Abort(status, "modex ends the job", NULL, 0);
+}
+
+static void pmix_close(struct mdx_uplink *uplink, bool goodbye)
+{
+    (void)uplink;
+    if (goodbye)
+        client.lib.Finalize(NULL, 0);
+}
+
+const struct mdx_uplink_ops mdx_uplink_pmix = {
+    .name = "pmix",
+    .probe = pmix_probe,
+    .open = pmix_open,
+    .put = pmix_put,
+    .enter = pmix_enter,
+    .finish = pmix_finish,
+    .get = pmix_get,
+    .name_service = pmix_name_service,
+    .abort = pmix_abort,
+    .close = pmix_close,
+};

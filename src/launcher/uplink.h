@@ -1,0 +1,78 @@
+/* An uplink is a process's connection to the job's launcher. It only moves values and reports its
+ * limits; envelopes and segments are built once, above it, in gather.h. */
+#ifndef MDX_LAUNCHER_UPLINK_H
+#define MDX_LAUNCHER_UPLINK_H
+
+#include "base/buffer.h"
+#include "base/wait.h"
+#include "format/question.h"
+
+enum { MDX_LAUNCHER_KEY_ROOM = 32, MDX_FETCH_BATCH = 64 };
+
+struct mdx_uplink;
+
+struct mdx_fetch {
+    struct mdx_buffer value;
+    int sender;
+    bool found;
+    char key[MDX_LAUNCHER_KEY_ROOM];
+};
+
+/* What the caller tells an uplink that it opens. */
+struct mdx_uplink_request {
+    bool sole_client;
+    /* For the callback uplink: */
+    modex_allgather_fn allgather;
+    void *context;
+    int rank, size;
+};
+
+struct mdx_uplink_ops {
+    const char *name;
+    /* Sends nothing. If it cannot be used here, mdx_error() says why. */
+    bool (*probe)(bool demanded);
+    modex_status_t (*open)(struct mdx_uplink *, const struct mdx_uplink_request *,
+                           struct mdx_wait *);
+    modex_status_t (*put)(struct mdx_uplink *, const char *key, struct mdx_span value,
+                          struct mdx_wait *);
+    /* A barrier in two halves. Afterwards every earlier put can be fetched. */
+    modex_status_t (*enter)(struct mdx_uplink *, struct mdx_wait *);
+    modex_status_t (*finish)(struct mdx_uplink *, struct mdx_wait *);
+    /* At most MDX_FETCH_BATCH values that should exist. */
+    modex_status_t (*get)(struct mdx_uplink *, struct mdx_fetch *, size_t count, struct mdx_wait *);
+
+    /* The rest may be NULL. */
+    /* Where a barrier leaves its waiting to the next get: waits for all to have entered. */
+    modex_status_t (*confirm)(struct mdx_uplink *, struct mdx_wait *);
+    /* False once another library of the process has closed the connection. */
+    bool (*is_open)(const struct mdx_uplink *);
+    modex_status_t (*name_service)(struct mdx_uplink *, enum mdx_question, const char *name,
+                                   const char *value, struct mdx_buffer *found, struct mdx_wait *);
+    void (*abort)(struct mdx_uplink *, int status);
+    /* A launcher takes a goodbye for success, so a failed process leaves without one. */
+    void (*close)(struct mdx_uplink *, bool goodbye);
+};
+
+struct mdx_uplink {
+    const struct mdx_uplink_ops *ops;
+    void *state;
+
+    /* Set by open: */
+    int rank, size, appnum;
+    char launcher[128];
+    bool text_only;
+    size_t value_max;
+    size_t barrier_budget;      /* bytes that one barrier can carry from all hosts; 0 for any */
+    uint32_t barrier_limit_ms;  /* after which the launcher gives a barrier up; 0 for never */
+    bool needs_closing_barrier; /* a get hangs once the value's owner has gone */
+
+    /* Kept by gather.h: */
+    bool in_barrier;
+    uint32_t sequence;
+    uint64_t operations;
+};
+
+extern const struct mdx_uplink_ops mdx_uplink_pmi1, mdx_uplink_pmi2, mdx_uplink_pmix,
+    mdx_uplink_callback, mdx_uplink_none;
+
+#endif

@@ -1,0 +1,15 @@
+/* The variables that ranks get: the user's, without those that lead to an outer launcher. */
+#ifndef MDX_RUNTIME_ENVIRONMENT_H
+#define MDX_RUNTIME_ENVIRONMENT_H
+
+#include "base/span.h"
+
+/* A list for execve that borrows from `environ`; the caller frees it. NULL without memory.
+ * `new_job` also hides the outer launcher's rank and size, which hold under `modex exec`. */
+char **mdx_environment_inherit(bool new_job);
+
+/* In a child that is about to exec: makes `base` its environment, and adds `variables`, which are
+ * in the form of doors.h. */
+MDX_MUST_USE bool mdx_environment_install(char **base, struct mdx_span variables);
+
+#endif
