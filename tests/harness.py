@@ -23,6 +23,11 @@ PMI_LAUNCHERS = ["hydra4", "hydra5", "hydra-intel", "srun-pmi2"]
 PMIX_LAUNCHERS = ["mpirun4", "prterun", "srun-pmix"]
 LAUNCHERS = PMI_LAUNCHERS + PMIX_LAUNCHERS
 MPIS = ["mpich4", "mpich5", "mvapich", "impi", "ompi4", "ompi5"]
+# What "./check --all" installs from Debian and a plain "./check" does not.
+PEER_PROGRAMS = {
+    *(f"{tool}.{mpi}" for tool in ("mpicc", "mpiexec", "mpirun") for mpi in ("mpich", "openmpi")),
+    *("mpiexec.hydra", "salloc", "sbatch", "srun", "lmp", "nft"),
+}
 SANITIZED = bool(os.environ.get("MODEX_SANITIZED"))
 WITH_LIBMODEX = [f"-I{ROOT}/include", f"-L{BUILD}/lib", "-lmodex", f"-Wl,-rpath,{BUILD}/lib"]
 # A network namespace of its own makes a rank a host of its own.
@@ -33,6 +38,16 @@ def need(present, what):
     """Skips aloud where something is absent; with MODEX_TEST_ALL=1 that is a failure."""
     if not present:
         (pytest.fail if os.environ.get("MODEX_TEST_ALL") else pytest.skip)(f"needs {what}")
+
+
+def need_peers(command):
+    """Every command passes here, so no test needs to ask for the launchers that it names."""
+    for word in map(str, command):
+        if word in PEER_PROGRAMS:
+            need(shutil.which(word), word)
+        elif word.startswith(f"{PEERS}/"):
+            peer = Path(word).relative_to(PEERS).parts[0]
+            need((PEERS / peer).exists(), peer)
 
 
 def program(name):
@@ -49,6 +64,7 @@ def environment(extra=None):
 
 def run(*command, env=None, timeout=60, **options):
     """Runs to the end. Text is the default."""
+    need_peers(command)
     if "input" not in options:
         options.setdefault("stdin", subprocess.DEVNULL)
     if options.setdefault("text", True):
@@ -158,7 +174,6 @@ def launch_command(launcher, hosts, folder):
         "mpirun4": ["mpirun.openmpi", *sequential, "--oversubscribe", "--mca", "rmaps", "seq"],
         "prterun": [PEERS / "ompi5/bin/prterun", *sequential, "--map-by", "seq:oversubscribe"],
     }.get(launcher) or [*slurm, f"--mpi={launcher.removeprefix('srun-')}"]
-    need(shutil.which(command[0]), launcher)
     return [*command, "-n", len(hosts)]
 
 
@@ -175,7 +190,6 @@ def build_with_mpi(mpi, source, *flags):
     """Compiles `source` against one of MPIS, into the build folder."""
     if mpi in ("mpich4", "ompi4"):
         wrapper = "mpicc.mpich" if mpi == "mpich4" else "mpicc.openmpi"
-        need(shutil.which(wrapper), mpi)
         compiler, linking = [wrapper], []
         folder = Path(ok(run("cc", "-print-file-name=libc.so.6")).strip()).parent
     else:
