@@ -4,7 +4,7 @@ pkg_check_modules(MODEX_NEEDS REQUIRED IMPORTED_TARGET libevent_core libsodium l
 
 # Only PMIx's headers: the library is loaded at run time.
 if(MODEX_PMIX)
-    pkg_check_modules(MODEX_PMIX_HEADERS QUIET pmix>=4)
+    pkg_check_modules(MODEX_PMIX_HEADERS QUIET pmix>=3.2)
 endif()
 if(MODEX_PMIX AND MODEX_PMIX_HEADERS_FOUND)
     set(MODEX_HAVE_PMIX ON)

@@ -91,9 +91,13 @@ static void litter(char *path)
 {
     pmix_info_t order = {PMIX_REGISTER_CLEANUP, .value.type = PMIX_STRING};
     order.value.data.string = path;
+#if PMIX_VERSION_MAJOR < 4
+    expect_success(PMIx_Job_control(NULL, 0, &order, 1));
+#else
     pmix_info_t *results = NULL;
     size_t count = 0;
     expect_success(PMIx_Job_control(NULL, 0, &order, 1, &results, &count));
+#endif
     raise(SIGKILL);
 }
 

@@ -135,7 +135,7 @@ def fetched(source, tmp_path_factory):
     ok(run(*git, "commit", "--message=Source"))
     known = folder / "pkgconfig"
     known.mkdir()
-    for module in ["libevent_core", "libzstd", "libxxhash"]:
+    for module in ["libevent_core", "libsodium", "libzstd", "libxxhash"]:
         shutil.copy(
             f"{ok(run('pkg-config', '--variable=pcfiledir', module)).strip()}/{module}.pc", known
         )

@@ -6,6 +6,7 @@
 
 #include <link.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 static const char soname[] = "libpmix.so.2";
 
@@ -15,6 +16,16 @@ static mdx_function find(void *handle, const char *name, const char **missing)
     if (!function)
         *missing = name;
     return function;
+}
+
+/* Before 4.2 the destructor was inline in the headers. We ask for no other type that owns memory.
+ */
+static void destruct_value(pmix_value_t *value)
+{
+    if (value->type == PMIX_STRING)
+        free(value->data.string);
+    else if (value->type == PMIX_BYTE_OBJECT)
+        free(value->data.bo.bytes);
 }
 
 modex_status_t mdx_libpmix_load(struct mdx_libpmix *library)
@@ -33,9 +44,15 @@ modex_status_t mdx_libpmix_load(struct mdx_libpmix *library)
 #define LOAD(name) library->name = (__typeof__(library->name))find(handle, "PMIx_" #name, &missing);
     MDX_PMIX_FUNCTIONS(LOAD)
 #undef LOAD
+#define LOAD(name, ...) \
+    library->name = (__typeof__(library->name))mdx_find_function(handle, "PMIx_" #name);
+    MDX_PMIX_OPTIONAL_FUNCTIONS(LOAD)
+#undef LOAD
+    if (!library->Value_destruct)
+        library->Value_destruct = destruct_value;
     if (missing)
         return mdx_fail(MODEX_NO_LAUNCHER,
-                        "%s lacks %s; name a libpmix of version 4.2 or later in MODEX_LIBPMIX",
+                        "%s lacks %s; name a libpmix of version 3.2 or later in MODEX_LIBPMIX",
                         library->path, missing);
     return MODEX_OK;
 }

@@ -1,32 +1,41 @@
-/* libpmix, loaded at run time so that one binary serves versions 4, 5 and 6.
- * Use none of its helper macros: newer headers turn them into calls that version 4 lacks. */
+/* libpmix, loaded at run time so that one binary serves versions 3.2 to 6.
+ * Use none of its helper macros: newer headers turn them into calls that older libraries lack. */
 #ifndef MDX_LAUNCHER_LIBPMIX_H
 #define MDX_LAUNCHER_LIBPMIX_H
 
 #include "base/attributes.h"
+#include "launcher/libpmix_compat.h"
 
 #include <modex.h>
-#include <pmix.h>
-#include <pmix_server.h>
 
 /* clang-format off */
 #define MDX_PMIX_FUNCTIONS(X)                                                                  \
     X(Init) X(Finalize) X(Abort) X(Put) X(Commit) X(Fence) X(Fence_nb) X(Get) X(Get_nb)        \
-    X(Publish) X(Lookup) X(Unpublish) X(Get_version) X(Error_string) X(Value_destruct)         \
+    X(Publish) X(Lookup) X(Unpublish) X(Get_version) X(Error_string)                           \
     X(generate_regex) X(generate_ppn) X(server_init) X(server_finalize)                        \
     X(server_register_nspace) X(server_deregister_nspace) X(server_register_client)            \
     X(server_setup_fork)
+
+/* Those that 3.2 lacks, and so its headers too: name, result, parameters. NULL where absent. */
+#define MDX_PMIX_OPTIONAL_FUNCTIONS(X)                                                         \
+    X(Value_destruct, void, pmix_value_t *)                                                    \
+    X(Parse_cpuset_string, pmix_status_t, const char *, pmix_cpuset_t *)                       \
+    X(server_generate_locality_string, pmix_status_t, const pmix_cpuset_t *, char **)
 /* clang-format on */
 
 struct mdx_libpmix {
 #define MDX_DECLARE(name) __typeof__(PMIx_##name) *(name);
     MDX_PMIX_FUNCTIONS(MDX_DECLARE)
 #undef MDX_DECLARE
+#define MDX_DECLARE(name, result, ...) result (*(name))(__VA_ARGS__);
+    MDX_PMIX_OPTIONAL_FUNCTIONS(MDX_DECLARE)
+#undef MDX_DECLARE
     const char *path;
 };
 
 /* A copy that is already in the process wins, since two cannot live together. Then comes the file
- * that MODEX_LIBPMIX names, else libpmix.so.2. It is never unloaded. */
+ * that MODEX_LIBPMIX names, else libpmix.so.2. It is never unloaded.
+ * Value_destruct is never NULL: before 4.2 it is ours, which frees only strings and bytes. */
 MDX_MUST_USE modex_status_t mdx_libpmix_load(struct mdx_libpmix *library);
 
 pmix_info_t mdx_pmix_info(const char *key, pmix_value_t value);

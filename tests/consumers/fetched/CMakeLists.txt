@@ -1,5 +1,5 @@
 # A project that builds modex inside its own tree, and has tests of its own.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 3.20)
 project(consumer C)
 include(CTest)
 

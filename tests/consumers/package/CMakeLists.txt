@@ -1,5 +1,5 @@
 # A project that uses an installed modex.
-cmake_minimum_required(VERSION 3.22)
+cmake_minimum_required(VERSION 3.20)
 project(consumer C)
 
 find_package(modex 1.0 REQUIRED)
