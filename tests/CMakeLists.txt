@@ -48,6 +48,12 @@ if(MODEX_HAVE_PMIX)
     target_include_directories(pmix_client SYSTEM PRIVATE ${MODEX_PMIX_HEADERS_INCLUDE_DIRS})
     target_link_libraries(pmix_client PRIVATE ${MODEX_PMIX_HEADERS_LINK_LIBRARIES})
 
+    set(door_parts cpus.c description.c facts.c pmix_job.c pmix_server.c)
+    list(TRANSFORM door_parts PREPEND ../src/door/)
+    add_executable(pmix_large_job pmix_large_job.c ${door_parts})
+    modex_compile(pmix_large_job)
+    target_link_libraries(pmix_large_job PRIVATE modex_core)
+
     add_library(flawed_pmix MODULE flawed_libpmix.c)
     modex_compile(flawed_pmix)
     set_target_properties(flawed_pmix PROPERTIES

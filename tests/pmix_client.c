@@ -1,4 +1,4 @@
-/* A plain PMIx client: pmix_client exchange|subsets|spawn|names|litter [FILE] */
+/* A plain PMIx client: pmix_client exchange|subsets|spawn|names|log|litter [FILE] */
 #include <pmix.h>
 #include <signal.h>
 #include <stdio.h>
@@ -87,6 +87,15 @@ static void names(void)
     }
 }
 
+static void log_lines(void)
+{
+    char output[] = "for output";
+    char errors[] = "for errors\n";
+    pmix_info_t lines[] = {{PMIX_LOG_STDOUT, .value = {PMIX_STRING, .data.string = output}},
+                           {PMIX_LOG_STDERR, .value = {PMIX_STRING, .data.string = errors}}};
+    expect_success(PMIx_Log(lines, 2, NULL, 0));
+}
+
 static void litter(char *path)
 {
     pmix_info_t order = {PMIX_REGISTER_CLEANUP, .value.type = PMIX_STRING};
@@ -111,6 +120,8 @@ int main(int argc, char **argv)
         spawn();
     else if (strcmp(what, "names") == 0)
         names();
+    else if (strcmp(what, "log") == 0)
+        log_lines();
     else if (strcmp(what, "litter") == 0)
         litter(argv[2]);
     else

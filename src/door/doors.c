@@ -1,18 +1,9 @@
 #include "door/doors.h"
 
 #include "base/log.h"
+#include "door/variables.h"
 
 #include <stdio.h>
-#include <unistd.h>
-
-MDX_PRINTF(2, 3) static void define(struct mdx_buffer *variables, const char *format, ...)
-{
-    va_list arguments;
-    va_start(arguments, format);
-    mdx_vprintf(variables, format, arguments);
-    va_end(arguments);
-    mdx_write_zeros(variables, 1);
-}
 
 struct mdx_phrase mdx_host_mark(const struct mdx_hub *hub)
 {
@@ -22,54 +13,31 @@ struct mdx_phrase mdx_host_mark(const struct mdx_hub *hub)
     return mark;
 }
 
-static bool is_oversubscribed(const struct mdx_hub *hub)
-{
-    return mdx_hub_layout(hub)->local_size > sysconf(_SC_NPROCESSORS_ONLN);
-}
-
-static void define_for_pmix(const struct mdx_doors *doors, struct mdx_buffer *variables)
-{
-    /* Without this, each rank of Open MPI 4 silently runs alone. */
-    define(variables, "OMPI_MCA_schizo=ompi");
-    /* Cards travel in fences only. */
-    define(variables, "OMPI_MCA_pmix_base_async_modex=0");
-    define(variables, "OMPI_MCA_pmix_base_collect_data=1");
-    /* What a killed rank leaves goes with our folder. */
-    define(variables, "?OMPI_MCA_btl_vader_backing_directory=%s", doors->folder);
-    define(variables, "?OMPI_MCA_btl_sm_backing_directory=%s", doors->folder);
-    define(variables, "?OMPI_MCA_osc_sm_backing_directory=%s", doors->folder);
-    define(variables, "?OMPI_MCA_osc_rdma_backing_directory=%s", doors->folder);
-    if (is_oversubscribed(doors->hub))
-        define(variables, "?OMPI_MCA_mpi_oversubscribe=1");
-    /* MPICH 5 refuses to choose between PMI and PMIx. */
-    if (doors->choice.pmi1)
-        define(variables, "?MPIR_CVAR_PMI_VERSION=1");
-}
-
 static void start(void *context, int rank, struct mdx_span pmix_variables)
 {
     struct mdx_doors *doors = context;
     struct mdx_hub *hub = doors->hub;
     struct mdx_buffer variables = {0};
     int index = mdx_layout_local_index(mdx_hub_layout(hub), rank);
-    define(&variables, "MODEX_RANK=%d", rank);
-    define(&variables, "MODEX_SIZE=%d", mdx_hub_layout(hub)->size);
-    define(&variables, "MODEX_LOCAL_RANK=%d", index);
-    define(&variables, "MODEX_LOCAL_SIZE=%d", mdx_hub_layout(hub)->local_size);
-    define(&variables, "%s", mdx_host_mark(hub).text);
-    define(&variables, "MODEX_TOKEN=%s", mdx_hub_identity(hub)->token);
+    mdx_define_place(&variables, mdx_hub_layout(hub), rank);
+    mdx_define(&variables, "%s", mdx_host_mark(hub).text);
+    mdx_define(&variables, "MODEX_TOKEN=%s", mdx_hub_identity(hub)->token);
     if (doors->choice.native)
-        define(&variables, "MODEX_HUB=%s", mdx_hub_identity(hub)->address);
+        mdx_define(&variables, "MODEX_HUB=%s", mdx_hub_identity(hub)->address);
     if (doors->choice.pmi1 || doors->choice.pmi2) {
-        define(&variables, "PMI_RANK=%d", rank);
-        define(&variables, "PMI_SIZE=%d", mdx_hub_layout(hub)->size);
+        mdx_define(&variables, "PMI_RANK=%d", rank);
+        mdx_define(&variables, "PMI_SIZE=%d", mdx_hub_layout(hub)->size);
     }
     mdx_write(&variables, pmix_variables);
+    /* MPICH 5 refuses to choose between PMI and PMIx. */
+    if (pmix_variables.size > 0 && doors->choice.pmi1)
+        mdx_define(&variables, "?MPIR_CVAR_PMI_VERSION=1");
     if (pmix_variables.size > 0)
-        define_for_pmix(doors, &variables);
+        mdx_define_for_open_mpi(&variables, mdx_hub_layout(hub), &doors->description, rank,
+                                doors->folder);
     /* Each rank of Open MPI would silently run alone. This makes it fail, and show the name. */
     else if (mdx_hub_layout(hub)->size > 1)
-        define(&variables, "?OMPI_MCA_pml=modex_cannot_serve_PMIx_see_modex_doctor");
+        mdx_define(&variables, "?OMPI_MCA_pml=modex_cannot_serve_PMIx_see_modex_doctor");
     if (variables.failed)
         mdx_hub_end_job(hub, MODEX_NO_MEMORY, 1, "out of memory");
     if (!mdx_hub_fault(hub)->fatal)
@@ -97,18 +65,38 @@ static void pmix_is_unavailable(void *context, const char *why)
     start_without_pmix(doors);
 }
 
+static int appnum_of(const void *context, int rank)
+{
+    const struct mdx_doors *doors = context;
+    return mdx_hub_appnum(doors->hub, rank);
+}
+
+static struct mdx_span facts_of(const void *context, int rank)
+{
+    const struct mdx_doors *doors = context;
+    return doors->facts ? doors->facts(doors->context, rank) : mdx_span(NULL, 0);
+}
+
 static modex_status_t open_pmix(struct mdx_doors *doors, char *const *environment)
 {
     if (!doors->folder)
         return mdx_fail(MODEX_SYSTEM, "neither /dev/shm nor TMPDIR takes a folder");
-    struct mdx_buffer description = {0};
-    mdx_write_string(&description, mdx_text(mdx_hub_identity(doors->hub)->pmix_secret));
-    mdx_write(&description, mdx_text(doors->folder));
-    modex_status_t status = mdx_buffer_status(&description);
+    /* libpmix listens on TCP and believes the user id that a client claims, so the name is a
+     * secret. */
+    char name[sizeof "modex-" + MDX_TOKEN_LENGTH];
+    snprintf(name, sizeof name, "modex-%s", mdx_hub_identity(doors->hub)->pmix_secret);
+    struct mdx_description_source source = {name, doors->universe, appnum_of, facts_of, doors};
+    modex_status_t status =
+        mdx_description_make(&doors->description, mdx_hub_layout(doors->hub), &source);
+    struct mdx_buffer welcome = {0};
+    mdx_write_string(&welcome, mdx_text(doors->folder));
+    mdx_write(&welcome, mdx_buffer_span(&doors->description.bytes));
     if (status == MODEX_OK)
-        status = mdx_pmix_door_open(&doors->pmix, doors->hub, mdx_buffer_span(&description),
-                                    environment);
-    mdx_buffer_free(&description);
+        status = mdx_buffer_status(&welcome);
+    if (status == MODEX_OK)
+        status =
+            mdx_pmix_door_open(&doors->pmix, doors->hub, mdx_buffer_span(&welcome), environment);
+    mdx_buffer_free(&welcome);
     return status;
 }
 
@@ -137,4 +125,5 @@ void mdx_doors_close(struct mdx_doors *doors)
 {
     mdx_pmix_door_close(&doors->pmix);
     mdx_pmi_door_close(&doors->pmi);
+    mdx_description_free(&doors->description);
 }

@@ -2,6 +2,7 @@
 #ifndef MDX_DOOR_DOORS_H
 #define MDX_DOOR_DOORS_H
 
+#include "door/description.h"
 #include "door/pmi.h"
 #include "door/pmix.h"
 
@@ -13,14 +14,18 @@ struct mdx_door_choice {
 
 struct mdx_doors {
     struct mdx_door_choice choice;
-    /* `variables` are NAME=VALUE, each ended by NUL. With '?' in front, the user's value wins. */
+    /* `variables` are in the form of variables.h. */
     void (*start)(void *context, int rank, struct mdx_span variables);
     void *context;
+    /* What mdx_facts_write made of a local rank. NULL if nothing is known. */
+    struct mdx_span (*facts)(void *context, int rank);
+    int universe; /* as in description.h */
 
     struct mdx_hub *hub;
     const char *folder;
     struct mdx_pmi_door pmi;
     struct mdx_pmix_door pmix;
+    struct mdx_description description;
 };
 
 /* Calls `start` for each rank of the host, now or from the hub's loop. A failure is the job's.

@@ -4,6 +4,7 @@
 #include "base/descriptor.h"
 #include "client/channel.h"
 #include "door/pmix_job.h"
+#include "door/pmix_log.h"
 #include "format/table.h"
 
 #include <signal.h>
@@ -26,6 +27,7 @@ STAILQ_HEAD(upcalls, upcall);
 
 /* Upcalls carry no context of ours. */
 static struct {
+    struct mdx_pmix_server server;
     struct mdx_pmix_job job;
     struct mdx_channel channel;
     pthread_mutex_t lock;
@@ -102,7 +104,7 @@ static bool is_whole_job(const pmix_proc_t processes[], size_t count)
     size_t distinct = 0;
     for (size_t i = 0; named && i < count && distinct < size; i++) {
         pmix_rank_t rank = processes[i].rank;
-        if (strcmp(processes[i].nspace, helper.job.name) != 0)
+        if (strcmp(processes[i].nspace, helper.job.description.name) != 0)
             break;
         if (rank == PMIX_RANK_WILDCARD)
             distinct = size;
@@ -267,15 +269,14 @@ static modex_status_t learn_job(struct mdx_pmix_job *job)
     if (status != MODEX_OK)
         return status;
     struct mdx_span rest = welcome.body;
-    struct mdx_span secret = mdx_read_token(&rest, '\0');
-    snprintf(folder, sizeof folder, "%.*s", MDX_SPAN_ARGS(rest));
-    job->folder = folder;
-    /* libpmix listens on TCP and believes the user id that a client claims, so the name is a
-     * secret. */
-    snprintf(job->name, sizeof job->name, "modex-%.*s", MDX_SPAN_ARGS(secret));
+    struct mdx_span place = mdx_read_token(&rest, '\0');
+    snprintf(folder, sizeof folder, "%.*s", MDX_SPAN_ARGS(place));
+    helper.server.folder = folder;
     status = mdx_map(helper.channel.passed, &layout_bytes);
     mdx_close(&helper.channel.passed);
-    return status == MODEX_OK ? mdx_layout_open(mdx_mapping_span(&layout_bytes), &job->layout)
+    if (status == MODEX_OK)
+        status = mdx_layout_open(mdx_mapping_span(&layout_bytes), &job->layout);
+    return status == MODEX_OK ? mdx_description_read(&job->description, &job->layout, rest)
                               : status;
 }
 
@@ -286,7 +287,7 @@ static modex_status_t admit_ranks(const struct mdx_pmix_job *job)
     for (int i = 0; status == MODEX_OK && i < job->layout.local_size; i++) {
         int rank = mdx_layout_local_rank(&job->layout, i);
         variables.size = 0;
-        status = mdx_pmix_job_admit(job, rank, &variables);
+        status = mdx_pmix_job_admit(&helper.server, job, rank, &variables);
         if (status == MODEX_OK)
             tell(&(struct mdx_frame){.type = MDX_START,
                                      .start.rank = (uint32_t)rank,
@@ -309,14 +310,15 @@ static modex_status_t serve(struct mdx_pmix_job *job)
                             .publish = on_publish,
                             .lookup = on_lookup,
                             .unpublish = on_unpublish,
+                            .log = mdx_pmix_log,
                             .job_control = on_job_control}};
     modex_status_t status = learn_job(job);
     if (status == MODEX_OK)
         status = mdx_reserve_descriptors((size_t)job->layout.local_size + SPARE_DESCRIPTORS);
     if (status == MODEX_OK)
-        status = mdx_libpmix_load(&job->lib);
+        status = mdx_pmix_server_start(&helper.server, &job->layout, &upcalls.module);
     if (status == MODEX_OK)
-        status = mdx_pmix_job_serve(job, &upcalls.module);
+        status = mdx_pmix_job_register(&helper.server, job);
     if (status == MODEX_OK)
         status = admit_ranks(job);
     return status == MODEX_OK ? relay_answers() : status;
@@ -338,6 +340,6 @@ int mdx_pmix_helper_main(int argc, char **argv)
         _exit(EXIT_FAILURE);
     }
     alarm(CLEAN_UP_S); /* libpmix can hang on its way out */
-    helper.job.lib.server_finalize();
+    helper.server.lib.server_finalize();
     _exit(EXIT_SUCCESS);
 }

@@ -1,209 +1,266 @@
 #include "door/pmix_job.h"
 
-#include "base/dict.h"
 #include "base/error.h"
-#include "base/identity.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { SHARE_TOPOLOGY_FROM = 8, RANK_FACTS = 6 };
-
-struct host {
-    /* libpmix tells hosts apart by name alone, and parses digits and punctuation in names. */
-    char name[HOST_NAME_MAX + 16];
-    struct mdx_buffer ranks; /* "0,2,4" */
+struct registration {
+    const struct mdx_pmix_server *server;
+    const struct mdx_layout *layout;
+    const struct mdx_description *description;
+    struct mdx_pmix_host *hosts;
+    struct mdx_buffer list;  /* of pmix_info_t */
+    struct mdx_buffer owned; /* pointers to what the list borrows */
+    bool failed;
 };
 
-struct description {
-    struct host *hosts;
-    struct mdx_buffer host_names, host_ranks, facts;
-    char *node_map, *process_map;
-    pmix_info_t (*rank_facts)[RANK_FACTS];
-    pmix_data_array_t *rank_arrays;
-    char ranks_folder[PATH_MAX];
-};
-
-static modex_status_t checked(const struct mdx_pmix_job *job, pmix_status_t status,
-                              const char *call)
+/* Frees `memory` once the job is registered. Gives NULL, and fails the registration, without it. */
+static void *own(struct registration *r, void *memory)
 {
-    if (status == PMIX_SUCCESS || status == PMIX_OPERATION_SUCCEEDED)
-        return MODEX_OK;
-    return mdx_fail(MODEX_SYSTEM, "%s failed in %s: %s", call, job->lib.path,
-                    job->lib.Error_string(status));
+    if (memory)
+        mdx_write(&r->owned, mdx_span((const void *)&memory, sizeof memory));
+    if (memory && !r->owned.failed)
+        return memory;
+    free(memory);
+    r->failed = true;
+    return NULL;
 }
 
-/* Containers of one machine share its name, and are hosts of their own to us. */
-static modex_status_t name_hosts(const struct mdx_layout *layout, struct host *hosts)
+static void *own_buffer(struct registration *r, struct mdx_buffer *buffer)
 {
-    struct mdx_dict taken = {0};
-    modex_status_t status = MODEX_OK;
-    for (int i = 0; status == MODEX_OK && i < layout->host_count; i++) {
-        const char *name = mdx_layout_host_name(layout, i);
-        struct mdx_entry entry = {.key = mdx_span(name, strcspn(name, "."))};
-        if (entry.key.size == 0 || mdx_dict_find(&taken, entry.key) || strpbrk(name, ",;[] "))
-            snprintf(hosts[i].name, sizeof hosts[i].name, "modex-host-%d", i);
-        else
-            snprintf(hosts[i].name, sizeof hosts[i].name, "%s", name);
-        status = mdx_dict_set(&taken, entry);
-    }
-    mdx_dict_clear(&taken);
-    return status;
+    r->failed |= buffer->failed;
+    return own(r, buffer->data);
 }
 
-static modex_status_t make_maps(const struct mdx_pmix_job *job, struct description *d)
-{
-    const struct mdx_layout *layout = &job->layout;
-    for (int rank = 0; rank < layout->size; rank++) {
-        struct mdx_buffer *ranks = &d->hosts[mdx_layout_host_of(layout, rank)].ranks;
-        mdx_printf(ranks, "%s%d", ranks->size ? "," : "", rank);
-    }
-    for (int i = 0; i < layout->host_count; i++) {
-        if (d->hosts[i].ranks.failed)
-            return mdx_no_memory();
-        mdx_printf(&d->host_names, "%s%s", i ? "," : "", d->hosts[i].name);
-        mdx_printf(&d->host_ranks, "%s%s", i ? ";" : "", (const char *)d->hosts[i].ranks.data);
-    }
-    if (d->host_names.failed || d->host_ranks.failed)
-        return mdx_no_memory();
-    pmix_status_t status = job->lib.generate_regex((const char *)d->host_names.data, &d->node_map);
-    if (status == PMIX_SUCCESS)
-        status = job->lib.generate_ppn((const char *)d->host_ranks.data, &d->process_map);
-    return checked(job, status, "mapping the hosts");
-}
-
-static void add_fact(struct description *d, const char *key, pmix_value_t value)
+static void add(struct mdx_buffer *list, const char *key, pmix_value_t value)
 {
     pmix_info_t fact = mdx_pmix_info(key, value);
-    mdx_write(&d->facts, mdx_span(&fact, sizeof fact));
+    mdx_write(list, mdx_span(&fact, sizeof fact));
 }
 
-static pmix_value_t rank_value(int rank)
+static void add_count(struct mdx_buffer *list, const char *key, int count)
 {
-    return (pmix_value_t){.type = PMIX_PROC_RANK, .data.rank = (pmix_rank_t)rank};
+    add(list, key, mdx_pmix_u32((uint32_t)count));
 }
 
-static void describe_job(const struct mdx_pmix_job *job, struct description *d)
+static void add_rank(struct mdx_buffer *list, const char *key, uint32_t rank)
 {
-    const struct mdx_layout *layout = &job->layout;
-    add_fact(d, PMIX_JOBID, mdx_pmix_string(layout->job_id));
-    add_fact(d, PMIX_JOB_SIZE, mdx_pmix_u32((uint32_t)layout->size));
-    add_fact(d, PMIX_UNIV_SIZE, mdx_pmix_u32((uint32_t)layout->size));
-    add_fact(d, PMIX_MAX_PROCS, mdx_pmix_u32((uint32_t)layout->size));
-    add_fact(d, PMIX_JOB_NUM_APPS, mdx_pmix_u32(1));
-    add_fact(d, PMIX_APPNUM, mdx_pmix_u32(0));
-    add_fact(d, PMIX_NUM_NODES, mdx_pmix_u32((uint32_t)layout->host_count));
-    add_fact(d, PMIX_NODE_MAP, mdx_pmix_string(d->node_map));
-    add_fact(d, PMIX_PROC_MAP, mdx_pmix_string(d->process_map));
-    add_fact(d, PMIX_LOCAL_SIZE, mdx_pmix_u32((uint32_t)layout->local_size));
-    add_fact(d, PMIX_LOCAL_PEERS, mdx_pmix_string((const char *)d->hosts[layout->here].ranks.data));
-    add_fact(d, PMIX_LOCALLDR, rank_value(mdx_layout_leader(layout, layout->here)));
+    add(list, key, (pmix_value_t){.type = PMIX_PROC_RANK, .data.rank = rank});
+}
+
+/* Takes `items`. */
+static pmix_value_t array_of(struct registration *r, pmix_data_type_t type, size_t item_size,
+                             struct mdx_buffer *items)
+{
+    pmix_data_array_t contents = {type, items->size / item_size, own_buffer(r, items)};
+    pmix_data_array_t *array = own(r, malloc(sizeof *array));
+    if (array)
+        *array = contents;
+    return (pmix_value_t){.type = PMIX_DATA_ARRAY, .data.darray = array};
+}
+
+static void add_sublist(struct registration *r, const char *key, struct mdx_buffer *list)
+{
+    add(&r->list, key, array_of(r, PMIX_INFO, sizeof(pmix_info_t), list));
+}
+
+static pmix_proc_t process_of(const struct mdx_description *description, int rank)
+{
+    pmix_proc_t process = {.rank = (pmix_rank_t)rank};
+    snprintf(process.nspace, sizeof process.nspace, "%s", description->name);
+    return process;
+}
+
+/* As plain lists, since libpmix's packing of names overflows on long ones. */
+static void describe_maps(struct registration *r)
+{
+    const struct mdx_layout *layout = r->layout;
+    struct mdx_buffer *ranks = own(r, calloc((size_t)layout->host_count, sizeof *ranks));
+    struct mdx_buffer nodes = {0};
+    struct mdx_buffer processes = {0};
+    if (!ranks)
+        return;
+    for (int rank = 0; rank < layout->size; rank++) {
+        struct mdx_buffer *list = &ranks[mdx_layout_host_of(layout, rank)];
+        mdx_printf(list, "%s%d", list->size ? "," : "", rank);
+    }
+    const char *prefix = mdx_pmix_list_prefix(r->server);
+    for (int i = 0; i < layout->host_count; i++) {
+        mdx_printf(&nodes, "%s%s", i ? "," : prefix, r->hosts[i].name);
+        mdx_printf(&processes, "%s%.*s", i ? ";" : prefix,
+                   MDX_SPAN_ARGS(mdx_buffer_span(&ranks[i])));
+        r->failed |= ranks[i].failed;
+        mdx_buffer_free(&ranks[i]);
+    }
+    add(&r->list, PMIX_NODE_MAP, mdx_pmix_string(own_buffer(r, &nodes)));
+    add(&r->list, PMIX_PROC_MAP, mdx_pmix_string(own_buffer(r, &processes)));
+}
+
+static void describe_job(struct registration *r)
+{
+    const struct mdx_description *description = r->description;
+    struct mdx_buffer folder = {0};
+    struct mdx_buffer sizes = {0};
+    struct mdx_buffer leaders = {0};
+    add(&r->list, PMIX_JOBID, mdx_pmix_string(r->layout->job_id));
+    add_count(&r->list, PMIX_JOB_SIZE, r->layout->size);
+    add(&r->list, PMIX_UNIV_SIZE, mdx_pmix_u32(description->universe));
+    add(&r->list, PMIX_MAX_PROCS, mdx_pmix_u32(description->universe));
+    add(&r->list, PMIX_JOB_NUM_APPS, mdx_pmix_u32(description->application_count));
+    add_count(&r->list, PMIX_NUM_NODES, r->layout->host_count);
+    mdx_description_list(&sizes, description, false);
+    mdx_description_list(&leaders, description, true);
+    add(&r->list, "OMPI_APP_SIZES", mdx_pmix_string(own_buffer(r, &sizes)));
+    add(&r->list, "OMPI_FIRST_RANKS", mdx_pmix_string(own_buffer(r, &leaders)));
     /* Open MPI 4 removes the folder that it is given, so it gets one inside ours. */
-    snprintf(d->ranks_folder, sizeof d->ranks_folder, "%s/ranks", job->folder);
-    mkdir(d->ranks_folder, S_IRWXU);
-    add_fact(d, PMIX_TMPDIR, mdx_pmix_string(d->ranks_folder));
-    add_fact(d, PMIX_NSDIR, mdx_pmix_string(d->ranks_folder));
-    add_fact(d, PMIX_TDIR_RMCLEAN, mdx_pmix_true());
+    mdx_printf(&folder, "%s/ranks", r->server->folder);
+    const char *path = own_buffer(r, &folder);
+    if (path)
+        mkdir(path, S_IRWXU);
+    add(&r->list, PMIX_TMPDIR, mdx_pmix_string(path));
+    add(&r->list, PMIX_NSDIR, mdx_pmix_string(path));
+    add(&r->list, PMIX_TDIR_RMCLEAN, mdx_pmix_true());
 }
 
-/* The maps say where the other hosts' ranks are, so the cost here is the host's and not the job's.
- */
-static void describe_rank(const struct mdx_layout *layout, struct description *d, int index)
+/* Each key stands in the job's list too, where older clients look for it. */
+static void describe_host(struct registration *r)
 {
+    const struct mdx_layout *layout = r->layout;
+    struct mdx_buffer list = {0};
+    struct mdx_buffer peers = {0};
+    struct mdx_buffer processes = {0};
+    for (int i = 0; i < layout->local_size; i++) {
+        pmix_proc_t process = process_of(r->description, mdx_layout_local_rank(layout, i));
+        mdx_printf(&peers, "%s%u", i ? "," : "", process.rank);
+        mdx_write(&processes, mdx_span(&process, sizeof process));
+    }
+    add(&list, PMIX_HOSTNAME, mdx_pmix_string(r->hosts[layout->here].name));
+    add_count(&list, PMIX_NODEID, layout->here);
+    size_t name_size = list.size;
+    add_count(&list, PMIX_LOCAL_SIZE, layout->local_size);
+    add_count(&list, PMIX_NODE_SIZE, layout->local_size);
+    add_rank(&list, PMIX_LOCALLDR, (uint32_t)mdx_layout_leader(layout, layout->here));
+    add(&list, PMIX_LOCAL_PEERS, mdx_pmix_string(own_buffer(r, &peers)));
+    add(&list, PMIX_LOCAL_PROCS, array_of(r, PMIX_PROC, sizeof(pmix_proc_t), &processes));
+    if (r->description->oversubscribed) /* Open MPI asks only whether it is there */
+        add(&list, PMIX_NODE_OVERSUBSCRIBED, mdx_pmix_true());
+    if (!list.failed)
+        mdx_write(&r->list, mdx_span(list.data + name_size, list.size - name_size));
+    add_sublist(r, PMIX_NODE_INFO_ARRAY, &list);
+}
+
+/* Slurm gives different programs one application number, so the ranks must agree on a fact. */
+static struct mdx_facts shared_facts(const struct registration *r, uint32_t application)
+{
+    struct mdx_facts shared = mdx_facts_read(mdx_span(NULL, 0));
+    bool first = true;
+    for (int i = 0; i < r->layout->local_size; i++) {
+        const struct mdx_local_rank *rank = &r->description->ranks[i];
+        if (rank->application != application)
+            continue;
+        if (first)
+            shared = rank->facts;
+        first = false;
+        if (strcmp(shared.folder, rank->facts.folder) != 0)
+            shared.folder = "";
+        if (strcmp(shared.command_line, rank->facts.command_line) != 0)
+            shared.command_line = "";
+    }
+    return shared;
+}
+
+static void describe_application(struct registration *r, uint32_t index)
+{
+    const struct mdx_application *application = &r->description->applications[index];
+    struct mdx_facts facts = shared_facts(r, index);
+    struct mdx_buffer list = {0};
+    add(&list, PMIX_APPNUM, mdx_pmix_u32(application->number));
+    add(&list, PMIX_APP_SIZE, mdx_pmix_u32(application->size));
+    add_rank(&list, PMIX_APPLDR, application->leader);
+    if (*facts.folder)
+        add(&list, PMIX_WDIR, mdx_pmix_string(facts.folder));
+    if (*facts.command_line)
+        add(&list, PMIX_APP_ARGV, mdx_pmix_string(facts.command_line));
+    add_sublist(r, PMIX_APP_INFO_ARRAY, &list);
+}
+
+/* As with PRRTE, only a bound rank has a locality. */
+static void describe_binding(struct registration *r, const char *cpus, struct mdx_buffer *list)
+{
+    add(list, PMIX_CPUSET, mdx_pmix_string(cpus));
+    char *locality = mdx_pmix_locality(r->server, cpus);
+    if (locality)
+        add(list, PMIX_LOCALITY_STRING, mdx_pmix_string(own(r, locality)));
+}
+
+/* The maps say where the other hosts' ranks are. */
+static void describe_rank(struct registration *r, int index)
+{
+    const struct mdx_local_rank *rank = &r->description->ranks[index];
     pmix_value_t local_rank = {.type = PMIX_UINT16, .data.uint16 = (uint16_t)index};
-    pmix_info_t *facts = d->rank_facts[index];
-    facts[0] = mdx_pmix_info(PMIX_RANK, rank_value(mdx_layout_local_rank(layout, index)));
-    facts[1] = mdx_pmix_info(PMIX_LOCAL_RANK, local_rank);
-    facts[2] = mdx_pmix_info(PMIX_NODE_RANK, local_rank);
-    facts[3] = mdx_pmix_info(PMIX_NODEID, mdx_pmix_u32((uint32_t)layout->here));
-    facts[4] = mdx_pmix_info(PMIX_HOSTNAME, mdx_pmix_string(d->hosts[layout->here].name));
-    facts[5] = mdx_pmix_info(PMIX_APPNUM, mdx_pmix_u32(0));
-    d->rank_arrays[index] = (pmix_data_array_t){PMIX_INFO, RANK_FACTS, facts};
-    add_fact(d, PMIX_PROC_INFO_ARRAY,
-             (pmix_value_t){.type = PMIX_DATA_ARRAY, .data.darray = &d->rank_arrays[index]});
+    struct mdx_buffer list = {0};
+    add_rank(&list, PMIX_RANK, (uint32_t)mdx_layout_local_rank(r->layout, index));
+    add(&list, PMIX_LOCAL_RANK, local_rank);
+    add(&list, PMIX_NODE_RANK, local_rank);
+    add_count(&list, PMIX_NODEID, r->layout->here);
+    add(&list, PMIX_HOSTNAME, mdx_pmix_string(r->hosts[r->layout->here].name));
+    add(&list, PMIX_APPNUM, mdx_pmix_u32(r->description->applications[rank->application].number));
+    add_rank(&list, PMIX_APP_RANK, rank->rank_in_application);
+    if (rank->facts.bound)
+        describe_binding(r, rank->facts.cpus, &list);
+    add_sublist(r, PMIX_PROC_INFO_ARRAY, &list);
 }
 
-static modex_status_t start_server(const struct mdx_pmix_job *job, const char *host,
-                                   pmix_server_module_t *upcalls)
+static modex_status_t describe_and_register(struct registration *r)
 {
-    /* The hash store leaves no files. Clients built without munge warn if it is offered. */
-    setenv("PMIX_MCA_gds", "hash", true);
-    setenv("PMIX_MCA_psec", "native", false);
-    /* Finding the host's devices takes most of the start-up, and each rank of Open MPI repeats it
-     * unless we share the result. For a few ranks it is cheaper to skip it here. */
-    bool share = job->layout.local_size >= SHARE_TOPOLOGY_FROM;
-    if (!share)
-        setenv("HWLOC_COMPONENTS", "-pci,-linuxio,-opencl,-gl,-x86", true);
-    pmix_info_t settings[] = {
-        mdx_pmix_info(PMIX_SERVER_TMPDIR, mdx_pmix_string(job->folder)),
-        mdx_pmix_info(PMIX_SYSTEM_TMPDIR, mdx_pmix_string(job->folder)),
-        mdx_pmix_info(PMIX_HOSTNAME, mdx_pmix_string(host)),
-        mdx_pmix_info(PMIX_SERVER_SHARE_TOPOLOGY, (pmix_value_t){PMIX_BOOL, .data.flag = share})};
-    return checked(job, job->lib.server_init(upcalls, settings, MDX_COUNT(settings)),
-                   "PMIx_server_init");
-}
-
-static modex_status_t describe_and_register(struct mdx_pmix_job *job, struct description *d,
-                                            pmix_server_module_t *upcalls)
-{
-    const struct mdx_layout *layout = &job->layout;
-    modex_status_t status = name_hosts(layout, d->hosts);
-    if (status == MODEX_OK)
-        status = start_server(job, d->hosts[layout->here].name, upcalls);
-    if (status == MODEX_OK)
-        status = make_maps(job, d);
-    if (status != MODEX_OK)
-        return status;
-    describe_job(job, d);
-    for (int index = 0; index < layout->local_size; index++)
-        describe_rank(layout, d, index);
-    if (d->facts.failed)
+    r->hosts = own(r, mdx_pmix_name_hosts(r->layout));
+    if (!r->hosts)
         return mdx_no_memory();
-    return checked(job,
-                   job->lib.server_register_nspace(job->name, layout->local_size,
-                                                   (void *)d->facts.data,
-                                                   d->facts.size / sizeof(pmix_info_t), NULL, NULL),
-                   "PMIx_server_register_nspace");
+    describe_job(r);
+    describe_maps(r);
+    describe_host(r);
+    for (uint32_t index = 0; index < r->description->application_count; index++)
+        describe_application(r, index);
+    for (int index = 0; index < r->layout->local_size; index++)
+        describe_rank(r, index);
+    if (r->failed || r->list.failed)
+        return mdx_no_memory();
+    pmix_proc_t job = process_of(r->description, 0);
+    pmix_status_t status = r->server->lib.server_register_nspace(
+        job.nspace, r->layout->local_size, (void *)r->list.data, r->list.size / sizeof(pmix_info_t),
+        NULL, NULL);
+    return mdx_pmix_check(r->server, status, "PMIx_server_register_nspace");
 }
 
-modex_status_t mdx_pmix_job_serve(struct mdx_pmix_job *job, pmix_server_module_t *upcalls)
+modex_status_t mdx_pmix_job_register(const struct mdx_pmix_server *server,
+                                     const struct mdx_pmix_job *job)
 {
-    const struct mdx_layout *layout = &job->layout;
-    struct description d = {0};
-    d.hosts = calloc((size_t)layout->host_count, sizeof *d.hosts);
-    d.rank_facts = calloc((size_t)layout->local_size, sizeof *d.rank_facts);
-    d.rank_arrays = calloc((size_t)layout->local_size, sizeof *d.rank_arrays);
-    modex_status_t status = d.hosts && d.rank_facts && d.rank_arrays
-                                ? describe_and_register(job, &d, upcalls)
-                                : mdx_no_memory();
-    for (int i = 0; d.hosts && i < layout->host_count; i++)
-        mdx_buffer_free(&d.hosts[i].ranks);
-    mdx_buffer_free(&d.host_names);
-    mdx_buffer_free(&d.host_ranks);
-    mdx_buffer_free(&d.facts);
-    free(d.hosts);
-    free(d.rank_facts);
-    free(d.rank_arrays);
-    free(d.node_map);
-    free(d.process_map);
+    struct registration r = {server, &job->layout, .description = &job->description};
+    modex_status_t status = describe_and_register(&r);
+    void **owned = (void **)(void *)r.owned.data;
+    for (size_t i = 0; i < r.owned.size / sizeof *owned; i++)
+        free(owned[i]);
+    mdx_buffer_free(&r.owned);
+    mdx_buffer_free(&r.list);
     return status;
 }
 
-modex_status_t mdx_pmix_job_admit(const struct mdx_pmix_job *job, int rank,
+modex_status_t mdx_pmix_job_admit(const struct mdx_pmix_server *server,
+                                  const struct mdx_pmix_job *job, int rank,
                                   struct mdx_buffer *variables)
 {
-    pmix_proc_t process = {.rank = (pmix_rank_t)rank};
+    pmix_proc_t process = process_of(&job->description, rank);
     char **list = NULL;
-    memcpy(process.nspace, job->name, sizeof process.nspace);
-    modex_status_t status = checked(
-        job, job->lib.server_register_client(&process, geteuid(), getegid(), NULL, NULL, NULL),
+    modex_status_t status = mdx_pmix_check(
+        server,
+        server->lib.server_register_client(&process, geteuid(), getegid(), NULL, NULL, NULL),
         "PMIx_server_register_client");
     if (status == MODEX_OK)
-        status =
-            checked(job, job->lib.server_setup_fork(&process, &list), "PMIx_server_setup_fork");
+        status = mdx_pmix_check(server, server->lib.server_setup_fork(&process, &list),
+                                "PMIx_server_setup_fork");
     for (char **at = list; at && *at; at++) {
         mdx_write_string(variables, mdx_text(*at));
         free(*at);

@@ -12,7 +12,7 @@
 #define MDX_PMIX_FUNCTIONS(X)                                                                  \
     X(Init) X(Finalize) X(Abort) X(Put) X(Commit) X(Fence) X(Fence_nb) X(Get) X(Get_nb)        \
     X(Publish) X(Lookup) X(Unpublish) X(Get_version) X(Error_string)                           \
-    X(generate_regex) X(generate_ppn) X(server_init) X(server_finalize)                        \
+    X(server_init) X(server_finalize)                                                          \
     X(server_register_nspace) X(server_deregister_nspace) X(server_register_client)            \
     X(server_setup_fork)
 

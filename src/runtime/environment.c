@@ -4,12 +4,42 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+/* What would lead a program to the launcher. PMI_HOSTNAME and PMIX_PREFIX, for two, do not. */
 static const char *const launcher_doors[] = {
-    "PMI_*", "PMIX_*", "MODEX_HUB=*", "MODEX_TOKEN=*", NULL,
+    "PMI_FD=*",
+    "PMI_PORT=*",
+    "PMI_ID=*",
+    "PMI_RANK=*",
+    "PMI_SIZE=*",
+    "PMI_JOBID=*",
+    "PMI_SPAWNED=*",
+    "PMI_TOTALVIEW=*",
+    "PMI_VERSION=*",
+    "PMI_SUBVERSION=*",
+    "PMIX_NAMESPACE=*",
+    "PMIX_RANK=*",
+    "PMIX_ID=*",
+    "PMIX_SERVER_*",
+    "PMIX_SYSTEM_TMPDIR=*",
+    "PMIX_SECURITY_MODE=*",
+    "PMIX_PTL_MODULE=*",
+    "PMIX_BFROP_BUFFER_TYPE=*",
+    "PMIX_GDS_MODULE=*",
+    "PMIX_DSTORE_*",
+    "PMIX_HOSTNAME=*",
+    "PMIX_VERSION=*",
+    "PMIX_KEEPALIVE_PIPE=*",
+    "PMIX_LAUNCHER_*",
+    "MODEX_HUB=*",
+    "MODEX_TOKEN=*",
+    NULL,
 };
 
 static const char *const outer_job[] = {
+    "PMI_*",
     "OMPI_COMM_WORLD_*",
+    "OMPI_COMMAND=*",
+    "OMPI_ARGV=*",
     "OMPI_UNIVERSE_SIZE=*",
     "OMPI_WORLD_*",
     "OMPI_APP_CTX_*",
@@ -34,10 +64,15 @@ static const char *const outer_job[] = {
     "FLUX_TASK_*",
     "FLUX_JOB_SIZE=*",
     "JSM_NAMESPACE_*",
+    "PALS_*",
+    "ALPS_APP_PE=*",
+    "MV2_COMM_WORLD_*",
+    "TORCHELASTIC_*",
+    "MODEX_RENDEZVOUS=*",
     NULL,
 };
 
-static const char *const meant_for_exec[] = {"MODEX_BACKEND=*", NULL};
+static const char *const meant_for_exec[] = {"MODEX_BACKEND=*", "MODEX_SECRET=*", NULL};
 
 static bool matches(const char *const *patterns, const char *variable)
 {
@@ -49,9 +84,8 @@ static bool matches(const char *const *patterns, const char *variable)
 
 static bool is_hidden(const char *variable, bool new_job)
 {
-    bool users_own = strncmp(variable, "PMIX_MCA_", strlen("PMIX_MCA_")) == 0;
-    return !users_own && (matches(launcher_doors, variable) ||
-                          matches(new_job ? outer_job : meant_for_exec, variable));
+    return matches(launcher_doors, variable) ||
+           matches(new_job ? outer_job : meant_for_exec, variable);
 }
 
 char **mdx_environment_inherit(bool new_job)

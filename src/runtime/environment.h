@@ -9,7 +9,7 @@
 char **mdx_environment_inherit(bool new_job);
 
 /* In a child that is about to exec: makes `base` its environment, and adds `variables`, which are
- * in the form of doors.h. */
+ * in the form of door/variables.h. */
 MDX_MUST_USE bool mdx_environment_install(char **base, struct mdx_span variables);
 
 #endif

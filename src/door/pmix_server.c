@@ -1,0 +1,107 @@
+#include "door/pmix_server.h"
+
+#include "base/dict.h"
+#include "base/error.h"
+#include "base/library.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { SHARE_TOPOLOGY_FROM = 8, SHARE_STORE_FROM = 512 };
+
+typedef void (*free_bitmap)(void *bitmap);
+
+modex_status_t mdx_pmix_check(const struct mdx_pmix_server *server, pmix_status_t status,
+                              const char *call)
+{
+    if (status == PMIX_SUCCESS || status == PMIX_OPERATION_SUCCEEDED)
+        return MODEX_OK;
+    return mdx_fail(MODEX_SYSTEM, "%s failed in %s: %s", call, server->lib.path,
+                    server->lib.Error_string(status));
+}
+
+/* libpmix tells hosts apart by name alone, up to the first dot. Containers of one machine share its
+ * name, and are hosts of their own to us. */
+struct mdx_pmix_host *mdx_pmix_name_hosts(const struct mdx_layout *layout)
+{
+    struct mdx_dict taken = {0};
+    struct mdx_pmix_host *hosts = calloc((size_t)layout->host_count, sizeof *hosts);
+    for (int i = 0; hosts && i < layout->host_count; i++) {
+        const char *name = mdx_layout_host_name(layout, i);
+        bool is_address = name[strspn(name, "0123456789.")] == '\0'; /* which it leaves whole */
+        struct mdx_entry entry = {.key = mdx_span(name, strcspn(name, is_address ? "" : "."))};
+        if (entry.key.size == 0 || mdx_dict_find(&taken, entry.key) || strpbrk(name, ",;[] "))
+            snprintf(hosts[i].name, sizeof hosts[i].name, "modex-host-%d", i);
+        else
+            snprintf(hosts[i].name, sizeof hosts[i].name, "%s", name);
+        if (mdx_dict_set(&taken, entry) != MODEX_OK) {
+            free(hosts);
+            hosts = NULL;
+        }
+    }
+    mdx_dict_clear(&taken);
+    return hosts;
+}
+
+/* Version 3 takes whatever it cannot parse for a plain list. */
+const char *mdx_pmix_list_prefix(const struct mdx_pmix_server *server)
+{
+    return server->lib.Parse_cpuset_string ? "raw:" : "";
+}
+
+char *mdx_pmix_locality(const struct mdx_pmix_server *server, const char *cpus)
+{
+    const struct mdx_libpmix *lib = &server->lib;
+    pmix_cpuset_t cpuset = {0};
+    char *text;
+    char *locality = NULL;
+    if (!lib->Parse_cpuset_string || !lib->server_generate_locality_string ||
+        asprintf(&text, "hwloc:%s", cpus) < 0)
+        return NULL;
+    if (lib->Parse_cpuset_string(text, &cpuset) != PMIX_SUCCESS ||
+        lib->server_generate_locality_string(&cpuset, &locality) != PMIX_SUCCESS)
+        locality = NULL;
+    free_bitmap release = (free_bitmap)mdx_find_function(RTLD_DEFAULT, "hwloc_bitmap_free");
+    if (release && cpuset.bitmap)
+        release(cpuset.bitmap);
+    free(cpuset.source);
+    free(text);
+    return locality;
+}
+
+static modex_status_t initialize(const struct mdx_pmix_server *server,
+                                 const struct mdx_layout *layout, const char *host,
+                                 pmix_server_module_t *upcalls)
+{
+    /* The hash store starts sooner and takes values of any size, but gives each rank a copy of the
+     * job's description, at 1.7 KiB for each rank of the job. */
+    if (layout->size < SHARE_STORE_FROM)
+        setenv("PMIX_MCA_gds", "hash", false);
+    /* Clients built without munge warn if it is offered. */
+    setenv("PMIX_MCA_psec", "native", false);
+    /* Finding the host's devices takes most of the start-up, and each rank of Open MPI repeats it
+     * unless we share the result. For a few ranks it is cheaper to skip it here. */
+    bool share = layout->local_size >= SHARE_TOPOLOGY_FROM;
+    if (!share)
+        setenv("HWLOC_COMPONENTS", "-pci,-linuxio,-opencl,-gl,-x86", true);
+    pmix_info_t settings[] = {
+        mdx_pmix_info(PMIX_SERVER_TMPDIR, mdx_pmix_string(server->folder)),
+        mdx_pmix_info(PMIX_SYSTEM_TMPDIR, mdx_pmix_string(server->folder)),
+        mdx_pmix_info(PMIX_HOSTNAME, mdx_pmix_string(host)),
+        mdx_pmix_info(PMIX_SERVER_SHARE_TOPOLOGY, (pmix_value_t){PMIX_BOOL, .data.flag = share})};
+    return mdx_pmix_check(server, server->lib.server_init(upcalls, settings, MDX_COUNT(settings)),
+                          "PMIx_server_init");
+}
+
+modex_status_t mdx_pmix_server_start(struct mdx_pmix_server *server,
+                                     const struct mdx_layout *layout, pmix_server_module_t *upcalls)
+{
+    modex_status_t status = mdx_libpmix_load(&server->lib);
+    if (status != MODEX_OK)
+        return status;
+    struct mdx_pmix_host *hosts = mdx_pmix_name_hosts(layout);
+    status =
+        hosts ? initialize(server, layout, hosts[layout->here].name, upcalls) : mdx_no_memory();
+    free(hosts);
+    return status;
+}

@@ -1,0 +1,85 @@
+#include "door/variables.h"
+
+/* Linux refuses to start a program with one variable of 128 KiB. */
+enum { LISTED_APPLICATIONS_MAX = 8192 };
+
+void mdx_define(struct mdx_buffer *variables, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    mdx_vprintf(variables, format, arguments);
+    va_end(arguments);
+    mdx_write_zeros(variables, 1);
+}
+
+/* OMPI_UNIVERSE_SIZE is left out: where it is set, mpirun 4 refuses to start. */
+void mdx_define_place(struct mdx_buffer *variables, const struct mdx_layout *layout, int rank)
+{
+    int index = mdx_layout_local_index(layout, rank);
+    const struct {
+        const char *name;
+        int value;
+    } place[] = {
+        {"MODEX_RANK", rank},
+        {"MODEX_SIZE", layout->size},
+        {"MODEX_LOCAL_RANK", index},
+        {"MODEX_LOCAL_SIZE", layout->local_size},
+        {"MPI_LOCALRANKID", index},
+        {"MPI_LOCALNRANKS", layout->local_size},
+        {"OMPI_COMM_WORLD_RANK", rank},
+        {"OMPI_COMM_WORLD_SIZE", layout->size},
+        {"OMPI_COMM_WORLD_LOCAL_RANK", index},
+        {"OMPI_COMM_WORLD_LOCAL_SIZE", layout->local_size},
+        {"OMPI_COMM_WORLD_NODE_RANK", index},
+    };
+    for (size_t i = 0; i < MDX_COUNT(place); i++)
+        mdx_define(variables, "%s=%d", place[i].name, place[i].value);
+}
+
+/* Version 4 fills MPI_INFO_ENV from these. */
+static void define_command(struct mdx_buffer *variables, const struct mdx_description *description,
+                           const struct mdx_facts *facts)
+{
+    struct mdx_span name = facts->program;
+    for (struct mdx_span folder; mdx_read_until(&name, '/', &folder);)
+        continue;
+    if (name.size > 0)
+        mdx_define(variables, "OMPI_COMMAND=%.*s", MDX_SPAN_ARGS(name));
+    if (*facts->arguments)
+        mdx_define(variables, "OMPI_ARGV=%s", facts->arguments);
+    if (*facts->folder)
+        mdx_define(variables, "OMPI_MCA_initial_wdir=%s", facts->folder);
+    mdx_define(variables, "OMPI_NUM_APP_CTX=%u", description->application_count);
+    if (description->application_count > LISTED_APPLICATIONS_MAX)
+        return;
+    mdx_printf(variables, "OMPI_APP_CTX_NUM_PROCS=");
+    mdx_description_list(variables, description, false);
+    mdx_write_zeros(variables, 1);
+    mdx_printf(variables, "OMPI_FIRST_RANKS=");
+    mdx_description_list(variables, description, true);
+    mdx_write_zeros(variables, 1);
+}
+
+void mdx_define_for_open_mpi(struct mdx_buffer *variables, const struct mdx_layout *layout,
+                             const struct mdx_description *description, int rank,
+                             const char *folder)
+{
+    static const char *const segments[] = {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"};
+    const struct mdx_facts *facts = &description->ranks[mdx_layout_local_index(layout, rank)].facts;
+    /* Without this, each rank of version 4 silently runs alone. */
+    mdx_define(variables, "OMPI_MCA_schizo=ompi");
+    /* Cards travel in fences only. */
+    mdx_define(variables, "OMPI_MCA_pmix_base_async_modex=0");
+    mdx_define(variables, "OMPI_MCA_pmix_base_collect_data=1");
+    /* What a killed rank leaves goes with our folder. */
+    for (size_t i = 0; i < MDX_COUNT(segments); i++)
+        mdx_define(variables, "?OMPI_MCA_%s_backing_directory=%s", segments[i], folder);
+    if (description->oversubscribed)
+        mdx_define(variables, "?OMPI_MCA_mpi_oversubscribe=1");
+    if (facts->bound)
+        mdx_define(variables, "OMPI_MCA_orte_bound_at_launch=1");
+    /* Omni-Path keeps jobs apart by this key. */
+    mdx_define(variables, "?OMPI_MCA_orte_precondition_transports=%s-%s", layout->job_id,
+               layout->job_id);
+    define_command(variables, description, facts);
+}

@@ -1,0 +1,16 @@
+/* The variables that the MPIs' own launchers give a rank, and that MPIs and scripts read.
+ * Each is NAME=VALUE and a NUL. With '?' in front, a value that the user has set wins. */
+#ifndef MDX_DOOR_VARIABLES_H
+#define MDX_DOOR_VARIABLES_H
+
+#include "door/description.h"
+
+MDX_PRINTF(2, 3) void mdx_define(struct mdx_buffer *variables, const char *format, ...);
+/* The rank's place in the job and on its host, under every launcher's names for it. */
+void mdx_define_place(struct mdx_buffer *variables, const struct mdx_layout *layout, int rank);
+/* What Open MPI reads beside PMIx. `folder` is the job's. */
+void mdx_define_for_open_mpi(struct mdx_buffer *variables, const struct mdx_layout *layout,
+                             const struct mdx_description *description, int rank,
+                             const char *folder);
+
+#endif

@@ -1,0 +1,90 @@
+"""A program sees behind modex what it sees under its MPI's own launcher."""
+
+import pytest
+
+from harness import (
+    MODEX,
+    PEERS,
+    ROOT,
+    build_with_mpi,
+    in_cluster,
+    need,
+    ok,
+    our_lines,
+    program,
+    run,
+    under,
+)
+
+EXEC = [MODEX, "exec"]
+
+
+def libpmix(peer):
+    """The system's, for no peer."""
+    need(not peer or (PEERS / peer).exists(), peer)
+    return {"MODEX_LIBPMIX": PEERS / peer / "lib/libpmix.so.2" if peer else "libpmix.so.2"}
+
+
+def observer(mpi):
+    flags = ["-D_GNU_SOURCE", *(["-DINTEL_RUNTIME"] if mpi == "impi" else [])]
+    return build_with_mpi(mpi, ROOT / "tests/mpi/observe.c", *flags)
+
+
+def observed(done):
+    """{(rank, name): value}"""
+    facts = [line.partition("=") for line in ok(done).splitlines()]
+    return {(int(key.split()[0]), key.split()[1]): value for key, _, value in facts}
+
+
+def column(facts, name):
+    return [facts[key] for key in sorted(facts) if key[1] == name]
+
+
+@pytest.mark.parametrize("server", ["", "ompi5", "pmix6"])
+def test_the_error_message_of_open_mpi_reaches_the_user(server):
+    bad_send = build_with_mpi("ompi5", ROOT / "tests/mpi/bad_send.c")
+    done = in_cluster(1, MODEX, "run", "-n", 2, bad_send, env=libpmix(server))
+    assert done.returncode == 6  # MPI_ERR_RANK
+    assert "An error occurred in MPI_Send" in done.stderr
+
+
+@pytest.mark.parametrize("server", ["", "ompi5", "pmix6"])
+def test_a_log_message_ends_no_job(server):
+    need(program("pmix_client").exists(), "libpmix's headers")
+    done = run(MODEX, "run", "-n", 1, program("pmix_client"), "log", env=libpmix(server))
+    # libpmix 6 prints a line of its own for each client of version 4.
+    said = [line for line in done.stderr.splitlines() if "UNPACK_READ_PAST_END" not in line]
+    assert (ok(done), said) == ("for output\n", ["for errors"])
+
+
+@pytest.mark.parametrize("mpi", ["ompi4", "ompi5"])
+def test_open_mpi_yields_when_the_allowed_cpus_are_too_few(mpi):
+    done = in_cluster(1, "taskset", "-c", 0, MODEX, "run", "-n", 2, observer(mpi))
+    assert column(observed(done), "yields") == ["1", "1"]
+
+
+@pytest.mark.parametrize("server", ["", "ompi5", "pmix6"])
+def test_a_ranks_memory_does_not_grow_with_the_job(server, tmp_path):
+    need(program("pmix_large_job").exists(), "libpmix's headers")
+    kib = {}
+    for size in (64, 16384):
+        (tmp_path / str(size)).mkdir()
+        done = run(program("pmix_large_job"), size, tmp_path / str(size), env=libpmix(server))
+        kib[size], last_host = ok(done).split()
+        assert last_host == f"n{size // 64 - 1}"
+    assert 0 < int(kib[16384]) < int(kib[64]) + 1024
+
+
+@pytest.mark.parametrize("server", ["", "ompi5", "pmix6"])
+@pytest.mark.parametrize(
+    "name",
+    ["a" * 63 + "$N", "blob$N", "0$N-x-0007", "node.rack$N", "10.0.0.$N"],
+    ids=["long", "blob", "digits", "dotted", "address"],
+)
+def test_any_legal_host_name(name, server):
+    need(program("pmix_client").exists(), "libpmix's headers")
+    # The renaming stays within the test host.
+    rename = f'N=$((PMI_RANK + 1)); hostname "{name}"; exec "$@"'
+    job = ["sh", "-c", rename, "sh", *EXEC, program("pmix_client")]
+    done = under("hydra4", *job, hosts=(0, 1), env=libpmix(server))
+    assert (sorted(ok(done).splitlines()), our_lines(done)) == (["0 1 0", "1 1 1"], [])
