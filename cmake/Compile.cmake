@@ -7,4 +7,8 @@ function(modex_compile target)
         -Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wformat=2 -Wcast-qual -Wundef -Wvla
         -Wstrict-prototypes -Wmissing-prototypes -Wwrite-strings
         $<$<BOOL:${MODEX_WERROR}>:-Werror>)
+    if(CMAKE_C_COMPILER_ID STREQUAL GNU AND CMAKE_C_COMPILER_VERSION VERSION_LESS 11)
+        # These take a designated initializer that holds another for an incomplete one.
+        target_compile_options(${target} PRIVATE -Wno-missing-field-initializers)
+    endif()
 endfunction()

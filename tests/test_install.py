@@ -120,7 +120,8 @@ def test_portable_program_from_the_source_archive(source, tmp_path):
     assert "BUILD_TYPE:STRING=RelWithDebInfo" in (tmp_path / "build/CMakeCache.txt").read_text()
     alone = shutil.copy(tmp_path / "prefix/bin/modex", tmp_path)
     shutil.rmtree(tmp_path / "prefix")
-    assert {name for name in needed(alone) if not name.startswith("ld-")} == {"libc"}
+    parts_of_glibc = ("ld-", "libdl", "libpthread")
+    assert {name for name in needed(alone) if not name.startswith(parts_of_glibc)} == {"libc"}
     assert greetings(alone, tmp_path / "build/examples/hello") == GREETINGS
 
 
@@ -196,7 +197,7 @@ def test_debian_packages(tmp_path):
         for package in tmp_path.glob("*.deb")
     }
     assert depends.keys() == {"modex", "libmodex1", "libmodex-dev"}
-    assert "libzstd1" in depends["libmodex1"]
+    assert "libzstd1" in depends["libmodex1"] and "libsodium-dev" in depends["libmodex-dev"]
     assert "libmodex1 (=" in depends["modex"] and "libmodex1 (=" in depends["libmodex-dev"]
     assert not re.search("pmi|mpi|slurm", "".join(depends.values()))
 

@@ -1,6 +1,6 @@
 """Each version of PMIx: its headers build modex, and its library serves and is served.
 
-No registry has 3.2 or 4.1. MODEX_TEST_PMIX=PREFIX:PREFIX adds installations of your own.
+tools/get-peers finds only some versions. MODEX_TEST_PMIX=PREFIX:PREFIX adds your own.
 """
 
 import json
@@ -14,7 +14,9 @@ import pytest
 from harness import BUILD, MODEX, PEERS, ROOT, lines, modex_run, need, ok, program, run, under
 
 OWN = [Path(name) for name in os.environ.get("MODEX_TEST_PMIX", "").split(":") if name]
-HEADERS = [prefix for prefix in OWN if (prefix / "include").exists()]
+HEADERS = {prefix.name: prefix for prefix in OWN if (prefix / "include").exists()}
+for name in {"pmix5-headers", *(peer.name for peer in PEERS.glob("pmix*-headers"))}:
+    HEADERS[name] = PEERS / name / "usr/lib/x86_64-linux-gnu/pmix2"
 LIBRARIES = [PEERS / "ompi5", PEERS / "pmix6"]
 LIBRARIES += [prefix for prefix in OWN if (prefix / "lib/libpmix.so.2").exists()]
 API = program("api")
@@ -31,8 +33,10 @@ def loading(request):
     return ["env", f"MODEX_LIBPMIX={request.param}/lib/libpmix.so.2"]
 
 
-@pytest.mark.parametrize("prefix", HEADERS, ids=os.path.basename)
-def test_headers(prefix, tmp_path):
+@pytest.mark.parametrize("name", sorted(HEADERS))
+def test_headers(name, tmp_path):
+    prefix = HEADERS[name]
+    need((prefix / "include/pmix.h").exists(), name)
     entries = json.loads((BUILD / "compile_commands.json").read_text())
     users = [e for e in entries if re.search(r"\bpmix_\w+_t\b", Path(e["file"]).read_text())]
     assert str(ROOT / "src/launcher/libpmix.c") in [entry["file"] for entry in users]

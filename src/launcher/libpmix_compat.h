@@ -1,4 +1,4 @@
-/* PMIx's headers, with what those of 3.2 and 4.1 lack. The PMIx Standard fixes these keys, numbers
+/* PMIx's headers, with what those of 3.2 to 4.1 lack. The PMIx Standard fixes these keys, numbers
  * and types, so a modex built with old headers serves in full through a newer library.
  * An old library passes on or ignores a key that it does not know. */
 #ifndef MDX_LAUNCHER_LIBPMIX_COMPAT_H
@@ -7,12 +7,12 @@
 #include <pmix.h>
 #include <pmix_server.h>
 
-#if PMIX_VERSION_MAJOR < 4
-
-/* These headers declare a key as an array of 512 bytes, though it is read only up to its NUL. */
-#if __GNUC__ >= 11
+/* Before 4.1 a key is declared as an array of 512 bytes, though it is read only up to its NUL. */
+#if PMIX_NUMERIC_VERSION < 0x40100 && __GNUC__ >= 11
 #pragma GCC diagnostic ignored "-Wstringop-overread"
 #endif
+
+#if PMIX_VERSION_MAJOR < 4
 
 #define PMIX_APP_ARGV "pmix.app.argv"
 #define PMIX_GROUP_ASSIGN_CONTEXT_ID "pmix.grp.actxid"
@@ -20,7 +20,6 @@
 #define PMIX_GROUP_ENDPT_DATA "pmix.grp.endpt"
 #define PMIX_GROUP_ID "pmix.grp.id"
 #define PMIX_GROUP_MEMBERSHIP "pmix.grp.mbrs"
-#define PMIX_NODE_OVERSUBSCRIBED "pmix.ndosub"
 #define PMIX_PACKAGE_RANK "pmix.pkgrank"
 #define PMIX_PROC_INFO_ARRAY "pmix.pdata"
 #define PMIX_PSET_NAME "pmix.pset.nm"
@@ -45,6 +44,11 @@ typedef pmix_status_t (*pmix_server_grp_fn_t)(pmix_group_operation_t operation, 
 #define MDX_PMIX_GROUP_UPCALL later[0]
 #else
 #define MDX_PMIX_GROUP_UPCALL module.group
+#endif
+
+/* New in 4.1. */
+#ifndef PMIX_NODE_OVERSUBSCRIBED
+#define PMIX_NODE_OVERSUBSCRIBED "pmix.ndosub"
 #endif
 
 /* New in 4.2. */

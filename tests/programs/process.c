@@ -33,7 +33,8 @@ static long count_entries(const char *folder)
 static struct usage usage(void)
 {
     usleep(50000);
-    struct usage now = {mallinfo2().uordblks, 0, count_entries("/proc/self/fd")};
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations" /* glibc 2.28 has no mallinfo2 */
+    struct usage now = {(size_t)mallinfo().uordblks, 0, count_entries("/proc/self/fd")};
     char line[512];
     FILE *maps = fopen("/proc/self/maps", "re");
     CHECK(maps != NULL);
