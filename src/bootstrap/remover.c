@@ -1,0 +1,62 @@
+#include "bootstrap/remover.h"
+
+#include "base/descriptor.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* In a session of its own and deaf to requests, since launchers signal whole process groups. */
+static pid_t spawn_shell(const char *path, int input)
+{
+    char shell[] = "/bin/sh";
+    char flag[] = "-c";
+    char script[] = "trap '' HUP INT QUIT TERM; read -r line || exec rm -f -- \"$0\"";
+    char search[] = "PATH=/usr/bin:/bin";
+    char file[PATH_MAX];
+    snprintf(file, sizeof file, "%s", path);
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    pid_t pid = 0;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawnattr_init(&attributes);
+    bool failed =
+        posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID) ||
+        posix_spawn_file_actions_adddup2(&actions, input, STDIN_FILENO) ||
+        posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0) ||
+        posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO) ||
+        posix_spawn(&pid, shell, &actions, &attributes, (char *[]){shell, flag, script, file, NULL},
+                    (char *[]){search, NULL});
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return failed ? 0 : pid;
+}
+
+struct mdx_remover mdx_remover_start(const char *path)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return (struct mdx_remover){0};
+    struct mdx_remover remover = {.fd = mdx_mark_private(ends[0])};
+    remover.pid = spawn_shell(path, ends[1]);
+    close(ends[1]);
+    if (!remover.pid)
+        mdx_close(&remover.fd);
+    return remover;
+}
+
+void mdx_remover_dismiss(struct mdx_remover *remover)
+{
+    if (!remover->pid)
+        return;
+    send(remover->fd, "\n", 1, MSG_NOSIGNAL);
+    mdx_close(&remover->fd);
+    TEMP_FAILURE_RETRY(waitpid(remover->pid, NULL, 0));
+    remover->pid = 0;
+}

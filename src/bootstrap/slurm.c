@@ -1,0 +1,57 @@
+/* A step of srun that offers neither PMI nor PMIx: --mpi=none, or cray_shasta. */
+#include "bootstrap/meeting.h"
+
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "base/settings.h"
+#include "launcher/detection.h"
+#include "launcher/nesting.h"
+
+#include <fcntl.h>
+
+/* A step inside such a shell inherits the variable, but has no terminal. */
+static bool is_interactive(void)
+{
+    int terminal = mdx_variable("SLURM_PTY_PORT") ? open("/dev/tty", O_RDONLY | O_CLOEXEC) : -1;
+    bool found = terminal >= 0;
+    mdx_close(&terminal);
+    return found;
+}
+
+static bool detect(bool demanded)
+{
+    struct mdx_task task = mdx_find_task();
+    int size = mdx_variable_number("SLURM_STEP_NUM_TASKS");
+    if (size < 1 || !mdx_variable("SLURM_JOB_ID") || !mdx_variable("SLURM_STEP_ID"))
+        mdx_set_error("srun did not start this process");
+    else if (!demanded && size == 1)
+        mdx_set_error("the step has one task");
+    else if (!demanded && (task.size != size || task.rank != mdx_variable_number("SLURM_PROCID") ||
+                           mdx_launcher_offers_exchange()))
+        mdx_set_error("the step offers PMI or PMIx, or another launcher runs inside it");
+    else if (!demanded && is_interactive())
+        mdx_set_error("under srun --pty only task 0 runs what is typed");
+    else
+        return true;
+    return false;
+}
+
+static modex_status_t open_step(struct mdx_bootstrap *bootstrap,
+                                const struct mdx_uplink_request *request, struct mdx_wait *wait)
+{
+    /* Clusters may share homes, and a requeued job keeps its number. */
+    static const char *const step[] = {"SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID",
+                                       "SLURM_RESTART_COUNT", NULL};
+    (void)request, (void)wait;
+    bool one_host = mdx_variable_number("SLURM_STEP_NUM_NODES") == 1;
+    return mdx_meeting_open(bootstrap, &(struct mdx_meeting_plan){
+                                           .launcher = "Slurm",
+                                           .rank_variable = "SLURM_PROCID",
+                                           .rank = mdx_variable_number("SLURM_PROCID"),
+                                           .size = mdx_variable_number("SLURM_STEP_NUM_TASKS"),
+                                           .job_variables = step,
+                                           .place = one_host ? &mdx_place_host : &mdx_place_folder,
+                                       });
+}
+
+const struct mdx_bootstrap_ops mdx_bootstrap_slurm = {"slurm", detect, open_step, MDX_MEETING_OPS};

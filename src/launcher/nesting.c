@@ -1,0 +1,59 @@
+#include "launcher/nesting.h"
+
+#include "base/settings.h"
+#include "launcher/ancestry.h"
+
+/* What gives a process its place under torchrun, and under the others. */
+static const char *const of_torchrun[] = {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", NULL};
+static const char *const of_others[] = {"MODEX_HUB",
+                                        "MODEX_MARK",
+                                        "PMI_FD",
+                                        "PMI_PORT",
+                                        "PMI_RANK",
+                                        "PMIX_NAMESPACE",
+                                        "OMPI_COMM_WORLD_RANK",
+                                        "SLURM_STEP_ID",
+                                        "PALS_APID",
+                                        "FLUX_JOB_ID",
+                                        NULL};
+
+static bool any_is_set(const char *const *names)
+{
+    while (*names && !mdx_variable(*names))
+        names++;
+    return *names;
+}
+
+/* Where no ancestor tells. modex exec keeps a worker's rank and size, and one worker alone is more
+ * likely to have started a launcher than to be one of a launcher's many. */
+static bool guess_torchrun(void)
+{
+    int size = mdx_variable_number("WORLD_SIZE");
+    bool under_exec = mdx_variable("MODEX_MARK") && size == mdx_variable_number("MODEX_SIZE") &&
+                      mdx_variable_number("RANK") == mdx_variable_number("MODEX_RANK");
+    return size > 1 && !under_exec;
+}
+
+/* The nearest ancestor that lacks one launcher's variables is that launcher. */
+bool mdx_torchrun_is_innermost(void)
+{
+    if (!mdx_variable("TORCHELASTIC_RUN_ID"))
+        return false;
+    if (!any_is_set(of_others))
+        return true;
+    struct mdx_ancestor ancestor = {0};
+    bool is_worker = true;
+    bool is_task = true;
+    while (is_worker && is_task && mdx_ancestor_next(&ancestor)) {
+        is_worker = mdx_ancestor_shares(&ancestor, of_torchrun);
+        is_task = mdx_ancestor_shares(&ancestor, of_others);
+    }
+    mdx_ancestor_free(&ancestor);
+    return is_worker == is_task ? guess_torchrun() : is_task;
+}
+
+bool mdx_launcher_offers_exchange(void)
+{
+    static const char *const offers[] = {"PMI_FD", "PMI_PORT", "PMIX_RANK", NULL};
+    return any_is_set(offers);
+}
