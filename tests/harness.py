@@ -149,7 +149,7 @@ def have_cluster():
 
 def in_cluster(hosts, *command, slurm=False, env=None, timeout=60, **options):
     """Runs a command on the head of a fresh cluster. A hang gives status 124 or 137."""
-    need(have_cluster(), "root and iproute2, for test hosts")
+    need(have_cluster(), "test hosts (root, iproute2, and a tools/cluster that works)")
     need(not slurm or shutil.which("slurmctld"), "Slurm")
     cluster = [CLUSTER, *(["--slurm"] if slurm else []), hosts]
     limited = ["timeout", "-k2", timeout, *command]
