@@ -11,6 +11,7 @@ install(TARGETS modex_pmi modex_pmi2 EXPORT modex
 install(FILES LICENSE NOTICE TYPE DOC COMPONENT library)
 
 install(TARGETS modex_program RUNTIME COMPONENT program)
+install(PROGRAMS $<TARGET_FILE_DIR:modex_program>/modex-run TYPE BIN COMPONENT program)
 install(FILES man/modex.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 COMPONENT program)
 install(FILES completions/modex.bash RENAME modex COMPONENT program
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)

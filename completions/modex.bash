@@ -5,11 +5,14 @@ _modex_offer() {
 }
 
 _modex() {
-    local options at
-    case $COMP_CWORD:${COMP_WORDS[1]} in
-    1:*) _modex_offer "run exec doctor conform bench --help --version"; return ;;
-    *:run) options="-n --timeout --doors --pmi-value-max" ;;
-    *:exec) options="--timeout --doors --pmi-value-max" ;;
+    local options at command=${COMP_WORDS[1]} first=2
+    [[ ${COMP_WORDS[0]} == *modex-run ]] && command=run first=1
+    local job="--timeout --grace --doors --pmi-value-max"
+    case $((COMP_CWORD - first)):$command in
+    -1:*) _modex_offer "run exec doctor conform bench --help --version"; return ;;
+    *:run) options="-n -x -l --env --genv --mca --wdir --bind-to --map-by --report-bindings
+        --prepend-rank --tag-output --no-pty --host --hostfile --oversubscribe $job" ;;
+    *:exec) options=$job ;;
     *:doctor) options="--timeout --json" ;;
     *:conform) options="--only --timeout --patience --json" ;;
     *:bench) options="--sizes --repeats --incompressible --simulate --per-host --json" ;;
@@ -17,10 +20,12 @@ _modex() {
     esac
 
     # From the first word that is neither an option nor its value, the line is another command's.
-    for ((at = 2; at < COMP_CWORD; at++)); do
+    for ((at = first; at < COMP_CWORD; at++)); do
         case ${COMP_WORDS[at]} in
         --) _command_offset $((at + 1)); return ;;
-        --json | --incompressible | --help) ;;
+        --json | --incompressible | --help | -l | -*prepend-rank | -*tag-output | --no-pty) ;;
+        -*oversubscribe | -*allow-run-as-root | -*report-bindings | -*use-hwthread-cpus) ;;
+        -env | --env | -genv | --genv | -mca | --mca) ((at += 2)) ;;
         -* | =) [[ ${COMP_WORDS[at + 1]} == = ]] || ((at++)) ;;
         *) _command_offset "$at"; return ;;
         esac
@@ -29,13 +34,17 @@ _modex() {
     if ((at > COMP_CWORD)); then
         case ${COMP_WORDS[COMP_CWORD - 1]} in
         --doors) _modex_offer "native pmi1 pmi2 pmix" ;;
+        -*bind-to) _modex_offer "none hwthread core l2cache l3cache numa socket" ;;
+        -*map-by) _modex_offer "slot node hwthread core l2cache l3cache numa socket" ;;
+        -*wdir) compopt -o dirnames ;;
+        -*hostfile) compopt -o default ;;
         --only) _modex_offer "pmi1 pmi2 pmix" ;;
         esac
-    elif [[ ${COMP_WORDS[COMP_CWORD]} == -* || ${COMP_WORDS[1]} == bench ]]; then
+    elif [[ ${COMP_WORDS[COMP_CWORD]} == -* || $command == bench ]]; then
         _modex_offer "$options --help"
     else
         _command_offset "$COMP_CWORD"
     fi
 }
 
-complete -F _modex modex
+complete -F _modex modex modex-run

@@ -18,6 +18,7 @@ foreach(source IN LISTS unit_tests)
     add_test(NAME unit/${name} COMMAND ${name})
 endforeach()
 target_sources(test_json PRIVATE ../src/cli/json.c)
+target_sources(test_lines PRIVATE ../src/runtime/lines.c)
 
 file(GLOB programs CONFIGURE_DEPENDS programs/*.c)
 foreach(source IN LISTS programs)

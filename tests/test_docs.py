@@ -88,6 +88,8 @@ def test_completion():
     assert complete("") == " ".join([*COMMANDS, "--help", "--version"])
     assert complete("run", "--doors", "pmi") == "pmi1 pmi2 pmix"
     assert complete("run", "-n", "") == ""
+    assert complete("run", "-bind-to", "s") == "socket"
+    assert complete("run", "-l", "-genv", "A", "1", "--tag-output", "a.o") == "from a.o"
     assert complete("run", "-n", "4", "a.o") == "from a.o"
     assert complete("exec", "--timeout", "=", "4", "ls", "-") == "from ls"
     assert complete("conform", "--json", "--", "srun", "-") == "from srun"

@@ -64,6 +64,7 @@ def source(tmp_path_factory):
 def test_installed_files(prefix, libdir):
     for name in [
         "bin/modex",
+        "bin/modex-run",
         "include/modex.h",
         "include/modex/pmi.h",
         "include/modex/pmi2.h",

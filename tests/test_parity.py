@@ -1,9 +1,12 @@
 """A program sees behind modex what it sees under its MPI's own launcher."""
 
+import os
+
 import pytest
 
 from harness import (
     MODEX,
+    MPIS,
     PEERS,
     ROOT,
     build_with_mpi,
@@ -38,6 +41,73 @@ def observed(done):
 
 def column(facts, name):
     return [facts[key] for key in sorted(facts) if key[1] == name]
+
+
+OWN_LAUNCHERS = {
+    "mpich4": "mpiexec.mpich",
+    "mpich5": PEERS / "mpich5/bin/mpiexec",
+    "mvapich": PEERS / "mvapich/bin/mpiexec",
+    "impi": PEERS / "impi/bin/mpiexec.hydra",
+    "ompi4": "mpirun.openmpi",
+    "ompi5": PEERS / "ompi5/bin/mpirun",
+}
+# The list in docs/launchers.md has each of these.
+DIFFERENCES = {
+    "info.ompi_positioned_file_dir",  # a folder of the launcher's
+    "info.ompi_first_rank",  # wrong under Open MPI's launchers, with several programs
+    "info.ompi_np",
+}
+
+
+def assert_alike(mpi, ours, theirs, but=()):
+    but = DIFFERENCES | set(but) | (set() if "ompi" in mpi else {"universe"})
+    ours, theirs = ({k: v for k, v in each.items() if k[1] not in but} for each in (ours, theirs))
+    assert len(theirs) >= 16
+    assert ours == theirs
+
+
+def two_cpus():
+    cpus = sorted(os.sched_getaffinity(0))
+    need(len(cpus) >= 2, "two CPUs")
+    return ["taskset", "-c", f"{cpus[0]},{cpus[1]}"]
+
+
+def launch(launcher, binding, *programs):
+    """On the head of a cluster, where mpirun counts the two slots that it is given."""
+    words = ["--bind-to", binding]
+    if "impi" in str(launcher[0]):
+        words = ["-genv", "I_MPI_PIN", int(binding != "none"), "-genv", "I_MPI_PIN_DOMAIN", "core"]
+    if "mpirun" in str(launcher[0]):
+        words += ["--oversubscribe"]
+    for each in programs:
+        words += [*each, ":"]
+    slots = [] if "mpiexec" in os.path.basename(launcher[0]) else ["--host", "localhost:2"]
+    return observed(in_cluster(1, *two_cpus(), *launcher, *slots, *words[:-1]))
+
+
+@pytest.mark.parametrize("mpi", MPIS)
+def test_two_programs_bound_to_cores(mpi):
+    def job(launcher, *wrapper):
+        first, second = (["-n", 1, *wrapper, observer(mpi), word] for word in ("a", "b c"))
+        return launch(launcher, "core", first, second)
+
+    theirs = job([OWN_LAUNCHERS[mpi]])
+    for ours in [job([MODEX, "run"])]:
+        # Open MPI 5's launcher gives all programs the first one's arguments.
+        assert_alike(mpi, ours, theirs, but=["info.argv"] if mpi == "ompi5" else [])
+        assert column(ours, "appnum") == ["0", "1"]
+        if "ompi" in mpi:
+            assert column(ours, "split.core") == ["1", "2"]
+            assert column(ours, "info.argv") == ["a", "b c"]
+            assert column(ours, "info.ompi_np") == ["1 1"] * 2
+            assert column(ours, "info.ompi_first_rank") == ["0 1"] * 2
+
+
+@pytest.mark.parametrize("mpi", MPIS)
+def test_more_ranks_than_cores(mpi):
+    job = ["-n", 3, observer(mpi), "a"]
+    theirs = launch([OWN_LAUNCHERS[mpi]], "none", job)
+    assert_alike(mpi, launch([MODEX, "run"], "none", job), theirs)
 
 
 @pytest.mark.parametrize("server", ["", "ompi5", "pmix6"])

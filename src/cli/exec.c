@@ -111,7 +111,8 @@ static void start_rank(struct keeper *keeper, const struct mdx_frame *start)
 {
     struct mdx_channel pmi = MDX_NO_CHANNEL;
     modex_status_t status = start->start.pmi ? open_pmi_socket(keeper, &pmi) : MODEX_OK;
-    struct mdx_child_plan plan = {keeper->options.program, start->body, {-1, -1, -1}, pmi.fd, true};
+    struct mdx_child_plan plan = {
+        keeper->options.program, start->body, {-1, -1, -1}, pmi.fd, .await_exec = true};
     if (status == MODEX_OK)
         status = mdx_child_start(&keeper->parent, &plan, &keeper->child);
     if (status != MODEX_OK) {

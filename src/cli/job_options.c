@@ -2,7 +2,6 @@
 
 #include "cli/usage.h"
 
-#include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -11,6 +10,7 @@ enum { CLASSIC_VALUE_MAX = 1024 };
 static const char shared_help[] =
     "  --timeout SECONDS     end the job when a round has waited that long, naming the\n"
     "                        missing ranks (default: MODEX_TIMEOUT, else no limit)\n"
+    "  --grace SECONDS       the wait from a request to end until modex kills a rank\n"
     "  --doors LIST          serve only these of native,pmi1,pmi2,pmix (default: all)\n"
     "  --pmi-value-max SIZE  the value limit that PMI-1 advertises (default: 1024)\n"
     "  -h, --help            show this help\n"
@@ -19,9 +19,10 @@ static const char shared_help[] =
     "A failed rank ends the job with its status, or 128 + its signal, and one line\n"
     "that names it.\n";
 
-static modex_status_t parse_doors(const char *list, struct mdx_door_choice *doors)
+static modex_status_t take_doors(void *options, const struct mdx_given *given)
 {
-    struct mdx_span rest = mdx_text(list);
+    struct mdx_door_choice *doors = &((struct mdx_job_options *)options)->doors;
+    struct mdx_span rest = mdx_text(given->value);
     *doors = (struct mdx_door_choice){.demanded = true, .pmi_value_max = doors->pmi_value_max};
     do {
         struct mdx_span name = mdx_read_token(&rest, ',');
@@ -38,62 +39,84 @@ static modex_status_t parse_doors(const char *list, struct mdx_door_choice *door
     return MODEX_OK;
 }
 
-static modex_status_t parse_value_max(const char *text, int *value_max)
+static modex_status_t take_value_max(void *options, const struct mdx_given *given)
 {
     uint64_t bytes;
-    modex_status_t status = mdx_parse_bytes("--pmi-value-max", text, MODEX_CARD_MAX, &bytes);
+    modex_status_t status =
+        mdx_parse_bytes("--pmi-value-max", given->value, MODEX_CARD_MAX, &bytes);
     if (status != MODEX_OK)
         return status;
     /* MPICH's writer and reader round an odd limit differently. */
     if (bytes < CLASSIC_VALUE_MAX || bytes % 2 != 0)
         return mdx_fail(MODEX_INVALID, "--pmi-value-max must be even and at least %d",
                         CLASSIC_VALUE_MAX);
-    *value_max = (int)bytes;
+    ((struct mdx_job_options *)options)->doors.pmi_value_max = (int)bytes;
     return MODEX_OK;
 }
 
-static modex_status_t parse_option(int option, char **argv, struct mdx_job_options *options)
+static modex_status_t take_timeout(void *target, const struct mdx_given *given)
 {
-    switch (option) {
-    case 'n':
-        return mdx_parse_count("-n", optarg, MDX_RANKS_MAX, &options->size);
-    case 't':
-        /* The ranks' own calls follow it too, and not a variable that it overrides. */
-        if (setenv("MODEX_TIMEOUT", optarg, true) != 0)
-            return mdx_no_memory();
-        return mdx_parse_seconds("--timeout", optarg, &options->settings.timeout_ms);
-    case 'd':
-        return parse_doors(optarg, &options->doors);
-    case 'v':
-        return parse_value_max(optarg, &options->doors.pmi_value_max);
-    default:
-        return mdx_bad_option(option, argv);
-    }
+    struct mdx_job_options *options = target;
+    /* The ranks' own calls follow it too, and not a variable that it overrides. */
+    if (setenv("MODEX_TIMEOUT", given->value, true) != 0)
+        return mdx_no_memory();
+    return mdx_parse_seconds("--timeout", given->value, &options->settings.timeout_ms);
+}
+
+static modex_status_t take_grace(void *target, const struct mdx_given *given)
+{
+    struct mdx_job_options *options = target;
+    options->has_grace = true;
+    return mdx_parse_seconds("--grace", given->value, &options->grace_ms);
+}
+
+static modex_status_t take_help(void *options, const struct mdx_given *given)
+{
+    (void)given;
+    ((struct mdx_job_options *)options)->wants_help = true;
+    return MODEX_OK;
+}
+
+/* An abbreviation means the first that fits, so new options go last. */
+const struct mdx_option mdx_job_option_table[] = {
+    {"timeout", MDX_ONE_VALUE, take_timeout},
+    {"doors", MDX_ONE_VALUE, take_doors},
+    {"pmi-value-max", MDX_ONE_VALUE, take_value_max},
+    {"help", MDX_NO_VALUE, take_help},
+    {"grace", MDX_ONE_VALUE, take_grace},
+    {0},
+};
+
+modex_status_t mdx_job_options_begin(struct mdx_job_options *options)
+{
+    *options =
+        (struct mdx_job_options){.doors = {true, true, true, true, false, CLASSIC_VALUE_MAX}};
+    return mdx_settings_read(&options->settings);
+}
+
+void mdx_job_options_help(const char *help)
+{
+    printf("%s%s", help, shared_help);
 }
 
 bool mdx_job_options_read(int argc, char **argv, bool takes_size, const char *help,
                           struct mdx_job_options *options, int *exit_status)
 {
-    static const struct option known[] = {
-        {"np", required_argument, NULL, 'n'},    {"timeout", required_argument, NULL, 't'},
-        {"doors", required_argument, NULL, 'd'}, {"pmi-value-max", required_argument, NULL, 'v'},
-        {"help", no_argument, NULL, 'h'},        {0}};
-    *options =
-        (struct mdx_job_options){.doors = {true, true, true, true, false, CLASSIC_VALUE_MAX}};
-    modex_status_t status = mdx_settings_read(&options->settings);
-    for (int option;
-         status == MODEX_OK && (option = getopt_long_only(argc, argv, takes_size ? "+:hn:" : "+:h",
-                                                          known + !takes_size, NULL)) != -1;) {
-        if (option == 'h') {
-            printf("%s%s", help, shared_help);
-            *exit_status = EXIT_SUCCESS;
-            return false;
-        }
-        status = parse_option(option, argv, options);
+    (void)argc, (void)takes_size;
+    char **words = argv + 1;
+    modex_status_t status = mdx_job_options_begin(options);
+    while (status == MODEX_OK && !options->wants_help && mdx_is_option(*words)) {
+        struct mdx_given given;
+        status = mdx_option_read(mdx_job_option_table, true, &words, &given);
+        if (status == MODEX_OK)
+            status = given.option->take(options, &given);
     }
-    options->program = argv + optind;
-    if (status == MODEX_OK && takes_size && options->size == 0)
-        status = mdx_fail(MODEX_INVALID, "give the number of ranks with -n");
+    if (options->wants_help) {
+        mdx_job_options_help(help);
+        *exit_status = EXIT_SUCCESS;
+        return false;
+    }
+    options->program = words + (*words && strcmp(*words, "--") == 0);
     if (status == MODEX_OK && !options->program[0])
         status = mdx_fail(MODEX_INVALID, "give a program to run");
     if (status != MODEX_OK)

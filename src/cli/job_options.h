@@ -1,18 +1,27 @@
-/* The command line that `modex run` and `modex exec` share. */
+/* The options that `modex run` and `modex exec` share. */
 #ifndef MDX_CLI_JOB_OPTIONS_H
 #define MDX_CLI_JOB_OPTIONS_H
 
+#include "cli/options.h"
 #include "door/doors.h"
 
 struct mdx_job_options {
-    int size; /* of `modex run` */
     struct mdx_settings settings;
     struct mdx_door_choice doors;
-    char **program;
+    char **program; /* of `modex exec` */
+    bool has_grace;
+    uint32_t grace_ms;
+    bool wants_help;
 };
 
-/* False if the command is over, with `*exit_status`: the help or an error has been printed.
- * `help` is the part of it that comes before the shared options. */
+/* Their target is a struct mdx_job_options. */
+extern const struct mdx_option mdx_job_option_table[];
+
+MDX_MUST_USE modex_status_t mdx_job_options_begin(struct mdx_job_options *options);
+/* `help` is the part that comes before the shared options. */
+void mdx_job_options_help(const char *help);
+/* The command line of `modex exec`. False if the command is over, with `*exit_status`: the help or
+ * an error has been printed. */
 bool mdx_job_options_read(int argc, char **argv, bool takes_size, const char *help,
                           struct mdx_job_options *options, int *exit_status);
 

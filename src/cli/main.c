@@ -44,6 +44,8 @@ static void print_help(FILE *out)
 
 int main(int argc, char **argv)
 {
+    if (argc > 0 && strcmp(basename(argv[0]), "modex-run") == 0)
+        return mdx_run_main(argc, argv);
     if (argc < 2) {
         print_help(stderr);
         return MDX_EXIT_USAGE;

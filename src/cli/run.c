@@ -3,7 +3,8 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
-#include "cli/job_options.h"
+#include "cli/run_options.h"
+#include "cli/usage.h"
 #include "runtime/child.h"
 #include "runtime/host.h"
 #include "runtime/relay.h"
@@ -17,32 +18,32 @@
 /* Two sockets and two pipes. */
 enum { DESCRIPTORS_PER_RANK = 4, INTERRUPT_GRACE_MS = 3000 };
 
-static const char help[] =
-    "usage: modex run -n N [OPTION...] [--] PROGRAM [ARGUMENT...]\n"
-    "\n"
-    "Starts N ranks of PROGRAM on this host, and serves them libmodex, PMI-1, PMI-2\n"
-    "and PMIx, so that any MPI runs. Rank 0 reads standard input.\n"
-    "\n"
-    "  -n, -np N             the number of ranks; it may exceed the cores\n";
+struct rank {
+    const struct mdx_program *program;
+    pid_t process; /* 0 while it does not run */
+    struct mdx_relayed *output;
+};
 
 struct run {
-    struct mdx_job_options options;
+    struct mdx_run_options options;
     struct mdx_parent parent;
     struct mdx_supervisor supervisor;
     struct mdx_hub *hub;
     struct mdx_host host;
     struct mdx_relay *relay;
     struct event *on_signal, *killer;
-    pid_t *children; /* by rank; 0 while it does not run */
+    struct rank *ranks;
+    struct mdx_buffer facts; /* of the rank last asked about */
     int running;
     int no_input;
+    sigset_t received;
     int interrupt; /* the signal that ends the job, or 0 */
 };
 
 static void signal_ranks(const struct run *run, int signal)
 {
     for (int rank = 0; rank < run->options.size; rank++)
-        mdx_child_signal(&run->parent, run->children[rank], signal);
+        mdx_child_signal(&run->parent, run->ranks[rank].process, signal);
 }
 
 static void kill_ranks(int fd, short events, void *run)
@@ -51,22 +52,61 @@ static void kill_ranks(int fd, short events, void *run)
     signal_ranks(run, SIGKILL);
 }
 
-static void kill_ranks_after(const struct run *run, int ms)
+/* --grace replaces `ms`. */
+static void kill_ranks_after(const struct run *run, uint32_t ms)
 {
+    if (run->options.job.has_grace)
+        ms = run->options.job.grace_ms;
     evtimer_add(run->killer, (&(struct timeval){ms / 1000, ms % 1000 * 1000L}));
+}
+
+static bool binds(const struct run *run)
+{
+    return run->options.placement.binding.bind_to != MDX_HOST;
+}
+
+static struct mdx_span facts_of(void *context, int rank)
+{
+    struct run *run = context;
+    const struct mdx_program *program = run->ranks[rank].program;
+    struct mdx_cpus cpus = mdx_binding_of(&run->options.placement.binding, rank);
+    mdx_buffer_clear(&run->facts);
+    mdx_facts_write(&run->facts, &cpus, binds(run), program->folder, program->words);
+    return mdx_buffer_span(&run->facts);
+}
+
+static void report_binding(struct run *run, int rank)
+{
+    struct mdx_facts facts = mdx_facts_read(facts_of(run, rank));
+    mdx_say("rank %d is %s CPUs %s", rank, binds(run) ? "bound to" : "not bound, and may use",
+            facts.cpus);
 }
 
 static modex_status_t start_child(struct run *run, int rank, struct mdx_span variables)
 {
-    /* If the first can run the program, we need not wait to see the others do so. */
-    struct mdx_child_plan plan = {run->options.program, variables, {-1, -1, -1}, -1, rank == 0};
-    modex_status_t status = mdx_relay_connect(run->relay, rank, plan.streams);
-    if (status == MODEX_OK && (run->options.doors.pmi1 || run->options.doors.pmi2))
+    struct rank *child = &run->ranks[rank];
+    const struct mdx_door_choice *doors = &run->options.job.doors;
+    struct mdx_cpus cpus = mdx_binding_of(&run->options.placement.binding, rank);
+    struct mdx_child_plan plan = {
+        .program = child->program->words,
+        .variables = variables,
+        .streams = {rank > 0 ? run->no_input : -1, -1, -1},
+        .pmi = -1,
+        /* If the first can run the program, we need not wait to see the others do so. */
+        .await_exec = rank == 0 || child[-1].program != child->program,
+        .users_variables = mdx_buffer_span(&child->program->variables),
+        .folder = child->program->folder,
+        .cpus = binds(run) ? &cpus : NULL,
+        .tries_folder = true};
+    if (run->options.reports_bindings)
+        report_binding(run, rank);
+    modex_status_t status = mdx_relay_connect(run->relay, 1, rank, plan.streams, &child->output);
+    if (status == MODEX_OK && (doors->pmi1 || doors->pmi2))
         status = mdx_pmi_door_connect(&run->host.doors.pmi, run->hub, rank, &plan.pmi);
-    if (rank > 0)
-        plan.streams[STDIN_FILENO] = run->no_input;
     if (status == MODEX_OK)
-        status = mdx_child_start(&run->parent, &plan, &run->children[rank]);
+        status = mdx_child_start(&run->parent, &plan, &child->process);
+    if (status == MODEX_OK)
+        mdx_relay_set_process(child->output, child->process);
     mdx_close(&plan.streams[STDOUT_FILENO]);
     mdx_close(&plan.streams[STDERR_FILENO]);
     mdx_close(&plan.pmi);
@@ -87,8 +127,10 @@ static void start(void *context, int rank, struct mdx_span variables)
 static void stop(void *context, struct mdx_hub *hub)
 {
     struct run *run = context;
+    if (run->interrupt)
+        return;
     for (int rank = 0; rank < run->options.size; rank++)
-        if (!run->children[rank])
+        if (!run->ranks[rank].process)
             mdx_hub_depart(hub, rank, (struct mdx_ending_of_rank){0});
     signal_ranks(run, SIGTERM);
     kill_ranks_after(run, MDX_KILL_DELAY_MS);
@@ -103,9 +145,17 @@ static void finished(void *context, struct mdx_hub *hub)
 static int rank_of(const struct run *run, pid_t child)
 {
     for (int rank = 0; rank < run->options.size; rank++)
-        if (run->children[rank] == child)
+        if (run->ranks[rank].process == child)
             return rank;
     return -1;
+}
+
+/* A request to end has come from outside. */
+static void interrupt(struct run *run, int signal)
+{
+    if (!run->interrupt)
+        kill_ranks_after(run, INTERRUPT_GRACE_MS);
+    run->interrupt = signal;
 }
 
 /* After an interrupt no rank is to blame, so the hub hears of none. */
@@ -118,8 +168,12 @@ static void reap(struct run *run)
             run->host.doors.pmix.helper = 0;
         if (rank < 0)
             continue;
-        run->children[rank] = 0;
+        run->ranks[rank].process = 0;
+        mdx_relay_set_process(run->ranks[rank].output, 0);
         run->running--;
+        if (!run->interrupt && !mdx_hub_fault(run->hub)->fatal && WIFSIGNALED(status) &&
+            sigismember(&run->received, WTERMSIG(status)))
+            interrupt(run, WTERMSIG(status));
         if (!run->interrupt)
             mdx_hub_depart(run->hub, rank, mdx_child_ending(status));
     }
@@ -133,12 +187,12 @@ static void take_signals(int fd, short events, void *context)
     for (int signal; (signal = mdx_parent_next_signal(&run->parent, &forward));) {
         if (forward)
             signal_ranks(run, signal);
-        if (signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM) {
-            /* timeout(1) sends its signal twice, so only a second Ctrl-C means haste. */
-            if (!run->interrupt || (signal == SIGINT && !forward))
-                kill_ranks_after(run, run->interrupt ? 0 : INTERRUPT_GRACE_MS);
-            run->interrupt = signal;
-        }
+        sigaddset(&run->received, signal);
+        /* timeout(1) sends its signal twice, so only a second Ctrl-C means haste. */
+        if (run->interrupt && signal == SIGINT && !forward)
+            signal_ranks(run, SIGKILL);
+        if (mdx_asks_to_end(signal))
+            interrupt(run, signal);
     }
     reap(run);
     if (run->interrupt && run->running == 0)
@@ -148,8 +202,20 @@ static void take_signals(int fd, short events, void *context)
 static modex_status_t open_hub(struct run *run)
 {
     run->supervisor = (struct mdx_supervisor){run, true, .stop = stop, .finished = finished};
-    return mdx_hub_create_alone(&run->options.settings, &run->supervisor, run->options.size, NULL,
-                                &run->hub);
+    const struct mdx_run_options *options = &run->options;
+    int *appnums = calloc((size_t)options->size, sizeof *appnums);
+    run->ranks = calloc((size_t)options->size, sizeof *run->ranks);
+    modex_status_t status = appnums && run->ranks ? MODEX_OK : mdx_no_memory();
+    for (int appnum = 0, rank = 0; status == MODEX_OK && appnum < options->program_count; appnum++)
+        for (int i = 0; i < options->programs[appnum].size; i++, rank++) {
+            run->ranks[rank].program = &options->programs[appnum];
+            appnums[rank] = appnum;
+        }
+    if (status == MODEX_OK)
+        status = mdx_hub_create_alone(&options->job.settings, &run->supervisor, options->size,
+                                      appnums, &run->hub);
+    free(appnums);
+    return status;
 }
 
 static modex_status_t watch_children(struct run *run)
@@ -158,14 +224,13 @@ static modex_status_t watch_children(struct run *run)
     if (status != MODEX_OK)
         return status;
     struct event_base *loop = mdx_hub_loop(run->hub);
-    run->children = calloc((size_t)run->options.size, sizeof *run->children);
     run->on_signal = event_new(loop, run->parent.signals, EV_READ | EV_PERSIST, take_signals, run);
     run->killer = evtimer_new(loop, kill_ranks, run);
-    if (!run->children || !run->on_signal || !run->killer || event_add(run->on_signal, NULL) != 0)
+    if (!run->on_signal || !run->killer || event_add(run->on_signal, NULL) != 0)
         return mdx_no_memory();
     run->no_input = open("/dev/null", O_RDONLY | O_CLOEXEC);
     return run->no_input < 0 ? mdx_fail_system("open /dev/null")
-                             : mdx_relay_start(&run->relay, run->options.size);
+                             : mdx_relay_start(&run->relay, run->options.output);
 }
 
 static modex_status_t run_job(struct run *run)
@@ -179,7 +244,8 @@ static modex_status_t run_job(struct run *run)
         status = watch_children(run);
     if (status != MODEX_OK)
         return status;
-    run->host.doors = (struct mdx_doors){run->options.doors, start, .context = run};
+    run->host.doors = (struct mdx_doors){run->options.job.doors, start, run, facts_of,
+                                         .universe = run->options.slots};
     mdx_host_open(&run->host, run->hub, run->parent.environment);
     event_base_dispatch(mdx_hub_loop(run->hub));
     mdx_host_close(&run->host, !run->interrupt && !mdx_hub_fault(run->hub)->fatal);
@@ -198,7 +264,9 @@ static void release(struct run *run)
         event_free(run->killer);
     mdx_hub_free(run->hub);
     mdx_close(&run->no_input);
-    free(run->children);
+    free(run->ranks);
+    mdx_buffer_free(&run->facts);
+    mdx_run_options_free(&run->options);
     mdx_parent_end(&run->parent);
 }
 
@@ -206,9 +274,14 @@ int mdx_run_main(int argc, char **argv)
 {
     struct run run = {.no_input = -1, .parent.signals = -1};
     struct mdx_ending_of_rank ending = {0};
-    if (!mdx_job_options_read(argc, argv, true, help, &run.options, &ending.code))
-        return ending.code;
-    if (run_job(&run) != MODEX_OK) {
+    modex_status_t status = mdx_run_options_read(argv + 1, &run.options);
+    if (status != MODEX_OK && status != MODEX_NO_MEMORY) {
+        ending.code = mdx_usage_error("run");
+    } else if (run.options.job.wants_help) {
+        mdx_run_options_help();
+    } else if (run.options.wants_version) {
+        mdx_version_main(argc, argv);
+    } else if (status != MODEX_OK || run_job(&run) != MODEX_OK) {
         mdx_say("%s", mdx_error());
         ending.code = EXIT_FAILURE;
     }

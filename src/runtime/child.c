@@ -59,6 +59,11 @@ int mdx_parent_next_signal(const struct mdx_parent *parent, bool *forward)
     return (int)signal.ssi_signo;
 }
 
+bool mdx_asks_to_end(int signal)
+{
+    return signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM;
+}
+
 void mdx_parent_end(struct mdx_parent *parent)
 {
     free(parent->environment);
@@ -97,7 +102,11 @@ static bool prepare(const struct mdx_parent *parent, const struct mdx_child_plan
     for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
         if (plan->streams[stream] >= 0 && dup2(plan->streams[stream], stream) < 0)
             return false;
-    return mdx_environment_install(parent->environment, plan->variables) &&
+    environ = parent->environment;
+    return mdx_environment_add(plan->users_variables) && mdx_environment_add(plan->variables) &&
+           (!plan->folder ||
+            (chdir(plan->folder) == 0 && setenv("PWD", plan->folder, true) == 0)) &&
+           (!plan->cpus || sched_setaffinity(0, sizeof plan->cpus->bits, plan->cpus->bits) == 0) &&
            (plan->pmi < 0 || pass_pmi_socket(plan->pmi, keep)) &&
            (parent->shares_group || setpgid(0, 0) == 0) &&
            setrlimit(RLIMIT_NOFILE, &parent->descriptor_limit) == 0 &&
@@ -116,12 +125,22 @@ modex_status_t mdx_become(char *const *program)
     return cannot_run(errno, program[0]);
 }
 
+static void execute(const struct mdx_child_plan *plan)
+{
+    char path[NAME_MAX + sizeof "./"];
+    execvp(plan->program[0], plan->program);
+    if (errno == ENOENT && plan->tries_folder && *plan->program[0] &&
+        !strchr(plan->program[0], '/') &&
+        snprintf(path, sizeof path, "./%s", plan->program[0]) < (int)sizeof path)
+        execvp(path, plan->program);
+}
+
 _Noreturn static void become_rank(const struct mdx_parent *parent,
                                   const struct mdx_child_plan *plan, pid_t parent_id, int report)
 {
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent_id &&
         prepare(parent, plan, report))
-        execvp(plan->program[0], plan->program);
+        execute(plan);
     int code = errno;
     modex_status_t status = cannot_run(code, plan->program[0]);
     if (write(report, &code, sizeof code) < 0)

@@ -2,6 +2,7 @@
 #ifndef MDX_RUNTIME_CHILD_H
 #define MDX_RUNTIME_CHILD_H
 
+#include "door/cpus.h"
 #include "hub/hub.h"
 
 #include <signal.h>
@@ -26,6 +27,7 @@ MDX_MUST_USE modex_status_t mdx_parent_begin(struct mdx_parent *parent, bool new
 MDX_MUST_USE modex_status_t mdx_parent_catch_signals(struct mdx_parent *parent);
 /* 0 if there is none. `*forward` is false if the ranks have had it too. */
 int mdx_parent_next_signal(const struct mdx_parent *parent, bool *forward);
+bool mdx_asks_to_end(int signal);
 void mdx_parent_end(struct mdx_parent *parent);
 /* Ends this process the way a rank did, or returns the status for that. */
 int mdx_end_like(struct mdx_ending_of_rank ending);
@@ -36,6 +38,10 @@ struct mdx_child_plan {
     int streams[3]; /* -1 keeps ours */
     int pmi;        /* becomes PMI_FD, unless -1 */
     bool await_exec;
+    struct mdx_span users_variables; /* of the command line; `variables` come after them */
+    const char *folder;              /* NULL keeps ours */
+    const struct mdx_cpus *cpus;     /* NULL keeps ours */
+    bool tries_folder;               /* for a program that is not in PATH, as Open MPI does */
 };
 
 /* With `await_exec`, a program that cannot run gives MODEX_NOT_FOUND or MODEX_DENIED. */

@@ -100,10 +100,9 @@ char **mdx_environment_inherit(bool new_job)
     return list;
 }
 
-bool mdx_environment_install(char **base, struct mdx_span variables)
+bool mdx_environment_add(struct mdx_span variables)
 {
     bool installed = true;
-    environ = base;
     for (struct mdx_span variable; installed && mdx_read_until(&variables, '\0', &variable);) {
         bool users_wins = mdx_skip(&variable, "?");
         struct mdx_span name = mdx_read_token(&variable, '=');

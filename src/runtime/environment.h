@@ -8,8 +8,7 @@
  * `new_job` also hides the outer launcher's rank and size, which hold under `modex exec`. */
 char **mdx_environment_inherit(bool new_job);
 
-/* In a child that is about to exec: makes `base` its environment, and adds `variables`, which are
- * in the form of door/variables.h. */
-MDX_MUST_USE bool mdx_environment_install(char **base, struct mdx_span variables);
+/* In a child that is about to exec. `variables` are in the form of door/variables.h. */
+MDX_MUST_USE bool mdx_environment_add(struct mdx_span variables);
 
 #endif

@@ -1,125 +1,172 @@
 #include "runtime/relay.h"
 
-#include "base/buffer.h"
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/thread.h"
 #include "base/wait.h"
+#include "runtime/lines.h"
 
 #include <fcntl.h>
 #include <poll.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <termios.h>
 #include <unistd.h>
 
 enum {
     READ_SIZE = 64 * 1024,
-    LINE_KEPT_MAX = 1 << 20,
-    PROMPT_MS = 1000,    /* after which a line with no end is passed on as it is */
+    LAST_READS = 32,     /* enough to empty a pseudo-terminal, which gives 4 KiB at a time */
     STRAGGLER_MS = 1000, /* for what the ranks' children still write */
     EVENT_BATCH = 64,
+    TERMINALS_MAX = 512, /* a host has about 3,000 for all its users */
+};
+
+struct target {
+    int fd;
+    bool relayed, broken;
+    struct mdx_lines lines;
 };
 
 struct source {
-    int fd, target;
-    bool open;
-    struct mdx_buffer line; /* begun and not ended */
-    int64_t heard_at;
+    int fd; /* -1 once closed */
+    bool is_terminal, paused;
+    struct target *target;
+    struct mdx_relayed *owner;
+    struct mdx_writer writer;
+};
+
+struct mdx_relayed {
+    struct mdx_relayed *next;
+    _Atomic pid_t process;
+    struct source sources[2];
 };
 
 struct mdx_relay {
     pthread_t thread;
-    pthread_mutex_t lock; /* over the sources' `open`, and their count */
+    struct mdx_relay_style style;
     int poller, bell;
-    bool relayed[3], merged;
-    int write_error;
-    size_t open_count, source_count;
-    struct source sources[]; /* two per rank */
+    struct target targets[2];
+    bool one_file; /* so all goes to the first target */
+    int terminals, paused, write_error;
+    atomic_int open_count;
+    _Atomic(struct mdx_relayed *) newest;
 };
 
-static bool pass_on(struct mdx_relay *relay, struct source *source, size_t size)
+static void flush(struct mdx_relay *relay, struct target *target)
 {
-    for (size_t done = 0; done < size;) {
-        ssize_t written = write(source->target, source->line.data + done, size - done);
+    struct mdx_buffer *out = &target->lines.out;
+    if (out->failed) {
+        relay->write_error = ENOMEM;
+        target->broken = true;
+    }
+    for (size_t done = 0; done < out->size && !target->broken;) {
+        ssize_t written = write(target->fd, out->data + done, out->size - done);
         if (written >= 0) {
             done += (size_t)written;
         } else if (errno == EAGAIN) {
-            poll(&(struct pollfd){source->target, POLLOUT, 0}, 1, -1);
+            poll(&(struct pollfd){target->fd, POLLOUT, 0}, 1, -1);
         } else {
             relay->write_error = errno == EPIPE ? relay->write_error : errno;
-            mdx_buffer_free(&source->line);
-            return false;
+            target->broken = true;
         }
     }
-    mdx_buffer_consume(&source->line, size);
-    return true;
+    out->size = 0;
 }
 
-/* Closing also tells a rank that our own reader has gone. */
+static bool watch(const struct mdx_relay *relay, struct source *source)
+{
+    struct epoll_event event = {EPOLLIN, {source}};
+    return epoll_ctl(relay->poller, EPOLL_CTL_ADD, source->fd, &event) == 0;
+}
+
 static void close_source(struct mdx_relay *relay, struct source *source)
 {
-    pass_on(relay, source, source->line.size);
-    mdx_buffer_free(&source->line);
-    pthread_mutex_lock(&relay->lock);
+    mdx_lines_add(&source->target->lines, &source->writer, mdx_span(NULL, 0), mdx_now_ms());
     epoll_ctl(relay->poller, EPOLL_CTL_DEL, source->fd, NULL);
     mdx_close(&source->fd);
-    source->open = false;
     relay->open_count--;
-    pthread_mutex_unlock(&relay->lock);
 }
 
-static void take(struct mdx_relay *relay, struct source *source)
+/* Closing tells a rank that our own reader has gone, but a terminal raises no signal for that. */
+static void break_source(struct mdx_relay *relay, struct source *source)
+{
+    pid_t process = source->owner->process;
+    if (source->is_terminal && process > 0 && killpg(process, SIGPIPE) != 0)
+        kill(process, SIGPIPE);
+    close_source(relay, source);
+}
+
+/* Returns whether there may be more. */
+static bool take(struct mdx_relay *relay, struct source *source)
 {
     uint8_t bytes[READ_SIZE];
     ssize_t got = read(source->fd, bytes, sizeof bytes);
     if (got < 0 && errno == EAGAIN)
-        return;
-    size_t size = got > 0 ? (size_t)got : 0;
-    const uint8_t *newline = memrchr(bytes, '\n', size);
-    size_t unended = newline ? (size_t)(bytes + size - newline - 1) : source->line.size + size;
-    mdx_write(&source->line, mdx_span(bytes, size));
-    source->heard_at = mdx_now_ms();
-    if (source->line.failed)
-        relay->write_error = ENOMEM;
-    if (size == 0 || source->line.failed ||
-        !pass_on(relay, source, source->line.size - (unended > LINE_KEPT_MAX ? 0 : unended)))
+        return false;
+    if (got <= 0)
         close_source(relay, source);
+    else if (source->target->broken)
+        break_source(relay, source);
+    else
+        mdx_lines_add(&source->target->lines, &source->writer, mdx_span(bytes, (size_t)got),
+                      mdx_now_ms());
+    return source->fd >= 0;
 }
 
-static void show_prompts(struct mdx_relay *relay, int64_t now)
+/* A rank that has much to say while another's line is open waits, as it would for a slow reader. */
+static void pace(struct mdx_relay *relay, struct source *source)
 {
-    for (size_t i = 0; i < relay->source_count; i++)
-        if (relay->sources[i].line.size > 0 && now - relay->sources[i].heard_at >= PROMPT_MS)
-            pass_on(relay, &relay->sources[i], relay->sources[i].line.size);
+    bool full = source->fd >= 0 && source->writer.kept.size >= MDX_LINE_KEPT_MAX;
+    if (full == source->paused)
+        return;
+    source->paused = full;
+    relay->paused += full ? 1 : -1;
+    if (full)
+        epoll_ctl(relay->poller, EPOLL_CTL_DEL, source->fd, NULL);
+    else if (!watch(relay, source))
+        relay->write_error = errno;
 }
 
-static bool has_open_sources(struct mdx_relay *relay)
+static int64_t earlier(int64_t a, int64_t b)
 {
-    pthread_mutex_lock(&relay->lock);
-    bool any = relay->open_count > 0;
-    pthread_mutex_unlock(&relay->lock);
-    return any;
+    return a < b ? a : b;
+}
+
+/* Returns when it is next due. */
+static int64_t progress(struct mdx_relay *relay)
+{
+    int64_t due = MDX_NEVER;
+    for (size_t i = 0; i < MDX_COUNT(relay->targets); i++) {
+        due = earlier(due, mdx_lines_progress(&relay->targets[i].lines, mdx_now_ms()));
+        flush(relay, &relay->targets[i]);
+    }
+    for (struct mdx_relayed *at = relay->newest; at && relay->paused > 0; at = at->next)
+        for (size_t i = 0; i < MDX_COUNT(at->sources); i++)
+            if (at->sources[i].paused)
+                pace(relay, &at->sources[i]);
+    return due;
 }
 
 static void *run(void *context)
 {
     struct mdx_relay *relay = context;
     int64_t end = MDX_NEVER;
-    int64_t now = mdx_now_ms();
-    for (int64_t next_prompts = now; now < end && (end == MDX_NEVER || has_open_sources(relay));) {
+    while (end == MDX_NEVER || (relay->open_count > 0 && mdx_now_ms() < end)) {
         struct epoll_event events[EVENT_BATCH];
-        int count = epoll_wait(relay->poller, events, EVENT_BATCH, PROMPT_MS / 2);
-        now = mdx_now_ms();
+        int64_t due = earlier(progress(relay), end);
+        int64_t now = mdx_now_ms();
+        int count = epoll_wait(relay->poller, events, EVENT_BATCH,
+                               due == MDX_NEVER ? -1 : (int)(due - earlier(due, now)));
         for (int i = 0; i < count; i++)
-            if (events[i].data.ptr)
-                take(relay, events[i].data.ptr);
-            else
-                end = now + STRAGGLER_MS;
-        if (now >= next_prompts && count < EVENT_BATCH) {
-            show_prompts(relay, now);
-            next_prompts = now + PROMPT_MS / 2;
-        }
+            if (!events[i].data.ptr)
+                end = mdx_now_ms() + STRAGGLER_MS;
+            else if (take(relay, events[i].data.ptr))
+                pace(relay, events[i].data.ptr);
     }
     return NULL;
 }
@@ -134,23 +181,31 @@ static bool are_one_file(int first, int second)
 
 static void release(struct mdx_relay *relay)
 {
+    for (struct mdx_relayed *at = relay->newest, *next; at; at = next) {
+        next = at->next;
+        for (size_t i = 0; i < MDX_COUNT(at->sources); i++)
+            mdx_buffer_free(&at->sources[i].writer.kept);
+        free(at);
+    }
+    for (size_t i = 0; i < MDX_COUNT(relay->targets); i++)
+        mdx_buffer_free(&relay->targets[i].lines.out);
     mdx_close(&relay->poller);
     mdx_close(&relay->bell);
     free(relay);
 }
 
-modex_status_t mdx_relay_start(struct mdx_relay **relay, int ranks)
+modex_status_t mdx_relay_start(struct mdx_relay **relay, struct mdx_relay_style style)
 {
-    size_t count = 2 * (size_t)ranks;
-    struct mdx_relay *made = calloc(1, sizeof *made + count * sizeof(struct source));
+    struct mdx_relay *made = calloc(1, sizeof *made);
     if (!made)
         return mdx_no_memory();
-    made->lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    made->source_count = count;
-    made->relayed[STDOUT_FILENO] = !isatty(STDOUT_FILENO);
-    made->relayed[STDERR_FILENO] = !isatty(STDERR_FILENO);
-    /* One pipe keeps the order of a rank's output and errors. */
-    made->merged = are_one_file(STDOUT_FILENO, STDERR_FILENO);
+    made->style = style;
+    for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
+        struct target *target = &made->targets[fd - STDOUT_FILENO];
+        *target = (struct target){fd, .relayed = style.label != MDX_LABEL_NONE || !isatty(fd)};
+        mdx_lines_init(&target->lines);
+    }
+    made->one_file = are_one_file(STDOUT_FILENO, STDERR_FILENO);
     made->poller = epoll_create1(EPOLL_CLOEXEC);
     modex_status_t status = mdx_bell_create(&made->bell);
     struct epoll_event finish = {EPOLLIN | EPOLLONESHOT, {NULL}};
@@ -165,37 +220,95 @@ modex_status_t mdx_relay_start(struct mdx_relay **relay, int ranks)
     return status;
 }
 
-static modex_status_t add_source(struct mdx_relay *relay, struct source *source, int target,
-                                 int *write_end)
+/* Raw, so that bytes pass unchanged. */
+static bool open_terminal(int ends[2])
+{
+    char name[64];
+    struct termios mode;
+    struct winsize size = {.ws_row = 24, .ws_col = 80};
+    ends[0] = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    bool named =
+        ends[0] >= 0 && unlockpt(ends[0]) == 0 && ptsname_r(ends[0], name, sizeof name) == 0;
+    ends[1] = named ? open(name, O_WRONLY | O_NOCTTY | O_CLOEXEC) : -1;
+    if (ends[1] >= 0 && tcgetattr(ends[1], &mode) == 0) {
+        cfmakeraw(&mode);
+        ioctl(STDOUT_FILENO, TIOCGWINSZ, &size);
+        ioctl(ends[1], TIOCSWINSZ, &size);
+        if (tcsetattr(ends[1], TCSANOW, &mode) == 0)
+            return true;
+    }
+    mdx_close(&ends[0]);
+    mdx_close(&ends[1]);
+    return false;
+}
+
+static modex_status_t open_source(struct mdx_relay *relay, struct source *source, int stream,
+                                  int *write_end)
 {
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
+    source->is_terminal = stream == STDOUT_FILENO && !relay->style.no_pty &&
+                          relay->terminals < TERMINALS_MAX && open_terminal(ends);
+    relay->terminals += source->is_terminal;
+    if (!source->is_terminal && pipe2(ends, O_CLOEXEC) != 0)
         return mdx_fail_system("open a pipe for a rank");
     *write_end = ends[1];
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    pthread_mutex_lock(&relay->lock);
     source->fd = ends[0];
-    source->target = target;
-    source->open = true;
     relay->open_count++;
-    int code =
-        epoll_ctl(relay->poller, EPOLL_CTL_ADD, ends[0], &(struct epoll_event){EPOLLIN, {source}});
-    pthread_mutex_unlock(&relay->lock);
-    return code == 0 ? MODEX_OK : mdx_fail_system("watch a rank's output");
+    return watch(relay, source) ? MODEX_OK : mdx_fail_system("watch a rank's output");
 }
 
-modex_status_t mdx_relay_connect(struct mdx_relay *relay, int rank, int streams[3])
+static void prepare_source(struct mdx_relay *relay, struct mdx_relayed *relayed, int index, int job,
+                           int rank)
 {
-    struct source *sources = &relay->sources[2 * (size_t)rank];
+    struct source *source = &relayed->sources[index];
+    struct mdx_writer *writer = &source->writer;
+    *source = (struct source){.fd = -1,
+                              .target = &relay->targets[relay->one_file ? 0 : index],
+                              .owner = relayed,
+                              .writer.prompts = job == 1 && rank == 0};
+    if (relay->style.label == MDX_LABEL_RANK)
+        snprintf(writer->label, sizeof writer->label, "[%d] ", rank);
+    if (relay->style.label == MDX_LABEL_TAG)
+        snprintf(writer->label, sizeof writer->label, "[%d,%d]<%s>: ", job, rank,
+                 index == 0 ? "stdout" : "stderr");
+}
+
+modex_status_t mdx_relay_connect(struct mdx_relay *relay, int job, int rank, int streams[3],
+                                 struct mdx_relayed **relayed)
+{
+    struct mdx_relayed *made = calloc(1, sizeof *made);
+    if (!made)
+        return mdx_no_memory();
+    prepare_source(relay, made, 0, job, rank);
+    prepare_source(relay, made, 1, job, rank);
+    made->next = relay->newest;
+    relay->newest = made;
+    *relayed = made;
     modex_status_t status = MODEX_OK;
-    if (relay->relayed[STDOUT_FILENO])
-        status = add_source(relay, &sources[0], STDOUT_FILENO, &streams[STDOUT_FILENO]);
-    if (status != MODEX_OK || !relay->relayed[STDERR_FILENO])
+    if (relay->targets[0].relayed)
+        status = open_source(relay, &made->sources[0], STDOUT_FILENO, &streams[STDOUT_FILENO]);
+    if (status != MODEX_OK || !relay->targets[1].relayed)
         return status;
-    if (!relay->merged)
-        return add_source(relay, &sources[1], STDERR_FILENO, &streams[STDERR_FILENO]);
+    if (!relay->one_file || relay->style.label == MDX_LABEL_TAG)
+        return open_source(relay, &made->sources[1], STDERR_FILENO, &streams[STDERR_FILENO]);
+    /* One channel keeps the order of a rank's output and errors. */
     streams[STDERR_FILENO] = fcntl(streams[STDOUT_FILENO], F_DUPFD_CLOEXEC, 0);
     return streams[STDERR_FILENO] < 0 ? mdx_fail_system("open a pipe for a rank") : MODEX_OK;
+}
+
+void mdx_relay_set_process(struct mdx_relayed *relayed, pid_t process)
+{
+    relayed->process = process;
+}
+
+/* A slow reader may have used up the time for stragglers. */
+static void drain(struct mdx_relay *relay, struct source *source)
+{
+    for (int reads = 0; reads < LAST_READS && source->fd >= 0 && take(relay, source);)
+        reads++;
+    if (source->fd >= 0)
+        close_source(relay, source);
 }
 
 modex_status_t mdx_relay_finish(struct mdx_relay *relay)
@@ -204,12 +317,12 @@ modex_status_t mdx_relay_finish(struct mdx_relay *relay)
         return MODEX_OK;
     mdx_bell_ring(relay->bell);
     pthread_join(relay->thread, NULL);
-    /* A slow reader may have used up the time, and one read empties a pipe. */
-    for (size_t i = 0; i < relay->source_count; i++) {
-        if (relay->sources[i].open)
-            take(relay, &relay->sources[i]);
-        if (relay->sources[i].open)
-            close_source(relay, &relay->sources[i]);
+    for (struct mdx_relayed *at = relay->newest; at; at = at->next)
+        for (size_t i = 0; i < MDX_COUNT(at->sources); i++)
+            drain(relay, &at->sources[i]);
+    for (size_t i = 0; i < MDX_COUNT(relay->targets); i++) {
+        mdx_lines_finish(&relay->targets[i].lines);
+        flush(relay, &relay->targets[i]);
     }
     int code = relay->write_error;
     release(relay);

@@ -1,18 +1,30 @@
-/* Passes the ranks' output on in whole lines, so that they do not mix in a file or pipe. It has a
- * thread of its own, since a slow reader must not hold up the exchange. */
+/* Passes the ranks' output on to ours, by the rules of lines.h. It has a thread of its own, since a
+ * slow reader must not hold up the exchange. */
 #ifndef MDX_RUNTIME_RELAY_H
 #define MDX_RUNTIME_RELAY_H
 
 #include "base/attributes.h"
 
 #include <modex.h>
+#include <sys/types.h>
 
 struct mdx_relay;
+struct mdx_relayed; /* one process; it is freed with the relay */
 
-MDX_MUST_USE modex_status_t mdx_relay_start(struct mdx_relay **relay, int ranks);
-/* Sets `streams[1]` and `streams[2]` for a rank, for the caller to close. A terminal is left to the
- * rank, as -1. */
-MDX_MUST_USE modex_status_t mdx_relay_connect(struct mdx_relay *relay, int rank, int streams[3]);
+struct mdx_relay_style {
+    enum { MDX_LABEL_NONE, MDX_LABEL_RANK, MDX_LABEL_TAG } label;
+    /* Standard output is otherwise a pseudo-terminal, to which C libraries write each line at once,
+     * so that a crash loses none. */
+    bool no_pty;
+};
+
+MDX_MUST_USE modex_status_t mdx_relay_start(struct mdx_relay **relay, struct mdx_relay_style style);
+/* Sets `streams[1]` and `streams[2]` for a process, for the caller to close. Without labels, a
+ * terminal of ours is left to the process, as -1. Jobs count from 1. */
+MDX_MUST_USE modex_status_t mdx_relay_connect(struct mdx_relay *relay, int job, int rank,
+                                              int streams[3], struct mdx_relayed **relayed);
+/* Who gets SIGPIPE once our reader has gone: 0 after the process has ended. */
+void mdx_relay_set_process(struct mdx_relayed *relayed, pid_t process);
 /* Passes on what is left, and frees the relay. Fails if output was lost. */
 MDX_MUST_USE modex_status_t mdx_relay_finish(struct mdx_relay *relay);
 

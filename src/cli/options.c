@@ -1,0 +1,46 @@
+#include "cli/options.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+static bool has_name(const struct mdx_option *option, struct mdx_span wanted, bool abbreviated)
+{
+    for (struct mdx_span names = mdx_text(option->names); names.size > 0;) {
+        struct mdx_span name = mdx_read_token(&names, ' ');
+        if (abbreviated)
+            name.size = mdx_min(name.size, wanted.size);
+        if (wanted.size > 0 && mdx_equal(name, wanted))
+            return true;
+    }
+    return false;
+}
+
+static modex_status_t read_values(char ***words, struct mdx_given *given)
+{
+    if (given->option->values == MDX_NO_VALUE)
+        return given->value ? mdx_fail(MODEX_INVALID, "%s takes no value", given->flag) : MODEX_OK;
+    if (!given->value && **words)
+        given->value = *(*words)++;
+    if (given->value && given->option->values == MDX_ASSIGNMENT) {
+        const char *equals = strchr(given->value, '=');
+        given->name = given->value;
+        given->value = equals ? equals + 1 : **words ? *(*words)++ : NULL;
+    }
+    return given->value ? MODEX_OK : mdx_fail(MODEX_INVALID, "%s needs a value", given->flag);
+}
+
+modex_status_t mdx_option_read(const struct mdx_option *table, bool abbreviated, char ***words,
+                               struct mdx_given *given)
+{
+    const char *flag = **words;
+    const char *name = flag + (flag[1] == '-' ? 2 : 1);
+    size_t length = strcspn(name, "=");
+    for (const struct mdx_option *option = table; option->names; option++)
+        if (has_name(option, mdx_span(name, length), abbreviated)) {
+            *given =
+                (struct mdx_given){option, flag, .value = name[length] ? name + length + 1 : NULL};
+            ++*words;
+            return read_values(words, given);
+        }
+    return mdx_fail(MODEX_NOT_FOUND, "there is no option \"%s\"", flag);
+}

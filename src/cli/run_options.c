@@ -1,0 +1,330 @@
+#include "cli/run_options.h"
+
+#include "cli/host_list.h"
+#include "cli/usage.h"
+#include "door/variables.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static const char help[] =
+    "usage: modex run -n N [OPTION...] [--] PROGRAM [ARGUMENT...] [: -n N ...]\n"
+    "\n"
+    "Starts N ranks of PROGRAM on this host, and serves them libmodex, PMI-1, PMI-2\n"
+    "and PMIx, so that any MPI runs. Rank 0 reads standard input. As with mpiexec,\n"
+    "one dash does for two, and \":\" adds a program. modex-run is the same.\n"
+    "\n"
+    "  -n, -np N             the number of ranks; it may exceed the cores\n"
+    "  -x NAME[=VALUE]       set a variable\n"
+    "  --env NAME VALUE      set one for this program\n"
+    "  --genv NAME VALUE     set one for all programs\n"
+    "  --mca NAME VALUE      set a parameter of Open MPI\n"
+    "  --wdir FOLDER         start in this folder\n"
+    "  --bind-to LEVEL       none (default), hwthread, core, l2cache, l3cache, numa or\n"
+    "                        socket; core:2 gives each rank two\n"
+    "  --map-by LEVEL        deal the ranks out over these; takes :PE=N and ppr:N: too\n"
+    "  --report-bindings     print each rank's CPUs\n"
+    "  --prepend-rank, -l    label each line as MPICH does: [0]\n"
+    "  --tag-output          label each line as Open MPI does: [1,0]<stdout>:\n"
+    "  --no-pty              give ranks a pipe, not a terminal, for redirected output\n"
+    "  --host LIST           hosts, which must all be this one\n"
+    "  --hostfile FILE       the same, from a file\n"
+    "  --oversubscribe       accepted, as is --allow-run-as-root: both always hold\n";
+
+/* What the options of `modex run` act on. */
+struct reading {
+    struct mdx_run_options *options;
+    struct mdx_program *program; /* the current one */
+    struct mdx_program all;      /* what holds for every program */
+    int per_host;
+};
+
+/* The launchers disagree on what an option covers. All have one that leads the line cover all. */
+static struct mdx_program *scope_of(struct reading *reading)
+{
+    bool leads = reading->options->program_count == 1 && reading->program->size == 0;
+    return leads ? &reading->all : reading->program;
+}
+
+static modex_status_t assign(struct mdx_program *program, const char *prefix, const char *name,
+                             const char *value)
+{
+    int length = (int)strcspn(name, "=");
+    if (length == 0 || *name == '?')
+        return mdx_fail(MODEX_INVALID, "\"%s\" names no variable", mdx_escape(mdx_text(name)).text);
+    mdx_define(&program->variables, "%s%.*s=%s", prefix, length, name, value);
+    return mdx_buffer_status(&program->variables);
+}
+
+static modex_status_t take_size(void *target, const struct mdx_given *given)
+{
+    struct reading *reading = target;
+    return mdx_parse_count("-n", given->value, MDX_RANKS_MAX, &reading->program->size);
+}
+
+static modex_status_t take_per_host(void *target, const struct mdx_given *given)
+{
+    struct reading *reading = target;
+    return mdx_parse_count(given->flag, given->value, MDX_RANKS_MAX, &reading->per_host);
+}
+
+/* Ranks inherit all variables, so a bare name asks for nothing. */
+static modex_status_t take_export(void *reading, const struct mdx_given *given)
+{
+    const char *equals = strchr(given->value, '=');
+    return equals ? assign(scope_of(reading), "", given->value, equals + 1) : MODEX_OK;
+}
+
+static modex_status_t take_env(void *target, const struct mdx_given *given)
+{
+    struct reading *reading = target;
+    return assign(reading->program, "", given->name, given->value);
+}
+
+static modex_status_t take_genv(void *target, const struct mdx_given *given)
+{
+    struct reading *reading = target;
+    return assign(&reading->all, "", given->name, given->value);
+}
+
+static modex_status_t take_mca(void *target, const struct mdx_given *given)
+{
+    struct reading *reading = target;
+    bool first = reading->options->program_count == 1;
+    return assign(first ? &reading->all : reading->program, "OMPI_MCA_", given->name, given->value);
+}
+
+static modex_status_t take_folder(void *reading, const struct mdx_given *given)
+{
+    struct mdx_program *program = scope_of(reading);
+    struct stat file;
+    free(program->folder);
+    program->folder = realpath(given->value, NULL);
+    bool found = program->folder && stat(program->folder, &file) == 0;
+    if (found && S_ISDIR(file.st_mode) && access(program->folder, X_OK) == 0)
+        return MODEX_OK;
+    int code = found && !S_ISDIR(file.st_mode) ? ENOTDIR : errno;
+    return mdx_fail(MODEX_INVALID, "cannot start in \"%s\": %s",
+                    mdx_escape(mdx_text(given->value)).text, strerror(code));
+}
+
+static struct mdx_run_options *options_of(void *reading)
+{
+    return ((struct reading *)reading)->options;
+}
+
+/* Open MPI can bind each program in its own way, and we must not seem to. */
+static modex_status_t take_placement(void *reading, const struct mdx_given *given)
+{
+    struct mdx_run_options *options = options_of(reading);
+    if (options->program_count > 1)
+        return mdx_fail(MODEX_UNSUPPORTED, "%s holds for all programs, so give it with the first",
+                        given->flag);
+    return given->option->names[0] == 'b' ? mdx_placement_bind_to(&options->placement, given->value)
+                                          : mdx_placement_map_by(&options->placement, given->value);
+}
+
+static modex_status_t take_hosts(void *reading, const struct mdx_given *given)
+{
+    return mdx_host_list_read(given->value, &options_of(reading)->slots);
+}
+
+static modex_status_t take_host_file(void *reading, const struct mdx_given *given)
+{
+    return mdx_host_file_read(given->value, &options_of(reading)->slots);
+}
+
+/* The options without a value, by their first name. */
+static modex_status_t take_switch(void *reading, const struct mdx_given *given)
+{
+    struct mdx_run_options *options = options_of(reading);
+    struct mdx_span names = mdx_text(given->option->names);
+    struct mdx_span name = mdx_read_token(&names, ' ');
+    if (mdx_is(name, "prepend-rank"))
+        options->output.label = MDX_LABEL_RANK;
+    if (mdx_is(name, "tag-output"))
+        options->output.label = MDX_LABEL_TAG;
+    options->output.no_pty |= mdx_is(name, "no-pty");
+    options->reports_bindings |= mdx_is(name, "report-bindings");
+    options->placement.by_hwthread |= mdx_is(name, "use-hwthread-cpus");
+    options->wants_version |= mdx_is(name, "version");
+    return MODEX_OK;
+}
+
+static const struct mdx_option table[] = {
+    {"n np c", MDX_ONE_VALUE, take_size},
+    {"ppn N npernode", MDX_ONE_VALUE, take_per_host},
+    {"x", MDX_ONE_VALUE, take_export},
+    {"env", MDX_ASSIGNMENT, take_env},
+    {"genv", MDX_ASSIGNMENT, take_genv},
+    {"mca", MDX_ASSIGNMENT, take_mca},
+    {"wdir wd", MDX_ONE_VALUE, take_folder},
+    {"bind-to", MDX_ONE_VALUE, take_placement},
+    {"map-by", MDX_ONE_VALUE, take_placement},
+    {"host hosts H", MDX_ONE_VALUE, take_hosts},
+    {"hostfile machinefile f", MDX_ONE_VALUE, take_host_file},
+    {"prepend-rank l", MDX_NO_VALUE, take_switch},
+    {"tag-output", MDX_NO_VALUE, take_switch},
+    {"no-pty", MDX_NO_VALUE, take_switch},
+    {"report-bindings", MDX_NO_VALUE, take_switch},
+    {"use-hwthread-cpus", MDX_NO_VALUE, take_switch},
+    {"version V", MDX_NO_VALUE, take_switch},
+    {"oversubscribe allow-run-as-root envall genvall", MDX_NO_VALUE, NULL},
+    {0},
+};
+
+/* `*shared` says that the option is one of mdx_job_option_table. */
+static modex_status_t read_option(char ***words, struct mdx_given *given, bool *shared)
+{
+    const char *word = **words;
+    *shared = false;
+    if (word[1] == 'n' && isdigit((unsigned char)word[2])) {
+        *given = (struct mdx_given){&table[0], "-n", .value = word + 2};
+        ++*words;
+        return MODEX_OK;
+    }
+    modex_status_t status = mdx_option_read(table, false, words, given);
+    *shared = status == MODEX_NOT_FOUND;
+    return *shared ? mdx_option_read(mdx_job_option_table, true, words, given) : status;
+}
+
+/* An unknown option may stand before the count, and is then refused, not run as an argument. */
+static bool has_rank_count(char **words)
+{
+    while (mdx_is_option(*words)) {
+        struct mdx_given given;
+        bool shared;
+        modex_status_t status = read_option(&words, &given, &shared);
+        if (status == MODEX_NOT_FOUND)
+            words += words[1] && !mdx_is_option(words[1]) ? 2 : 1;
+        else if (status == MODEX_OK && given.option->take == take_size)
+            return isdigit((unsigned char)*given.value);
+    }
+    return false;
+}
+
+/* Ends the program's words, and returns those of the next program, or NULL. */
+static char **cut_at_colon(char **words)
+{
+    for (; *words && strcmp(*words, "--") != 0; words++)
+        if (strcmp(*words, ":") == 0 && has_rank_count(words + 1)) {
+            *words = NULL;
+            return words + 1;
+        }
+    return NULL;
+}
+
+static bool only_asks(const struct mdx_run_options *options)
+{
+    return options->job.wants_help || options->wants_version;
+}
+
+static modex_status_t read_program(struct reading *reading, char ***words)
+{
+    struct mdx_run_options *options = reading->options;
+    while (!only_asks(options) && mdx_is_option(**words)) {
+        struct mdx_given given;
+        bool shared;
+        modex_status_t status = read_option(words, &given, &shared);
+        if (status == MODEX_OK && given.option->take)
+            status = given.option->take(shared ? (void *)&options->job : reading, &given);
+        if (status != MODEX_OK)
+            return status;
+    }
+    reading->program->words = *words + (**words && strcmp(**words, "--") == 0);
+    *words = cut_at_colon(*words);
+    return MODEX_OK;
+}
+
+/* Gives a program what holds for all, under what is its own. */
+static modex_status_t complete(struct reading *reading, struct mdx_program *program)
+{
+    struct mdx_run_options *options = reading->options;
+    const struct mdx_binding *binding = &options->placement.binding;
+    int64_t implied = options->placement.per_object
+                          ? (int64_t)binding->block * binding->mapped.count
+                          : reading->per_host;
+    int64_t size = program->size > 0 ? program->size : implied;
+    if (size == 0)
+        return mdx_fail(MODEX_INVALID, "give the number of ranks with -n");
+    if (!program->words[0])
+        return mdx_fail(MODEX_INVALID, "give a program to run");
+    if (size > MDX_RANKS_MAX - options->size)
+        return mdx_fail(MODEX_INVALID, "a job has at most %d ranks", MDX_RANKS_MAX);
+    program->size = (int)size;
+    options->size += program->size;
+    struct mdx_buffer variables = {0};
+    mdx_write(&variables, mdx_buffer_span(&reading->all.variables));
+    mdx_write(&variables, mdx_buffer_span(&program->variables));
+    mdx_buffer_free(&program->variables);
+    program->variables = variables;
+    if (!program->folder && reading->all.folder) {
+        program->folder = strdup(reading->all.folder);
+        if (!program->folder)
+            return mdx_no_memory();
+    }
+    return mdx_buffer_status(&variables);
+}
+
+/* 0 where /sys does not tell. */
+static int count_cores(bool by_hwthread)
+{
+    struct mdx_objects cores;
+    modex_status_t status = mdx_objects_find(&cores, by_hwthread ? MDX_HWTHREAD : MDX_CORE);
+    free(cores.cpus);
+    return status == MODEX_OK ? cores.count : 0;
+}
+
+static modex_status_t read_programs(struct reading *reading, char **words)
+{
+    struct mdx_run_options *options = reading->options;
+    size_t most = 1;
+    for (char **word = words; *word; word++)
+        most += strcmp(*word, ":") == 0;
+    options->programs = calloc(most, sizeof *options->programs);
+    modex_status_t status = options->programs ? MODEX_OK : mdx_no_memory();
+    while (status == MODEX_OK && words) {
+        reading->program = &options->programs[options->program_count++];
+        status = read_program(reading, &words);
+    }
+    if (status != MODEX_OK || only_asks(options))
+        return status;
+    status = mdx_placement_finish(&options->placement);
+    for (int i = 0; status == MODEX_OK && i < options->program_count; i++)
+        status = complete(reading, &options->programs[i]);
+    if (status == MODEX_OK && options->slots == 0)
+        options->slots = count_cores(options->placement.by_hwthread);
+    return status;
+}
+
+static void free_program(struct mdx_program *program)
+{
+    free(program->folder);
+    mdx_buffer_free(&program->variables);
+}
+
+modex_status_t mdx_run_options_read(char **words, struct mdx_run_options *options)
+{
+    struct reading reading = {.options = options};
+    *options = (struct mdx_run_options){0};
+    modex_status_t status = mdx_job_options_begin(&options->job);
+    if (status == MODEX_OK)
+        status = read_programs(&reading, words);
+    free_program(&reading.all);
+    return status;
+}
+
+void mdx_run_options_help(void)
+{
+    mdx_job_options_help(help);
+}
+
+void mdx_run_options_free(struct mdx_run_options *options)
+{
+    for (int i = 0; i < options->program_count; i++)
+        free_program(&options->programs[i]);
+    free(options->programs);
+    mdx_binding_close(&options->placement.binding);
+}
