@@ -158,3 +158,19 @@ def test_any_legal_host_name(name, server):
     job = ["sh", "-c", rename, "sh", *EXEC, program("pmix_client")]
     done = under("hydra4", *job, hosts=(0, 1), env=libpmix(server))
     assert (sorted(ok(done).splitlines()), our_lines(done)) == (["0 1 0", "1 1 1"], [])
+
+
+@pytest.mark.parametrize(
+    ("mpi", "words", "starts"),
+    [
+        *((mpi, [], "ompi" in mpi) for mpi in MPIS),
+        ("mpich5", ["env"], True),
+        ("mpich5", ["--doors", "pmi1,pmix"], True),
+        ("mpich5", ["-genv", "MPIR_CVAR_PMI_VERSION", 1], True),
+    ],
+)
+def test_the_pmix_server_starts_unless_the_program_cannot_need_it(mpi, words, starts):
+    env = {"MODEX_LOG": 1, "MODEX_LIBPMIX": "/absent.so"}
+    done = in_cluster(1, MODEX, "run", "-n", 1, *words, observer(mpi), env=env)
+    assert ("the PMIx door cannot open" in done.stderr) == starts
+    assert starts or column(observed(done), "size") == ["1"]

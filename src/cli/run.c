@@ -246,6 +246,8 @@ static modex_status_t run_job(struct run *run)
         return status;
     run->host.doors = (struct mdx_doors){run->options.job.doors, start, run, facts_of,
                                          .universe = run->options.slots};
+    for (int i = 0; i < run->options.program_count; i++)
+        run->host.doors.ranks_have_own_variables |= run->options.programs[i].variables.size > 0;
     mdx_host_open(&run->host, run->hub, run->parent.environment);
     event_base_dispatch(mdx_hub_loop(run->hub));
     mdx_host_close(&run->host, !run->interrupt && !mdx_hub_fault(run->hub)->fatal);

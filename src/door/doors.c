@@ -1,6 +1,7 @@
 #include "door/doors.h"
 
 #include "base/log.h"
+#include "door/linkage.h"
 #include "door/variables.h"
 
 #include <stdio.h>
@@ -36,7 +37,7 @@ static void start(void *context, int rank, struct mdx_span pmix_variables)
         mdx_define_for_open_mpi(&variables, mdx_hub_layout(hub), &doors->description, rank,
                                 doors->folder);
     /* Each rank of Open MPI would silently run alone. This makes it fail, and show the name. */
-    else if (mdx_hub_layout(hub)->size > 1)
+    else if (mdx_hub_layout(hub)->size > 1 && !doors->spares_pmix)
         mdx_define(&variables, "?OMPI_MCA_pml=modex_cannot_serve_PMIx_see_modex_doctor");
     if (variables.failed)
         mdx_hub_end_job(hub, MODEX_NO_MEMORY, 1, "out of memory");
@@ -77,6 +78,30 @@ static struct mdx_span facts_of(const void *context, int rank)
     return doors->facts ? doors->facts(doors->context, rank) : mdx_span(NULL, 0);
 }
 
+/* The helper takes a sixth of a small MPICH job's time. Any doubt starts it. */
+static bool can_spare_pmix(const struct mdx_doors *doors)
+{
+    static const char *const may_choose_pmix[] = {"MODEX_BACKEND", "MPIR_CVAR_PMI_VERSION",
+                                                  "I_MPI_PMI", "I_MPI_PMI_LIBRARY"};
+    const struct mdx_layout *layout = mdx_hub_layout(doors->hub);
+    struct mdx_buffer checked = {0};
+    bool can = !doors->choice.demanded && !doors->ranks_have_own_variables;
+    for (size_t i = 0; i < MDX_COUNT(may_choose_pmix); i++)
+        can &= !mdx_variable(may_choose_pmix[i]);
+    for (int i = 0; can && i < layout->local_size; i++) {
+        struct mdx_facts facts = mdx_facts_read(facts_of(doors, mdx_layout_local_rank(layout, i)));
+        struct mdx_buffer program = {0};
+        mdx_write_string(&program, mdx_text(facts.folder));
+        mdx_write(&program, facts.program);
+        can = !program.failed && (mdx_equal(mdx_buffer_span(&program), mdx_buffer_span(&checked)) ||
+                                  mdx_program_speaks_only_pmi(facts.program, facts.folder));
+        mdx_buffer_free(&checked);
+        checked = program;
+    }
+    mdx_buffer_free(&checked);
+    return can;
+}
+
 static modex_status_t open_pmix(struct mdx_doors *doors, char *const *environment)
 {
     if (!doors->folder)
@@ -109,10 +134,11 @@ void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *fo
     doors->pmi =
         (struct mdx_pmi_door){choice->pmi1, choice->pmi2, .value_max = choice->pmi_value_max};
     doors->pmix = (struct mdx_pmix_door){start, pmix_is_unavailable, .context = doors};
+    doors->spares_pmix = choice->pmix && can_spare_pmix(doors);
     modex_status_t status = mdx_pmi_door_open(&doors->pmi, mdx_hub_layout(hub));
     if (status != MODEX_OK) {
         mdx_hub_end_job(hub, status, 1, mdx_error());
-    } else if (!choice->pmix) {
+    } else if (!choice->pmix || doors->spares_pmix) {
         start_without_pmix(doors);
     } else {
         status = open_pmix(doors, helper_environment);

@@ -19,13 +19,15 @@ struct mdx_doors {
     void *context;
     /* What mdx_facts_write made of a local rank. NULL if nothing is known. */
     struct mdx_span (*facts)(void *context, int rank);
-    int universe; /* as in description.h */
+    int universe;                  /* as in description.h */
+    bool ranks_have_own_variables; /* so they may find other libraries than we do */
 
     struct mdx_hub *hub;
     const char *folder;
     struct mdx_pmi_door pmi;
     struct mdx_pmix_door pmix;
     struct mdx_description description;
+    bool spares_pmix; /* no rank of this host can use it */
 };
 
 /* Calls `start` for each rank of the host, now or from the hub's loop. A failure is the job's.

@@ -82,8 +82,12 @@ static modex_status_t initialize(const struct mdx_pmix_server *server,
     /* Finding the host's devices takes most of the start-up, and each rank of Open MPI repeats it
      * unless we share the result. For a few ranks it is cheaper to skip it here. */
     bool share = layout->local_size >= SHARE_TOPOLOGY_FROM;
-    if (!share)
+    if (!share) {
         setenv("HWLOC_COMPONENTS", "-pci,-linuxio,-opencl,-gl,-x86", true);
+        setenv("HWLOC_PLUGINS_PATH", "", true);
+    }
+    /* No MPI asks for X displays, and hwloc writes XML without help. Both are slow to load. */
+    setenv("HWLOC_PLUGINS_BLACKLIST", "hwloc_gl,hwloc_xml_libxml", false);
     pmix_info_t settings[] = {
         mdx_pmix_info(PMIX_SERVER_TMPDIR, mdx_pmix_string(server->folder)),
         mdx_pmix_info(PMIX_SYSTEM_TMPDIR, mdx_pmix_string(server->folder)),

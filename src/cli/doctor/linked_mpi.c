@@ -3,8 +3,8 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/sealed.h"
-#include "base/settings.h"
 #include "base/text.h"
+#include "door/linkage.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -13,30 +13,6 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-static bool is_program(const char *path)
-{
-    struct stat file;
-    return stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0;
-}
-
-static modex_status_t locate(const char *program, char path[PATH_MAX])
-{
-    const char *search = mdx_variable("PATH");
-    struct mdx_span folders = mdx_text(search ? search : "/usr/bin:/bin");
-    bool has_folder = strchr(program, '/');
-    bool found =
-        has_folder && snprintf(path, PATH_MAX, "%s", program) < PATH_MAX && is_program(path);
-    while (!found && !has_folder && folders.size > 0) {
-        struct mdx_span folder = mdx_read_token(&folders, ':');
-        found = snprintf(path, PATH_MAX, "%.*s%s/%s", MDX_SPAN_ARGS(folder), folder.size ? "" : ".",
-                         program) < PATH_MAX &&
-                is_program(path);
-    }
-    return found ? MODEX_OK
-                 : mdx_fail(MODEX_NOT_FOUND, "there is no program \"%s\"",
-                            mdx_escape(mdx_text(program)).text);
-}
 
 /* Empty if it cannot be read. */
 static struct mdx_mapping map_file(int fd)
@@ -131,7 +107,7 @@ modex_status_t mdx_find_linked_mpi(const char *program, struct mdx_channeled_mpi
 {
     int listing = -1;
     *mpi = (struct mdx_channeled_mpi){0};
-    modex_status_t status = locate(program, mpi->program);
+    modex_status_t status = mdx_program_locate(program, mpi->program);
     if (status == MODEX_OK)
         status = mdx_sealed_create(&listing);
     if (status == MODEX_OK)

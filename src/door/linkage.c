@@ -1,0 +1,177 @@
+#include "door/linkage.h"
+
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "base/settings.h"
+#include "base/text.h"
+
+#include <fcntl.h>
+#include <link.h>
+#include <spawn.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static bool is_program(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0;
+}
+
+modex_status_t mdx_program_locate(const char *program, char path[PATH_MAX])
+{
+    const char *search = mdx_variable("PATH");
+    struct mdx_span folders = mdx_text(search ? search : "/usr/bin:/bin");
+    bool has_folder = strchr(program, '/');
+    bool found =
+        has_folder && snprintf(path, PATH_MAX, "%s", program) < PATH_MAX && is_program(path);
+    while (!found && !has_folder && folders.size > 0) {
+        struct mdx_span folder = mdx_read_token(&folders, ':');
+        found = snprintf(path, PATH_MAX, "%.*s%s/%s", MDX_SPAN_ARGS(folder), folder.size ? "" : ".",
+                         program) < PATH_MAX &&
+                is_program(path);
+    }
+    return found ? MODEX_OK
+                 : mdx_fail(MODEX_NOT_FOUND, "there is no program \"%s\"",
+                            mdx_escape(mdx_text(program)).text);
+}
+
+/* An ELF file in memory. Without segments, if it is none. */
+struct elf {
+    void *bytes;
+    size_t size, count;
+    const ElfW(Phdr) * segments;
+};
+
+static struct elf open_elf(const char *path)
+{
+    struct elf elf = {MAP_FAILED, 0, 0, NULL};
+    struct stat file;
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0 && fstat(fd, &file) == 0 && file.st_size >= (off_t)sizeof(ElfW(Ehdr))) {
+        elf.size = (size_t)file.st_size;
+        elf.bytes = mmap(NULL, elf.size, PROT_READ, MAP_PRIVATE, fd, 0);
+    }
+    mdx_close(&fd);
+    const ElfW(Ehdr) *header = elf.bytes;
+    if (elf.bytes != MAP_FAILED && memcmp(header->e_ident, ELFMAG, SELFMAG) == 0 &&
+        header->e_phoff == sizeof *header && header->e_phentsize == sizeof *elf.segments &&
+        header->e_phnum <= (elf.size - sizeof *header) / sizeof *elf.segments) {
+        elf.segments = (const void *)(header + 1);
+        elf.count = header->e_phnum;
+    }
+    return elf;
+}
+
+static void close_elf(struct elf elf)
+{
+    if (elf.bytes != MAP_FAILED)
+        munmap(elf.bytes, elf.size);
+}
+
+static struct mdx_span contents(struct elf elf, size_t segment)
+{
+    struct mdx_span rest = mdx_span(elf.bytes, elf.size);
+    struct mdx_span before;
+    struct mdx_span part = {0};
+    return mdx_read_span(&rest, elf.segments[segment].p_offset, &before) &&
+                   mdx_read_span(&rest, elf.segments[segment].p_filesz, &part)
+               ? part
+               : mdx_span(NULL, 0);
+}
+
+/* Empty for a script or a static program. */
+static struct mdx_phrase loader_of(const char *path)
+{
+    struct mdx_phrase loader = {""};
+    struct elf elf = open_elf(path);
+    for (size_t i = 0; i < elf.count; i++)
+        if (elf.segments[i].p_type == PT_INTERP)
+            snprintf(loader.text, sizeof loader.text, "%.*s", MDX_SPAN_ARGS(contents(elf, i)));
+    close_elf(elf);
+    return loader;
+}
+
+/* From the end, since the strings come after the code, which has up to 40 MB. */
+static bool has_string(struct elf elf, const char *text)
+{
+    for (size_t i = elf.count; i-- > 0;) {
+        struct mdx_span part = contents(elf, i);
+        if (elf.segments[i].p_type == PT_LOAD && part.size > 0 &&
+            memmem(part.data, part.size, text, strlen(text)))
+            return true;
+    }
+    return false;
+}
+
+static bool is_mpich_with_pmi(const char *library)
+{
+    struct elf elf = open_elf(library);
+    bool is = has_string(elf, "MPIR_CVAR_") && has_string(elf, "PMI_FD");
+    close_elf(elf);
+    return is;
+}
+
+/* The lines are "\tNAME => PATH (0xADDRESS)". */
+static bool lists_only_pmi(FILE *listing)
+{
+    bool mpich = false;
+    bool pmix = false;
+    char *line = NULL;
+    for (size_t room = 0; getline(&line, &room, listing) > 0;) {
+        char *path = strstr(line, " => ");
+        char *address = strrchr(line, '(');
+        pmix |= strstr(line, "libpmix") != NULL;
+        if (!mpich && strncmp(line, "\tlibmpi", strlen("\tlibmpi")) == 0 && path && address &&
+            address > path + strlen(" => ")) {
+            address[-1] = '\0';
+            mpich = is_mpich_with_pmi(path + strlen(" => "));
+        }
+    }
+    free(line);
+    return mpich && !pmix;
+}
+
+/* ldd does the same, but is a script, and slower than the server that we hope to spare. */
+static bool ask_loader(char *loader, char *path)
+{
+    posix_spawn_file_actions_t files;
+    char list[] = "--list";
+    int ends[2];
+    pid_t child;
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return false;
+    posix_spawn_file_actions_init(&files);
+    bool started = posix_spawn_file_actions_adddup2(&files, ends[1], STDOUT_FILENO) == 0 &&
+                   posix_spawn_file_actions_adddup2(&files, ends[1], STDERR_FILENO) == 0 &&
+                   posix_spawn(&child, loader, &files, NULL, (char *[]){loader, list, path, NULL},
+                               environ) == 0;
+    posix_spawn_file_actions_destroy(&files);
+    mdx_close(&ends[1]);
+    FILE *listing = fdopen(ends[0], "r");
+    bool only_pmi = listing && lists_only_pmi(listing);
+    if (listing)
+        fclose(listing);
+    else
+        mdx_close(&ends[0]);
+    int status;
+    return started && waitpid(child, &status, 0) == child && status == 0 && only_pmi;
+}
+
+bool mdx_program_speaks_only_pmi(struct mdx_span program, const char *folder)
+{
+    char name[PATH_MAX];
+    char path[PATH_MAX];
+    bool relative = mdx_contains(program, '/') && program.data[0] != '/';
+    if (snprintf(name, sizeof name, "%s%s%.*s", relative ? folder : "", relative ? "/" : "",
+                 MDX_SPAN_ARGS(program)) >= PATH_MAX ||
+        mdx_program_locate(name, path) != MODEX_OK || *path != '/')
+        return false;
+    /* Only our own loader is known to take that option. */
+    struct mdx_phrase loader = loader_of(path);
+    return *loader.text && strcmp(loader.text, loader_of("/proc/self/exe").text) == 0 &&
+           ask_loader(loader.text, path);
+}
