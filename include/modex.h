@@ -6,7 +6,8 @@
  *
  * Rounds. Fence, allgather, broadcast, all-to-all and finalize are rounds. Every rank must make
  * the same rounds on the same handles in the same order, and must open its handles in the same
- * order; ranks that disagree get MODEX_MISMATCH. A process has one round open at a time.
+ * order; ranks that disagree get MODEX_MISMATCH. A process has one round open at a time on
+ * the handles from modex_init(), and one more on each subset.
  *
  * Failures. Every status but MODEX_OK is a failure, also one that this header does not list yet,
  * and modex_error() explains it. Outputs are untouched on failure. A call refused for its
@@ -16,9 +17,10 @@
  * modex_finalize() still frees the handle.
  *
  * Threads. Use a handle from one thread at a time, and let threads with different handles take
- * turns: inits and rounds have one order in a process. The functions that take a const handle,
- * modex_get() and modex_card() only read: any number of threads may call them together. The
- * library may run threads of its own, with all signals blocked, until the process ends.
+ * turns: inits and rounds have one order in a process. Only a subset needs no turn. The functions
+ * that take a const handle, modex_get() and modex_card() only read: any number of threads may call
+ * them together. The library may run threads of its own, with all signals blocked, until the
+ * process ends.
  *
  * The process. The library never exits, modex_abort() aside. It raises no SIGPIPE, installs no
  * signal handler, resumes after EINTR and opens every descriptor close-on-exec. It prints only
@@ -82,6 +84,7 @@ typedef enum {
     MODEX_DENIED = 14,         /**< The wrong user or job token. */
     MODEX_UNSUPPORTED = 15,    /**< Not offered by this launcher, build or version. */
     MODEX_EXISTS = 16,         /**< That name is published already. */
+    MODEX_INTERRUPTED = 17,    /**< The caller's interrupt function ended a wait. */
     MODEX_STATUS_RANGE_ = 0x7fffffff /**< Never returned; keeps later values legal in C++. */
 } modex_status_t;
 
@@ -101,10 +104,18 @@ MODEX_API modex_status_t modex_init_with(modex_t **job, const modex_options_t *o
 
 /**
  * Leave the job: a round, after any that `job` has begun. Frees `job` and its cards from
- * modex_get() whatever it returns, unless another handle has a round open (MODEX_BAD_STATE).
- * NULL is allowed.
+ * modex_get() and modex_fetch() whatever it returns, unless another handle has a round open or a
+ * subset would outlive the last handle from modex_init() (MODEX_BAD_STATE). NULL is allowed.
  */
 MODEX_API modex_status_t modex_finalize(modex_t *job);
+
+/**
+ * Leave the job at once, with no round, also from inside a begun one. The job fails, and its error
+ * names this rank and `reason`, which may be NULL. Frees `job` as modex_finalize() does; the
+ * process's other handles fail from now on. The process goes on, and should end soon with a status
+ * that is not 0: `modex run` and `modex exec` give it 1.5 s. NULL is allowed.
+ */
+MODEX_API void modex_leave(modex_t *job, const char *reason);
 
 /**
  * End the whole job with exit status `status`, as far as the launcher passes that on. Its low 8
@@ -138,6 +149,9 @@ MODEX_API const char *modex_version(void);
  */
 typedef int (*modex_allgather_fn)(void *context, const void *mine, void *all, const size_t *sizes);
 
+/** Returns true to end a wait. Called only on the thread that waits, and must not call modex. */
+typedef bool (*modex_interrupt_fn)(void *context);
+
 /** Make a set of default options. */
 MODEX_API modex_status_t modex_options_create(modex_options_t **options);
 
@@ -167,6 +181,15 @@ MODEX_API modex_status_t modex_options_set_allgather(modex_options_t *options, i
  */
 MODEX_API modex_status_t modex_options_set_sole_client(modex_options_t *options, bool sole);
 
+/**
+ * Call `interrupt` about ten times a second while a call on the handle or its subsets waits for
+ * other ranks, init too. When it returns true, the call gives MODEX_INTERRUPTED. After modex_wait()
+ * the round is then still begun, and after a call outside rounds the handle is usable. Any other
+ * round has failed: call modex_leave(), or the others may wait for this rank.
+ */
+MODEX_API modex_status_t modex_options_set_interrupt(modex_options_t *options,
+                                                     modex_interrupt_fn interrupt, void *context);
+
 /* ---- The job ------------------------------------------------------------------------------ */
 
 /*
@@ -179,6 +202,8 @@ MODEX_API int modex_rank(const modex_t *job);
 MODEX_API int modex_size(const modex_t *job);
 /** This rank's place in modex_local_ranks(). */
 MODEX_API int modex_local_rank(const modex_t *job);
+/** The place of any rank among the ranks of its host. */
+MODEX_API int modex_local_rank_of(const modex_t *job, int rank);
 MODEX_API int modex_local_size(const modex_t *job);
 /** The modex_local_size() ranks of this host, ascending. */
 MODEX_API const int *modex_local_ranks(const modex_t *job);
@@ -192,6 +217,27 @@ MODEX_API const char *modex_job_id(const modex_t *job);
 MODEX_API int modex_appnum(const modex_t *job);
 /** "native", "pmix", "pmi2", "pmi1", "callback" or "none". */
 MODEX_API const char *modex_backend(const modex_t *job);
+/** How the hosts reach each other: "tcp", "launcher", or "none" on one host. */
+MODEX_API const char *modex_transport(const modex_t *job);
+
+/* ---- Subsets ------------------------------------------------------------------------------ */
+
+/**
+ * Make a handle over `count` distinct ranks of `job`, the caller among them. They all give the same
+ * list and `name` (a key, or NULL), and the others do nothing. Waits for no other rank.
+ *
+ * In `*subset`, `ranks[i]` is rank i, and every call works as on a job of that size, with keys and
+ * notes of its own. Its rounds have their own order, and may be open beside those of other handles.
+ * Errors name ranks by their number in the whole job. End it with modex_finalize().
+ *
+ * @retval MODEX_EXISTS       This process has such a subset open; use another name.
+ * @retval MODEX_UNSUPPORTED  It spans hosts, and modex_transport() is "launcher".
+ */
+MODEX_API modex_status_t modex_subset(modex_t *job, const int *ranks, int count, const char *name,
+                                      modex_t **subset);
+
+/** The number in the whole job of a handle's `rank`; -1 for none. */
+MODEX_API int modex_job_rank(const modex_t *job, int rank);
 
 /* ---- Cards by name ------------------------------------------------------------------------ */
 
@@ -249,7 +295,8 @@ MODEX_API void modex_cards_free(modex_cards_t *cards);
 /**
  * Begin a fence without waiting. It advances with no further call, and matches modex_fence() on
  * other ranks. Until modex_test() or modex_wait() ends it, gets see the earlier fences and puts
- * go to the next one.
+ * go to the next one. Where modex_transport() is "launcher" and an MPI in this process has yet to
+ * start, the round ends within the call, since both would use one connection.
  */
 MODEX_API modex_status_t modex_fence_begin(modex_t *job);
 
@@ -293,12 +340,37 @@ MODEX_API modex_status_t modex_note_read(modex_t *job, const char *key, bool wai
                                          modex_bytes_t *note);
 
 /**
- * The job's name service, as MPI_Publish_name uses it; all handles share it. Across hosts it is
- * the launcher's, which limits lengths or may lack one (MODEX_UNSUPPORTED).
+ * Make a copy of `data` readable by modex_fetch(), at once and with no fence. Hosts keep copies, so
+ * a rank publishes a key once (MODEX_EXISTS). These keys are apart from those of modex_put().
+ */
+MODEX_API modex_status_t modex_publish(modex_t *job, const char *key, const void *data,
+                                       size_t size);
+
+/**
+ * Get the card that `rank` has published. It crosses the network once for each host that asks.
+ * `*card` stays valid until finalize.
+ *
+ * @retval MODEX_NOT_FOUND    Absent; with `wait`, only once `rank` has ended or is in finalize.
+ * @retval MODEX_TIMED_OUT    Late. The handle stays usable.
+ * @retval MODEX_UNSUPPORTED  `rank` is on another host, and modex_transport() is "launcher".
+ */
+MODEX_API modex_status_t modex_fetch(modex_t *job, int rank, const char *key, bool wait,
+                                     modex_bytes_t *card);
+
+/**
+ * The job's name service, as MPI_Publish_name uses it; all handles share it. Where
+ * modex_transport() is "launcher" it is the launcher's, which limits lengths, takes no NUL, cannot
+ * wait, and may lack one (MODEX_UNSUPPORTED).
  */
 MODEX_API modex_status_t modex_name_publish(modex_t *job, const char *name, const char *value);
 MODEX_API modex_status_t modex_name_lookup(modex_t *job, const char *name, const char **value);
 MODEX_API modex_status_t modex_name_unpublish(modex_t *job, const char *name);
+
+/** The same for a value of any bytes. A look-up that waits too long is MODEX_TIMED_OUT. */
+MODEX_API modex_status_t modex_name_publish_bytes(modex_t *job, const char *name, const void *data,
+                                                  size_t size);
+MODEX_API modex_status_t modex_name_lookup_bytes(modex_t *job, const char *name, bool wait,
+                                                 modex_bytes_t *value);
 
 #ifdef __cplusplus
 }

@@ -18,11 +18,15 @@ SYMBOLS = {
         options_set_sole_client options_set_timeout poll_fd put put_local rank set_timeout size
         status_name test version wait
     """,
+    "MODEX_1.1": """
+        fetch job_rank leave local_rank_of name_lookup_bytes name_publish_bytes
+        options_set_interrupt publish subset transport
+    """,
 }
 # In the order of their numbers, from 0.
 STATUSES = """
     OK NOT_FOUND NOT_HERE INVALID BAD_STATE TOO_BIG NO_MEMORY SYSTEM NO_LAUNCHER LAUNCHER_FAILED
-    CORRUPT TIMED_OUT PEER_LOST MISMATCH DENIED UNSUPPORTED EXISTS
+    CORRUPT TIMED_OUT PEER_LOST MISMATCH DENIED UNSUPPORTED EXISTS INTERRUPTED
 """
 
 

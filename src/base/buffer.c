@@ -96,6 +96,12 @@ void mdx_write64(struct mdx_buffer *out, uint64_t value)
     mdx_write(out, mdx_span(&value, sizeof value));
 }
 
+void mdx_write_sized(struct mdx_buffer *out, struct mdx_span bytes)
+{
+    mdx_write32(out, (uint32_t)bytes.size);
+    mdx_write(out, bytes);
+}
+
 void mdx_write_string(struct mdx_buffer *out, struct mdx_span text)
 {
     mdx_write(out, text);

@@ -27,6 +27,8 @@ void mdx_write(struct mdx_buffer *out, struct mdx_span bytes);
 void mdx_write_zeros(struct mdx_buffer *out, size_t count);
 void mdx_write32(struct mdx_buffer *out, uint32_t value);
 void mdx_write64(struct mdx_buffer *out, uint64_t value);
+/* The bytes behind their 32-bit length. */
+void mdx_write_sized(struct mdx_buffer *out, struct mdx_span bytes);
 /* The bytes and a NUL, which counts. */
 void mdx_write_string(struct mdx_buffer *out, struct mdx_span text);
 /* These leave a NUL behind the text, which does not count. */

@@ -17,7 +17,7 @@
 enum { MARKED_MAX = 1 << 17, WORD_BITS = 64 };
 static _Atomic uint64_t marked[MARKED_MAX / WORD_BITS];
 
-static size_t count_open(void)
+size_t mdx_count_descriptors(void)
 {
     size_t count = 0;
     DIR *listing = opendir("/proc/self/fd");
@@ -34,7 +34,7 @@ modex_status_t mdx_reserve_descriptors(size_t extra)
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
         return mdx_fail_system("read the descriptor limit");
-    size_t needed = count_open() + extra;
+    size_t needed = mdx_count_descriptors() + extra;
     if (needed <= limit.rlim_cur)
         return MODEX_OK;
     if (needed > limit.rlim_max)

@@ -6,6 +6,8 @@
 
 #include <modex.h>
 
+/* Those that are open, and a few more. */
+size_t mdx_count_descriptors(void);
 /* Raises the soft limit so that `extra` more can be opened, or says how many are needed. */
 MDX_MUST_USE modex_status_t mdx_reserve_descriptors(size_t extra);
 

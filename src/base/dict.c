@@ -28,8 +28,8 @@ modex_status_t mdx_dict_set(struct mdx_dict *dict, struct mdx_entry entry)
     if (!copy)
         return mdx_no_memory();
     uint8_t *room = (uint8_t *)(copy + 1);
-    *copy = (struct mdx_entry){copy_to(room, entry.key),
-                               copy_to(room + entry.key.size + 1, entry.value), entry.flag};
+    *copy = (struct mdx_entry){copy_to(room + entry.value.size + 1, entry.key),
+                               copy_to(room, entry.value), entry.flag};
     struct mdx_entry **slot = tsearch(copy, &dict->root, compare_keys);
     if (!slot) {
         free(copy);

@@ -10,7 +10,7 @@ struct mdx_dict {
     void *root;
 };
 
-/* Key and value are each followed by a NUL. */
+/* Key and value are each followed by a NUL, and the value is aligned to 8 bytes. */
 struct mdx_entry {
     struct mdx_span key, value;
     bool flag; /* the owner's to use */

@@ -25,6 +25,8 @@ modex_status_t mdx_identity_create(struct mdx_identity *identity)
         status = mdx_random_hex(identity->address + strlen("modex-"), MDX_JOB_ID_LENGTH);
     if (status == MODEX_OK)
         status = mdx_random_hex(identity->pmix_secret, MDX_TOKEN_LENGTH);
+    if (status == MODEX_OK)
+        status = mdx_random_hex(identity->link_secret, MDX_TOKEN_LENGTH);
     return status == MODEX_OK ? mdx_random_hex(identity->token, MDX_TOKEN_LENGTH) : status;
 }
 
@@ -36,6 +38,7 @@ bool mdx_identity_read(struct mdx_span bytes, struct mdx_identity *identity)
     return identity->job_id[sizeof identity->job_id - 1] == '\0' &&
            identity->address[sizeof identity->address - 1] == '\0' &&
            identity->pmix_secret[sizeof identity->pmix_secret - 1] == '\0' &&
+           identity->link_secret[sizeof identity->link_secret - 1] == '\0' &&
            identity->token[sizeof identity->token - 1] == '\0';
 }
 

@@ -9,12 +9,14 @@
 
 enum { MDX_TOKEN_LENGTH = 32, MDX_JOB_ID_LENGTH = 16 };
 
-/* Independent random hex digits. Anyone on a host can list the address; the last two are secret. */
+/* Independent random hex digits. Anyone on a host can list the address; the last three are secret.
+ */
 struct mdx_identity {
     char job_id[MDX_JOB_ID_LENGTH + 1];
     char address[sizeof "modex-" + MDX_JOB_ID_LENGTH];
     char token[MDX_TOKEN_LENGTH + 1];
     char pmix_secret[MDX_TOKEN_LENGTH + 1];
+    char link_secret[MDX_TOKEN_LENGTH + 1];
 };
 
 struct mdx_host_name {

@@ -5,9 +5,10 @@
 
 #include <inttypes.h>
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
 
-enum { SECONDS_MAX = 4000000, DEFAULT_STALL_MS = 60000 };
+enum { SECONDS_MAX = 4000000, DEFAULT_STALL_MS = 60000, DEFAULT_LINK_TIMEOUT_MS = 15000 };
 #define DEFAULT_ROUND_MAX ((uint64_t)4 << 30)
 
 const char *mdx_variable(const char *name)
@@ -76,6 +77,52 @@ static modex_status_t read_seconds(const char *name, uint32_t *ms)
     return text ? mdx_parse_seconds(name, text, ms) : MODEX_OK;
 }
 
+static modex_status_t read_transport(enum mdx_transport_choice *choice)
+{
+    static const char *const names[] = {"auto", "tcp", "launcher"};
+    const char *text = mdx_variable("MODEX_TRANSPORT");
+    for (size_t i = 0; i < MDX_COUNT(names); i++)
+        if (!text || strcmp(text, names[i]) == 0) {
+            *choice = (enum mdx_transport_choice)i;
+            return MODEX_OK;
+        }
+    return mdx_fail(MODEX_INVALID, "MODEX_TRANSPORT must be auto, tcp or launcher, not \"%s\"",
+                    mdx_escape(mdx_text(text)).text);
+}
+
+static modex_status_t read_ports(struct mdx_settings *settings)
+{
+    const char *text = mdx_variable("MODEX_PORTS");
+    if (!text)
+        return MODEX_OK;
+    struct mdx_span in = mdx_text(text);
+    uint64_t first = 0;
+    bool valid = mdx_read_decimal(&in, UINT16_MAX, &first);
+    uint64_t last = first;
+    if (mdx_skip(&in, "-") || mdx_skip(&in, ":"))
+        valid &= mdx_read_decimal(&in, UINT16_MAX, &last);
+    if (!valid || in.size > 0 || first == 0 || last < first)
+        return mdx_fail(MODEX_INVALID,
+                        "MODEX_PORTS must be a port or a range like 50000-50099, not \"%s\"",
+                        mdx_escape(mdx_text(text)).text);
+    settings->first_port = (uint16_t)first;
+    settings->last_port = (uint16_t)last;
+    return MODEX_OK;
+}
+
+static modex_status_t read_link_settings(struct mdx_settings *settings)
+{
+    const char *interfaces = mdx_variable("MODEX_INTERFACE");
+    size_t room = sizeof settings->interfaces;
+    if (interfaces && (size_t)snprintf(settings->interfaces, room, "%s", interfaces) >= room)
+        return mdx_fail(MODEX_INVALID, "MODEX_INTERFACE must be shorter than %zu bytes", room);
+    settings->link_timeout_ms = DEFAULT_LINK_TIMEOUT_MS;
+    modex_status_t status = read_seconds("MODEX_LINK_TIMEOUT", &settings->link_timeout_ms);
+    if (status == MODEX_OK)
+        status = read_transport(&settings->transport);
+    return status == MODEX_OK ? read_ports(settings) : status;
+}
+
 modex_status_t mdx_settings_read(struct mdx_settings *settings)
 {
     *settings = (struct mdx_settings){.stall_ms = DEFAULT_STALL_MS, .round_max = DEFAULT_ROUND_MAX};
@@ -87,5 +134,5 @@ modex_status_t mdx_settings_read(struct mdx_settings *settings)
         status = mdx_parse_bytes("MODEX_ROUND_MAX", text, MDX_ROUND_CEILING, &settings->round_max);
     if (status == MODEX_OK && settings->round_max == 0)
         return mdx_fail(MODEX_INVALID, "MODEX_ROUND_MAX must be above 0; there is always a limit");
-    return status;
+    return status == MODEX_OK ? read_link_settings(settings) : status;
 }

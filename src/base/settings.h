@@ -11,10 +11,16 @@ enum { MDX_RANKS_MAX = 1 << 24 };
 /* A table addresses its records by 32-bit counts of 8-byte words. */
 #define MDX_ROUND_CEILING ((uint64_t)31 << 30)
 
+enum mdx_transport_choice { MDX_ANY_TRANSPORT, MDX_LINKS_ONLY, MDX_LAUNCHER_ONLY };
+
 struct mdx_settings {
-    uint32_t timeout_ms; /* MODEX_TIMEOUT; 0 for none */
-    uint32_t stall_ms;   /* MODEX_STALL_NOTICE; 0 for never */
-    uint64_t round_max;  /* MODEX_ROUND_MAX, in bytes */
+    uint32_t timeout_ms;                 /* MODEX_TIMEOUT; 0 for none */
+    uint32_t stall_ms;                   /* MODEX_STALL_NOTICE; 0 for never */
+    uint64_t round_max;                  /* MODEX_ROUND_MAX, in bytes */
+    enum mdx_transport_choice transport; /* MODEX_TRANSPORT */
+    uint32_t link_timeout_ms;            /* MODEX_LINK_TIMEOUT; 0 for none */
+    uint16_t first_port, last_port;      /* MODEX_PORTS; 0 for any */
+    char interfaces[256];                /* MODEX_INTERFACE; empty for all */
 };
 
 MDX_MUST_USE modex_status_t mdx_settings_read(struct mdx_settings *settings);

@@ -96,10 +96,12 @@ static struct iovec to_iovec(struct mdx_span span)
     return (struct iovec){pointer.plain, span.size};
 }
 
-ssize_t mdx_try_send(int fd, struct mdx_span head, struct mdx_span tail, int passed)
+ssize_t mdx_try_send(int fd, const struct mdx_span *parts, size_t count, int passed)
 {
-    struct iovec parts[] = {to_iovec(head), to_iovec(tail)};
-    struct msghdr message = {.msg_iov = parts, .msg_iovlen = MDX_COUNT(parts)};
+    struct iovec vector[MDX_SEND_PARTS_MAX];
+    for (size_t i = 0; i < count; i++)
+        vector[i] = to_iovec(parts[i]);
+    struct msghdr message = {.msg_iov = vector, .msg_iovlen = count};
     union one_descriptor control = {.space = {0}};
     if (passed >= 0) {
         control.header.cmsg_len = CMSG_LEN(sizeof passed);
@@ -117,20 +119,25 @@ static modex_status_t closed_by(const char *whom)
     return mdx_fail(MODEX_PEER_LOST, "%s closed the connection", whom);
 }
 
-static size_t advance(struct mdx_span *span, size_t count)
+/* True while something is left. */
+static bool drop_sent(struct mdx_span *parts, size_t count, size_t sent)
 {
-    struct mdx_span sent;
-    return mdx_read_span(span, mdx_min(count, span->size), &sent) ? count - sent.size : count;
+    bool left = false;
+    for (size_t i = 0; i < count; i++) {
+        sent = mdx_advance(&parts[i], sent);
+        left |= parts[i].size > 0;
+    }
+    return left;
 }
 
-modex_status_t mdx_send(int fd, struct mdx_span head, struct mdx_span tail, struct mdx_wait *wait,
-                        const char *whom)
+modex_status_t mdx_send_parts(int fd, struct mdx_span *parts, size_t count, struct mdx_wait *wait,
+                              const char *whom)
 {
     modex_status_t status = MODEX_OK;
-    while (status == MODEX_OK && head.size + tail.size > 0) {
-        ssize_t sent = mdx_try_send(fd, head, tail, -1);
+    for (bool left = drop_sent(parts, count, 0); status == MODEX_OK && left;) {
+        ssize_t sent = mdx_try_send(fd, parts, count, -1);
         if (sent >= 0)
-            advance(&tail, advance(&head, (size_t)sent));
+            left = drop_sent(parts, count, (size_t)sent);
         else if (errno == EAGAIN)
             status = mdx_await(fd, POLLOUT, wait, whom);
         else if (errno == EPIPE || errno == ECONNRESET)
@@ -139,6 +146,12 @@ modex_status_t mdx_send(int fd, struct mdx_span head, struct mdx_span tail, stru
             status = mdx_fail_system("send");
     }
     return status;
+}
+
+modex_status_t mdx_send(int fd, struct mdx_span head, struct mdx_span tail, struct mdx_wait *wait,
+                        const char *whom)
+{
+    return mdx_send_parts(fd, (struct mdx_span[]){head, tail}, 2, wait, whom);
 }
 
 static modex_status_t take_descriptor(struct msghdr *message, int *passed)

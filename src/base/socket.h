@@ -8,6 +8,8 @@
 
 #include <sys/types.h>
 
+enum { MDX_SEND_PARTS_MAX = 40 };
+
 /* Addresses are abstract: they have no file that a crash could leave behind. Listening gives
  * MODEX_EXISTS if the name is taken. */
 MDX_MUST_USE modex_status_t mdx_listen(const char *name, int *fd);
@@ -16,8 +18,10 @@ MDX_MUST_USE modex_status_t mdx_connect(const char *name, struct mdx_wait *wait,
 bool mdx_peer_is_our_user(int fd);
 
 /* One attempt that never blocks, with errno as from sendmsg. `passed` is a descriptor, or -1. */
-ssize_t mdx_try_send(int fd, struct mdx_span head, struct mdx_span tail, int passed);
-/* Sends both spans, in one write where they fit. */
+ssize_t mdx_try_send(int fd, const struct mdx_span *parts, size_t count, int passed);
+/* Sends all parts, in one write where they fit, and uses them up. */
+MDX_MUST_USE modex_status_t mdx_send_parts(int fd, struct mdx_span *parts, size_t count,
+                                           struct mdx_wait *wait, const char *whom);
 MDX_MUST_USE modex_status_t mdx_send(int fd, struct mdx_span head, struct mdx_span tail,
                                      struct mdx_wait *wait, const char *whom);
 

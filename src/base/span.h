@@ -112,6 +112,24 @@ MDX_MUST_USE static inline bool mdx_read64(struct mdx_span *in, uint64_t *value)
     return true;
 }
 
+/* Bytes behind their 32-bit length. */
+MDX_MUST_USE static inline bool mdx_read_sized(struct mdx_span *in, struct mdx_span *out)
+{
+    struct mdx_span rest = *in;
+    uint32_t size;
+    if (!mdx_read32(&rest, &size) || !mdx_read_span(&rest, size, out))
+        return false;
+    *in = rest;
+    return true;
+}
+
+/* Drops up to `count` bytes from the front. Returns how many of them it did not have. */
+static inline size_t mdx_advance(struct mdx_span *in, size_t count)
+{
+    struct mdx_span gone;
+    return mdx_read_span(in, mdx_min(count, in->size), &gone) ? count - gone.size : count;
+}
+
 /* Reads up to `delimiter`, which is consumed and left out. */
 MDX_MUST_USE static inline bool mdx_read_until(struct mdx_span *in, int delimiter,
                                                struct mdx_span *out)

@@ -2,7 +2,9 @@
 
 #include "base/error.h"
 
+#include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/eventfd.h>
 
 modex_status_t mdx_thread_start(pthread_t *thread, void *(*run)(void *), void *argument)
@@ -15,6 +17,14 @@ modex_status_t mdx_thread_start(pthread_t *thread, void *(*run)(void *), void *a
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     errno = code;
     return code ? mdx_fail_system("start a thread (see ulimit -u and -v)") : MODEX_OK;
+}
+
+/* The kernel cuts the set down to the cpuset. */
+void mdx_thread_unbind(void)
+{
+    cpu_set_t all[8];
+    memset(all, 0xff, sizeof all);
+    sched_setaffinity(0, sizeof all, all);
 }
 
 modex_status_t mdx_bell_create(int *bell)

@@ -8,6 +8,8 @@
 #include <time.h>
 #include <unistd.h>
 
+enum { INTERRUPT_MS = 100, LATE_WAKE_MS = 250 };
+
 int64_t mdx_now_ns(void)
 {
     struct timespec now;
@@ -38,27 +40,38 @@ struct mdx_wait mdx_wait_for(uint32_t ms)
     return (struct mdx_wait){.deadline = ms ? mdx_now_ms() + ms : MDX_NEVER, .interrupter = -1};
 }
 
-static int poll_timeout(const struct mdx_wait *wait)
+int64_t mdx_time_stopped(int64_t due, int64_t now)
+{
+    return now - due > LATE_WAKE_MS ? now - due : 0;
+}
+
+static int poll_timeout(const struct mdx_wait *wait, int64_t now)
 {
     bool notice_first = wait->notice && wait->notice_time < wait->deadline;
     int64_t until = notice_first ? wait->notice_time : wait->deadline;
-    if (until == MDX_NEVER)
-        return -1;
-    int64_t left = until - mdx_now_ms();
-    return left < 0 ? 0 : left > INT_MAX ? INT_MAX : (int)left;
+    int64_t most = wait->interrupt.is_due        ? INTERRUPT_MS
+                   : wait->deadline != MDX_NEVER ? MDX_WATCH_MS
+                                                 : INT_MAX;
+    return until <= now ? 0 : (int)(until - now < most ? until - now : most);
 }
 
 modex_status_t mdx_await(int fd, short events, struct mdx_wait *wait, const char *whom)
 {
     for (;;) {
         struct pollfd watched[] = {{fd, events, 0}, {wait->interrupter, POLLIN, 0}};
-        if (poll(watched, MDX_COUNT(watched), poll_timeout(wait)) < 0 && errno != EINTR)
+        int64_t start = mdx_now_ms();
+        int timeout = poll_timeout(wait, start);
+        if (poll(watched, MDX_COUNT(watched), timeout) < 0 && errno != EINTR)
             return mdx_fail_system("poll");
+        int64_t now = mdx_now_ms();
+        if (wait->deadline != MDX_NEVER)
+            wait->deadline += mdx_time_stopped(start + timeout, now);
         if (watched[0].revents)
             return MODEX_OK;
         if (watched[1].revents)
             return mdx_fail(MODEX_PEER_LOST, "interrupted while waiting for %s", whom);
-        int64_t now = mdx_now_ms();
+        if (wait->interrupt.is_due && wait->interrupt.is_due(wait->interrupt.context))
+            return mdx_fail(MODEX_INTERRUPTED, "interrupted while waiting for %s", whom);
         if (now >= wait->deadline)
             return mdx_fail(MODEX_TIMED_OUT, "timed out waiting for %s", whom);
         if (wait->notice && now >= wait->notice_time) {

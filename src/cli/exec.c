@@ -1,13 +1,15 @@
 /* modex exec: each of the launcher's tasks is a keeper, the parent of one rank. Its main thread
- * watches the rank, and a second one runs the hub's errands, which can block on the launcher. */
+ * watches the rank, and a second one is its launcher proxy, which can block. */
 #include "cli/commands.h"
 
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "cli/foreman.h"
+#include "bootstrap/backends.h"
 #include "cli/job_options.h"
-#include "client/errand.h"
+#include "cli/supervisor.h"
+#include "client/join.h"
+#include "client/proxy.h"
 #include "launcher/detection.h"
 #include "launcher/gather.h"
 #include "runtime/child.h"
@@ -34,9 +36,8 @@ static const char help[] =
 struct keeper {
     struct mdx_job_options options;
     struct mdx_parent parent;
-    struct mdx_foreman foreman;
-    struct mdx_seat seat;
-    struct mdx_identity identity;
+    struct mdx_exec_supervisor supervisor;
+    struct mdx_client client;
     char refusal[MDX_ERROR_MAX];
     pid_t child; /* 0 while it does not run */
     struct mdx_ending_of_rank ending;
@@ -50,33 +51,35 @@ struct keeper {
 
 /* A program that never uses the exchange must run all the same, so a launcher that offers none is
  * an error only once the rank connects. */
-static modex_status_t reach_launcher(struct keeper *keeper, const struct mdx_uplink_ops *backend,
+static modex_status_t reach_launcher(struct keeper *keeper, const struct mdx_bootstrap_ops *backend,
                                      struct mdx_wait *wait)
 {
     const struct mdx_uplink_request request = {.sole_client = true};
-    struct mdx_uplink *uplink = &keeper->seat.uplink;
+    struct mdx_bootstrap *bootstrap = &keeper->client.bootstrap;
     modex_status_t status =
-        backend ? mdx_uplink_open(uplink, backend, &request, wait) : MODEX_NO_LAUNCHER;
+        backend ? mdx_bootstrap_open(bootstrap, backend, &request, wait) : MODEX_NO_LAUNCHER;
     int outer_socket = mdx_variable_number("PMI_FD");
-    if (status == MODEX_OK && uplink->text_only && outer_socket >= 0)
+    if (status == MODEX_OK && bootstrap->uplink.text_only && outer_socket >= 0)
         fcntl(outer_socket, F_SETFD, FD_CLOEXEC);
     if (status != MODEX_NO_LAUNCHER)
         return status;
     snprintf(keeper->refusal, sizeof keeper->refusal, "%s", mdx_error());
-    keeper->foreman.supervisor.refusal = keeper->refusal;
-    mdx_uplink_close(uplink, false);
-    return mdx_uplink_open(uplink, &mdx_uplink_none, &request, wait);
+    keeper->supervisor.calls.refusal = keeper->refusal;
+    mdx_bootstrap_close(bootstrap, false);
+    return mdx_bootstrap_open(bootstrap, &mdx_backend_none, &request, wait);
 }
 
-static modex_status_t join(struct keeper *keeper, const struct mdx_uplink_ops *backend)
+static modex_status_t join(struct keeper *keeper, const struct mdx_bootstrap_ops *backend)
 {
-    struct mdx_seat *seat = &keeper->seat;
+    struct mdx_client *client = &keeper->client;
     struct mdx_wait wait = mdx_wait_for(keeper->options.settings.timeout_ms);
-    seat->settings = keeper->options.settings;
-    mdx_foreman_init(&keeper->foreman, keeper->options.doors, keeper->parent.environment);
+    client->settings = keeper->options.settings;
+    mdx_exec_supervisor_init(&keeper->supervisor, keeper->options.doors,
+                             keeper->parent.environment);
     modex_status_t status = reach_launcher(keeper, backend, &wait);
+    keeper->supervisor.own_rank = client->bootstrap.rank;
     if (status == MODEX_OK)
-        status = mdx_seat_with_others(seat, &keeper->foreman.supervisor, &keeper->identity, &wait);
+        status = mdx_join_others(client, &keeper->supervisor.calls, mdx_span(NULL, 0), &wait);
     if (status == MODEX_OK)
         status = mdx_bell_create(&keeper->bell);
     return status == MODEX_OK ? mdx_parent_catch_signals(&keeper->parent) : status;
@@ -89,66 +92,50 @@ static void report_end(struct keeper *keeper, struct mdx_ending_of_rank ending)
                               .exited = {(uint32_t)ending.code, (uint32_t)ending.signal}};
     keeper->child = 0;
     keeper->ending = ending;
-    if (mdx_channel_send(&keeper->seat.link, &frame, &wait) != MODEX_OK)
+    if (mdx_channel_send(&keeper->client.channel, &frame, &wait) != MODEX_OK)
         mdx_say("%s", mdx_error());
-}
-
-static modex_status_t open_pmi_socket(const struct keeper *keeper, struct mdx_channel *pmi)
-{
-    struct mdx_wait wait = mdx_wait_for(0);
-    struct mdx_frame frame = {.hello = {(uint32_t)keeper->seat.rank, MDX_ROLE_PMI,
-                                        .size = (uint32_t)keeper->seat.layout.size}};
-    modex_status_t status =
-        mdx_channel_open(pmi, keeper->identity.address, keeper->identity.token, frame, &wait);
-    if (status == MODEX_OK)
-        status = mdx_channel_expect(pmi, MDX_ADMITTED, &frame, &wait);
-    if (status == MODEX_OK)
-        fcntl(pmi->fd, F_SETFL, 0); /* PMI clients expect to block */
-    return status;
 }
 
 static void start_rank(struct keeper *keeper, const struct mdx_frame *start)
 {
-    struct mdx_channel pmi = MDX_NO_CHANNEL;
-    modex_status_t status = start->start.pmi ? open_pmi_socket(keeper, &pmi) : MODEX_OK;
+    int pmi = mdx_channel_take_descriptor(&keeper->client.channel);
     struct mdx_child_plan plan = {
-        keeper->options.program, start->body, {-1, -1, -1}, pmi.fd, .await_exec = true};
-    if (status == MODEX_OK)
-        status = mdx_child_start(&keeper->parent, &plan, &keeper->child);
+        keeper->options.program, start->body, {-1, -1, -1}, pmi, .await_exec = true};
+    modex_status_t status = mdx_child_start(&keeper->parent, &plan, &keeper->child);
     if (status != MODEX_OK) {
         mdx_say("%s", mdx_error());
         report_end(keeper, (struct mdx_ending_of_rank){true, mdx_child_start_status(status), 0});
     }
-    mdx_channel_close(&pmi);
+    mdx_close(&pmi);
 }
 
 /* With the hub gone, the first keeper that is left speaks for the host. */
-static void lose_hub(struct keeper *keeper)
+static void lose_hub(struct keeper *keeper, const char *cause)
 {
-    const struct mdx_seat *seat = &keeper->seat;
-    int first = mdx_layout_local_rank(&seat->layout, 0);
-    if (first == seat->link.hub_rank)
-        first = mdx_layout_local_rank(&seat->layout, 1);
-    bool speaks = seat->rank == first || seat->hub.hub;
+    const struct mdx_client *client = &keeper->client;
+    int first = mdx_layout_local_rank(&client->layout, 0);
+    if (first == client->channel.hub_rank)
+        first = mdx_layout_local_rank(&client->layout, 1);
+    bool speaks = client->rank == first || client->hub.hub;
     mdx_sleep_ms(TEARDOWN_MS);
     if (speaks)
-        mdx_say("%s", mdx_error());
+        mdx_say("%s", cause);
     keeper->how = speaks ? MDX_END_BY_ABORT : MDX_END_AWAIT_KILL;
     keeper->fault_code = EXIT_FAILURE;
 }
 
-/* Runs errands up to the hub's next order, and follows that. */
+/* Serves the hub up to its next order, and follows that. */
 static void take_order(struct keeper *keeper)
 {
     struct mdx_wait wait = mdx_wait_for(0);
     struct mdx_frame order;
-    bool heard = mdx_run_errands(&keeper->seat, &order, &wait) == MODEX_OK;
+    bool heard = mdx_proxy_serve(&keeper->client, &order, &wait) == MODEX_OK;
     if (heard && order.type == MDX_START) {
         start_rank(keeper, &order);
         return;
     }
     if (!heard) {
-        lose_hub(keeper);
+        lose_hub(keeper, mdx_error());
     } else if (order.type == MDX_END) {
         keeper->how = (enum mdx_ending)order.end.ending;
         keeper->fault_code = (int)order.end.code;
@@ -217,12 +204,12 @@ static modex_status_t keep(struct keeper *keeper)
 /* Returns whether the launcher may take this for an orderly end. */
 static bool conclude(struct keeper *keeper)
 {
-    struct mdx_uplink *uplink = &keeper->seat.uplink;
+    struct mdx_uplink *uplink = &keeper->client.bootstrap.uplink;
     struct mdx_wait wait = mdx_wait_for(CLOSING_BARRIER_MS);
     if (keeper->how != MDX_END_AS_RANK)
         keeper->ending = (struct mdx_ending_of_rank){true, keeper->fault_code, 0};
     /* Every host must have printed and cleaned up before a launcher sees a task fail. */
-    if (keeper->how == MDX_END_WITH_CODE && keeper->seat.layout.host_count > 1)
+    if (keeper->how == MDX_END_WITH_CODE && mdx_client_needs_barriers(&keeper->client))
         return mdx_barrier(uplink, &wait) == MODEX_OK;
     if (keeper->how == MDX_END_AS_RANK && mdx_barrier_finish(uplink, &wait) != MODEX_OK)
         mdx_trace("leaving without the last barrier: %s", mdx_error());
@@ -238,11 +225,11 @@ static bool conclude(struct keeper *keeper)
 int mdx_exec_main(int argc, char **argv)
 {
     static struct keeper keeper;
-    const struct mdx_uplink_ops *backend = NULL;
+    const struct mdx_bootstrap_ops *backend = NULL;
     int code = EXIT_FAILURE;
     if (!mdx_job_options_read(argc, argv, false, help, &keeper.options, &code))
         return code;
-    keeper.seat = MDX_NO_SEAT;
+    keeper.client = MDX_NO_CLIENT;
     modex_status_t status = mdx_parent_begin(&keeper.parent, false);
     if (status == MODEX_OK)
         status = mdx_backend_choose(NULL, &backend);
@@ -257,6 +244,6 @@ int mdx_exec_main(int argc, char **argv)
         keeper.how = MDX_END_BY_ABORT;
         keeper.fault_code = mdx_child_start_status(status);
     }
-    mdx_seat_leave(&keeper.seat, conclude(&keeper));
+    mdx_client_leave(&keeper.client, conclude(&keeper));
     return mdx_end_like(keeper.ending);
 }

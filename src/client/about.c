@@ -26,7 +26,7 @@ const char *modex_status_name(modex_status_t status)
         NAMED(MODEX_CORRUPT),     NAMED(MODEX_TIMED_OUT),
         NAMED(MODEX_PEER_LOST),   NAMED(MODEX_MISMATCH),
         NAMED(MODEX_DENIED),      NAMED(MODEX_UNSUPPORTED),
-        NAMED(MODEX_EXISTS),
+        NAMED(MODEX_EXISTS),      NAMED(MODEX_INTERRUPTED),
     };
     return (unsigned)status < MDX_COUNT(names) ? names[status] : "an unknown status";
 }

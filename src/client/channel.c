@@ -26,16 +26,28 @@ void mdx_channel_close(struct mdx_channel *channel)
     mdx_buffer_free(&channel->in);
 }
 
+modex_status_t mdx_channel_send_parts(struct mdx_channel *channel, struct mdx_frame frame,
+                                      const struct mdx_span *body, size_t count,
+                                      struct mdx_wait *wait)
+{
+    uint8_t header[MDX_FRAME_HEADER];
+    struct mdx_span parts[MDX_SEND_PARTS_MAX] = {{header, sizeof header}};
+    frame.body.size = 0;
+    for (size_t i = 0; i < count; i++) {
+        parts[1 + i] = body[i];
+        frame.body.size += body[i].size;
+    }
+    mdx_frame_header(&frame, header);
+    pthread_mutex_lock(&channel->sending);
+    modex_status_t status = mdx_send_parts(channel->fd, parts, 1 + count, wait, whom);
+    pthread_mutex_unlock(&channel->sending);
+    return status == MODEX_PEER_LOST ? MODEX_OK : status;
+}
+
 modex_status_t mdx_channel_send(struct mdx_channel *channel, const struct mdx_frame *frame,
                                 struct mdx_wait *wait)
 {
-    uint8_t header[MDX_FRAME_HEADER];
-    mdx_frame_header(frame, header);
-    pthread_mutex_lock(&channel->sending);
-    modex_status_t status =
-        mdx_send(channel->fd, mdx_span(header, sizeof header), frame->body, wait, whom);
-    pthread_mutex_unlock(&channel->sending);
-    return status == MODEX_PEER_LOST ? MODEX_OK : status;
+    return mdx_channel_send_parts(channel, *frame, &frame->body, 1, wait);
 }
 
 static modex_status_t hub_has_gone(const struct mdx_channel *channel)
@@ -49,11 +61,13 @@ static modex_status_t hub_has_gone(const struct mdx_channel *channel)
 static modex_status_t read_frame(struct mdx_channel *channel, struct mdx_frame *frame,
                                  struct mdx_wait *wait)
 {
-    mdx_buffer_clear(&channel->in);
+    if (!channel->in_frame)
+        mdx_buffer_clear(&channel->in);
     for (;;) {
         struct mdx_span in = mdx_buffer_span(&channel->in);
         size_t needed;
         enum mdx_step step = mdx_frame_step(&in, UINT64_MAX, frame, &needed);
+        channel->in_frame = step == MDX_NEED_MORE;
         if (step != MDX_NEED_MORE)
             return step == MDX_MESSAGE ? MODEX_OK
                                        : mdx_fail(MODEX_CORRUPT, "%s sent no modex frame", whom);

@@ -12,6 +12,7 @@ struct mdx_channel {
     int fd;
     int passed; /* the last descriptor that came, until it is taken */
     struct mdx_buffer in;
+    bool in_frame;           /* a wait has ended, with part of one in `in` */
     enum mdx_reach reach;    /* of the last failure */
     int hub_rank;            /* whose process runs the hub, or -1 */
     pthread_mutex_t sending; /* a second thread may send too */
@@ -30,6 +31,11 @@ void mdx_channel_close(struct mdx_channel *channel);
 /* A hub that has gone is no failure here: the next receive brings its last words. */
 MDX_MUST_USE modex_status_t mdx_channel_send(struct mdx_channel *channel,
                                              const struct mdx_frame *frame, struct mdx_wait *wait);
+/* The body is a few parts, in place of the frame's. */
+MDX_MUST_USE modex_status_t mdx_channel_send_parts(struct mdx_channel *channel,
+                                                   struct mdx_frame frame,
+                                                   const struct mdx_span *body, size_t count,
+                                                   struct mdx_wait *wait);
 /* Reads no further than one frame, so the socket is readable exactly while another is due. The
  * body is valid until the next call. MDX_FAIL comes back as the failure that it reports. */
 MDX_MUST_USE modex_status_t mdx_channel_receive(struct mdx_channel *channel,

@@ -1,5 +1,5 @@
 /* Cards by name: put, fence, get. */
-#include "client/job.h"
+#include "client/request.h"
 
 #include <inttypes.h>
 
@@ -13,7 +13,7 @@ static modex_status_t put(modex_t *job, const char *key, struct mdx_span card, b
         status = mdx_check_card(card.data, card.size);
     if (status != MODEX_OK)
         return status;
-    return mdx_puts_add(&job->puts, &entry, job->session->seat.settings.round_max);
+    return mdx_puts_add(&job->puts, &entry, job->context->client.settings.round_max);
 }
 
 modex_status_t modex_put(modex_t *job, const char *key, const void *data, size_t size)
@@ -30,22 +30,23 @@ static modex_status_t prepare_fence(modex_t *job)
 {
     modex_status_t status = mdx_job_check(job, true, "");
     if (status == MODEX_OK)
-        status = mdx_flight_prepare(job, MDX_FENCE, 0);
+        status = mdx_request_prepare(job, MDX_FENCE, 0);
     if (status == MODEX_OK)
-        mdx_records_add_all(&job->flight.arrival.records, (uint32_t)job->rank, &job->puts.cards);
+        mdx_records_add_all(&job->request.contribution.records, (uint32_t)job->rank,
+                            &job->puts.cards);
     return status;
 }
 
 modex_status_t modex_fence(modex_t *job)
 {
     modex_status_t status = prepare_fence(job);
-    return status == MODEX_OK ? mdx_flight_run(job, NULL) : status;
+    return status == MODEX_OK ? mdx_request_run(job, NULL) : status;
 }
 
 modex_status_t modex_fence_begin(modex_t *job)
 {
     modex_status_t status = prepare_fence(job);
-    return status == MODEX_OK ? mdx_flight_begin(job) : status;
+    return status == MODEX_OK ? mdx_request_begin(job) : status;
 }
 
 static modex_status_t not_found(const modex_t *job, int rank, struct mdx_span key)
@@ -77,7 +78,7 @@ modex_status_t modex_get(modex_t *job, int rank, const char *key, modex_bytes_t 
         return status;
     struct mdx_query query = mdx_query((uint32_t)rank, name, 0);
     struct mdx_record record;
-    if (!mdx_shelf_find(&job->shelf, &query, &record))
+    if (!mdx_cache_find(&job->cache, &query, &record))
         return not_found(job, rank, name);
     if (record.scope == MDX_WITHHELD)
         return not_here(job, rank, name);

@@ -1,42 +1,7 @@
 /* Joining and leaving, and what a handle knows of the job. */
-#include "client/job.h"
+#include "client/request.h"
 
-#include "base/descriptor.h"
-
-#include <stdlib.h>
-
-modex_status_t mdx_check_key(const char *key, struct mdx_span *span)
-{
-    if (!key)
-        return mdx_fail(MODEX_INVALID, "key is NULL");
-    *span = mdx_span(key, strnlen(key, MODEX_KEY_MAX + 1));
-    return mdx_check_entry(&(struct mdx_entry){.key = *span});
-}
-
-modex_status_t mdx_check_card(const void *data, size_t size)
-{
-    if (size > MODEX_CARD_MAX)
-        return mdx_fail(MODEX_TOO_BIG, "a card has at most %d bytes (64 MiB), not %zu",
-                        MODEX_CARD_MAX, size);
-    return data || size == 0 ? MODEX_OK
-                             : mdx_fail(MODEX_INVALID, "a card of %zu bytes is NULL", size);
-}
-
-modex_status_t mdx_check_rank(const modex_t *job, int rank)
-{
-    if (rank >= 0 && rank < job->layout->size)
-        return MODEX_OK;
-    return mdx_fail(MODEX_INVALID, "there is no rank %d in a job of %d", rank, job->layout->size);
-}
-
-static void free_job(modex_t *job)
-{
-    mdx_puts_clear(&job->puts);
-    mdx_shelf_clear(&job->shelf);
-    mdx_buffer_free(&job->answer);
-    mdx_close(&job->flight.bell);
-    free(job);
-}
+#include "client/exit_handler.h"
 
 modex_status_t modex_init_with(modex_t **job, const modex_options_t *options)
 {
@@ -44,20 +9,20 @@ modex_status_t modex_init_with(modex_t **job, const modex_options_t *options)
     modex_status_t status = mdx_require(job, "job");
     if (status != MODEX_OK)
         return status;
-    modex_t *made = calloc(1, sizeof *made);
+    modex_t *made = mdx_handle_new();
     if (!made)
         return mdx_no_memory();
-    made->flight.bell = -1;
     options = options ? options : &defaults;
-    status = mdx_process_attach(options, &made->session, &made->number);
+    status = mdx_process_attach(options, &made->context, &made->number);
     if (status != MODEX_OK) {
-        free_job(made);
+        mdx_handle_free(made);
         return status;
     }
-    const struct mdx_seat *seat = &made->session->seat;
-    made->layout = &seat->layout;
-    made->rank = seat->rank;
-    made->timeout_ms = mdx_options_timeout(options, &seat->settings);
+    const struct mdx_client *client = &made->context->client;
+    made->layout = &client->layout;
+    made->rank = client->rank;
+    made->timeout_ms = mdx_options_timeout(options, &client->settings);
+    made->interrupt = options->interrupt;
     *job = made;
     mdx_set_error("%s", ""); /* the backends that were passed over are no failure */
     return MODEX_OK;
@@ -68,27 +33,68 @@ modex_status_t modex_init(modex_t **job)
     return modex_init_with(job, NULL);
 }
 
+static void close_handle(modex_t *job)
+{
+    if (job->subset.size > 0)
+        mdx_process_detach_subset(job->context, mdx_buffer_span(&job->subset));
+    else
+        mdx_process_detach(job->context);
+    mdx_handle_free(job);
+}
+
+/* The last handle takes the hub with it, which the subsets of other ranks may still need. */
+static modex_status_t check_subsets(const modex_t *job)
+{
+    const struct mdx_context *top = job->context->top;
+    if (job->subset.size > 0 || top->subsets == 0 || top->handles > top->subsets + 1 ||
+        top->failure != MODEX_OK)
+        return MODEX_OK;
+    return mdx_fail(MODEX_BAD_STATE, "this process has a subset open; finalize that first");
+}
+
 modex_status_t modex_finalize(modex_t *job)
 {
     modex_status_t status = mdx_process_check();
+    if (job && status == MODEX_OK)
+        status = check_subsets(job);
     if (!job || status != MODEX_OK)
         return status;
-    if (job->flight.begun)
+    if (job->request.begun)
         status = modex_wait(job, NULL);
+    if (job->request.begun) {
+        modex_leave(job, "its modex_finalize was interrupted");
+        return mdx_fail(status, "interrupted while waiting for the round");
+    }
     if (status == MODEX_OK)
-        status = mdx_flight_prepare(job, MDX_FINALIZE, 0);
-    if (status == MODEX_BAD_STATE && job->session->failure == MODEX_OK)
+        status = mdx_request_prepare(job, MDX_FINALIZE, 0);
+    if (status == MODEX_BAD_STATE && job->context->top->failure == MODEX_OK)
         return status;
     if (status == MODEX_OK)
-        status = mdx_flight_run(job, NULL);
-    mdx_process_detach(job->session);
-    free_job(job);
+        status = mdx_request_run(job, NULL);
+    if (status == MODEX_INTERRUPTED)
+        mdx_abandon_job(job->context, "its modex_finalize was interrupted", false);
+    close_handle(job);
     return status;
+}
+
+void modex_leave(modex_t *job, const char *reason)
+{
+    if (!job || mdx_process_check() != MODEX_OK)
+        return;
+    struct mdx_request *request = &job->request;
+    bool claimed = !request->begun && !atomic_exchange(&job->context->busy, true);
+    mdx_abandon_job(job->context, reason, !claimed);
+    job->interrupt = (struct mdx_interrupt){0};
+    if (request->begun)
+        modex_wait(job, NULL);
+    if (claimed)
+        mdx_context_release(job->context);
+    close_handle(job);
 }
 
 void modex_abort(modex_t *job, int status, const char *message)
 {
-    mdx_process_abort(job ? job->session : NULL, status, message);
+    mdx_process_abort(job ? job->context->top : NULL, status, message);
 }
 
 modex_status_t modex_set_timeout(modex_t *job, double seconds)
@@ -110,6 +116,11 @@ int modex_size(const modex_t *job)
 int modex_local_rank(const modex_t *job)
 {
     return job ? mdx_layout_local_index(job->layout, job->rank) : -1;
+}
+
+int modex_local_rank_of(const modex_t *job, int rank)
+{
+    return job ? mdx_layout_place_on_host(job->layout, rank) : -1;
 }
 
 int modex_local_size(const modex_t *job)
@@ -146,10 +157,18 @@ const char *modex_job_id(const modex_t *job)
 
 int modex_appnum(const modex_t *job)
 {
-    return job ? job->session->seat.appnum : -1;
+    return job ? job->context->top->client.appnum : -1;
 }
 
 const char *modex_backend(const modex_t *job)
 {
-    return job ? job->session->backend->name : NULL;
+    return job ? job->context->top->client.bootstrap.ops->name : NULL;
+}
+
+const char *modex_transport(const modex_t *job)
+{
+    if (!job)
+        return NULL;
+    enum mdx_transport_kind kind = job->context->top->client.transport;
+    return kind == MDX_NO_TRANSPORT ? "none" : kind == MDX_THROUGH_LAUNCHER ? "launcher" : "tcp";
 }

@@ -1,7 +1,7 @@
 #include "client/options.h"
 
-#include "client/job.h"
-#include "launcher/detection.h"
+#include "bootstrap/backends.h"
+#include "client/handle.h"
 
 #include <stdlib.h>
 
@@ -58,5 +58,14 @@ modex_status_t modex_options_set_sole_client(modex_options_t *options, bool sole
     modex_status_t status = mdx_require(options, "options");
     if (status == MODEX_OK)
         options->request.sole_client = sole;
+    return status;
+}
+
+modex_status_t modex_options_set_interrupt(modex_options_t *options, modex_interrupt_fn interrupt,
+                                           void *context)
+{
+    modex_status_t status = mdx_require(options, "options");
+    if (status == MODEX_OK)
+        options->interrupt = (struct mdx_interrupt){interrupt, context};
     return status;
 }

@@ -2,13 +2,14 @@
 #define MDX_CLIENT_OPTIONS_H
 
 #include "base/settings.h"
-#include "launcher/uplink.h"
+#include "bootstrap/bootstrap.h"
 
 /* All zero is the default. */
 struct modex_options {
     bool has_timeout;
     uint32_t timeout_ms;
-    const struct mdx_uplink_ops *backend;
+    const struct mdx_bootstrap_ops *backend;
+    struct mdx_interrupt interrupt;
     struct mdx_uplink_request request;
 };
 

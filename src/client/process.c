@@ -1,16 +1,18 @@
 #include "client/process.h"
 
 #include "base/descriptor.h"
-#include "client/farewell.h"
+#include "client/exit_handler.h"
+#include "core/group.h"
 
 #include <stdlib.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
 static struct {
-    pthread_mutex_t lock; /* over opening and closing the session */
-    struct mdx_session session;
+    pthread_mutex_t lock; /* over opening and closing the context */
+    struct mdx_context context;
     uint32_t handles_made;
+    struct mdx_dict subsets; /* that are open: their top, and what the hub knows them by */
     pthread_key_t main_thread;
     bool hooked, forked, main_has_ended;
     int exit_code;
@@ -40,12 +42,12 @@ __attribute__((destructor(101))) static void before_exit(void)
 {
     if (process.forked || pthread_mutex_trylock(&process.lock) != 0)
         return;
-    struct mdx_session *session = &process.session;
-    if (session->backend && mdx_session_has_launcher(session)) {
-        if (!atomic_exchange(&session->busy, true))
-            mdx_farewell(session, process.exit_code);
-        else if (session->seat.layout.size > 1)
-            mdx_abort_job(session, process.exit_code ? process.exit_code : EXIT_FAILURE,
+    struct mdx_context *context = &process.context;
+    if (context->is_open && mdx_context_is_for_good(context)) {
+        if (!atomic_exchange(&context->busy, true))
+            mdx_handle_exit(context, process.exit_code);
+        else if (context->client.layout.size > 1)
+            mdx_abort_job(context, process.exit_code ? process.exit_code : EXIT_FAILURE,
                           "it exited inside a round");
     }
     pthread_mutex_unlock(&process.lock);
@@ -55,12 +57,12 @@ __attribute__((destructor(101))) static void before_exit(void)
  * never would. So the launcher is left as soon as no handle is open. Call with the lock held. */
 static void leave_if_orphaned(void)
 {
-    struct mdx_session *session = &process.session;
-    if (!process.main_has_ended || session->handles > 0 || !session->backend ||
-        !mdx_session_has_launcher(session))
+    struct mdx_context *context = &process.context;
+    if (!process.main_has_ended || context->handles > 0 || !context->is_open ||
+        !mdx_context_is_for_good(context))
         return;
-    mdx_farewell(session, 0);
-    mdx_session_break(session, mdx_fail(MODEX_BAD_STATE, "this process has left the job, since its "
+    mdx_handle_exit(context, 0);
+    mdx_context_break(context, mdx_fail(MODEX_BAD_STATE, "this process has left the job, since its "
                                                          "main thread has ended"));
 }
 
@@ -88,28 +90,28 @@ static modex_status_t install_hooks(void)
 }
 
 static modex_status_t attach_to_own(const struct modex_options *options,
-                                    struct mdx_session **session)
+                                    struct mdx_context **context)
 {
-    *session = calloc(1, sizeof **session);
-    modex_status_t status = *session ? mdx_session_open(*session, options) : mdx_no_memory();
+    *context = calloc(1, sizeof **context);
+    modex_status_t status = *context ? mdx_context_open(*context, options) : mdx_no_memory();
     if (status == MODEX_OK)
-        (*session)->handles = 1;
+        (*context)->handles = 1;
     else
-        free(*session);
+        free(*context);
     return status;
 }
 
-modex_status_t mdx_process_attach(const struct modex_options *options, struct mdx_session **session,
+modex_status_t mdx_process_attach(const struct modex_options *options, struct mdx_context **context,
                                   uint32_t *handle)
 {
     pthread_mutex_lock(&process.lock);
     modex_status_t status = install_hooks();
     if (status == MODEX_OK && !options->request.allgather) {
-        *session = &process.session;
+        *context = &process.context;
         status =
-            (*session)->backend ? mdx_session_check(*session) : mdx_session_open(*session, options);
+            (*context)->is_open ? mdx_context_check(*context) : mdx_context_open(*context, options);
         if (status == MODEX_OK) {
-            (*session)->handles++;
+            (*context)->handles++;
             *handle = process.handles_made++;
         }
     }
@@ -117,23 +119,71 @@ modex_status_t mdx_process_attach(const struct modex_options *options, struct md
     if (status != MODEX_OK || !options->request.allgather)
         return status;
     *handle = 0;
-    return attach_to_own(options, session);
+    return attach_to_own(options, context);
 }
 
-void mdx_process_detach(struct mdx_session *session)
+void mdx_process_detach(struct mdx_context *context)
 {
     pthread_mutex_lock(&process.lock);
-    if (--session->handles == 0 && !mdx_session_has_launcher(session))
-        mdx_session_close(session, false);
+    bool unused = --context->handles == 0;
+    if (unused && !mdx_context_is_for_good(context))
+        mdx_context_close(context, false);
     leave_if_orphaned();
     pthread_mutex_unlock(&process.lock);
-    if (session != &process.session)
-        free(session);
+    if (unused && context != &process.context)
+        free(context);
 }
 
-void mdx_process_abort(struct mdx_session *session, int status, const char *message)
+/* The hub could not tell two apart. */
+static modex_status_t register_subset(const struct mdx_context *top, struct mdx_span request,
+                                      bool open)
 {
-    if (!session)
-        session = &process.session;
-    mdx_abort_job(session->backend && !process.forked ? session : NULL, status, message);
+    uintptr_t owner = (uintptr_t)top;
+    uint64_t key[] = {owner, mdx_group_id(request, mdx_text(""))};
+    struct mdx_entry entry = {.key = mdx_span(key, sizeof key)};
+    modex_status_t status = MODEX_OK;
+    pthread_mutex_lock(&process.lock);
+    if (!open)
+        mdx_dict_remove(&process.subsets, entry.key);
+    else if (mdx_dict_find(&process.subsets, entry.key))
+        status = mdx_fail(MODEX_EXISTS, "this process has a subset with these ranks and this name; "
+                                        "give the new one another name");
+    else
+        status = mdx_dict_set(&process.subsets, entry);
+    pthread_mutex_unlock(&process.lock);
+    return status;
+}
+
+modex_status_t mdx_process_attach_subset(struct mdx_context *top, struct mdx_span request,
+                                         struct mdx_wait *wait, struct mdx_context **context)
+{
+    *context = calloc(1, sizeof **context);
+    modex_status_t status = *context ? register_subset(top, request, true) : mdx_no_memory();
+    if (status != MODEX_OK) {
+        free(*context);
+        return status;
+    }
+    top->handles++;
+    top->subsets++;
+    status = mdx_context_open_subset(*context, top, request, wait);
+    if (status != MODEX_OK)
+        mdx_process_detach_subset(*context, request);
+    return status;
+}
+
+void mdx_process_detach_subset(struct mdx_context *context, struct mdx_span request)
+{
+    struct mdx_context *top = context->top;
+    mdx_context_close(context, false);
+    free(context);
+    register_subset(top, request, false);
+    top->subsets--;
+    mdx_process_detach(top);
+}
+
+void mdx_process_abort(struct mdx_context *context, int status, const char *message)
+{
+    if (!context)
+        context = &process.context;
+    mdx_abort_job(context->is_open && !process.forked ? context : NULL, status, message);
 }

@@ -4,6 +4,8 @@
 #include "base/descriptor.h"
 #include "door/pmi_client.h"
 #include "format/mapping.h"
+#include "hub/admission.h"
+#include "hub/progress.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>
@@ -156,14 +158,15 @@ static bool step(struct mdx_connection *connection, struct mdx_span *in)
 static void closed(struct mdx_connection *connection)
 {
     struct mdx_pmi_client *client = connection->state;
-    mdx_hub_hang_up(connection->hub, connection->rank, MDX_DOOR_PMI);
+    if (mdx_hub_is_open(connection->hub))
+        mdx_rank_hang_up(mdx_hub_core(connection->hub), connection->rank, MDX_DOOR_PMI);
     mdx_puts_clear(&client->puts);
     mdx_buffer_free(&client->reply);
     mdx_buffer_free(&client->fence_thread);
     free(client);
 }
 
-modex_status_t mdx_pmi_door_admit(struct mdx_pmi_door *door, struct mdx_connection *connection)
+static modex_status_t admit(struct mdx_pmi_door *door, struct mdx_connection *connection)
 {
     static const struct mdx_door_ops ops = {step, mdx_pmi_deliver, mdx_pmi_answer, NULL, closed};
     struct mdx_pmi_client *client = malloc(sizeof *client);
@@ -172,7 +175,6 @@ modex_status_t mdx_pmi_door_admit(struct mdx_pmi_door *door, struct mdx_connecti
     *client = (struct mdx_pmi_client){door, connection, .dialect = MDX_PMI1_REQUEST};
     connection->state = client;
     connection->door = &ops;
-    connection->role = MDX_ROLE_PMI;
     return MODEX_OK;
 }
 
@@ -189,7 +191,7 @@ modex_status_t mdx_pmi_door_connect(struct mdx_pmi_door *door, struct mdx_hub *h
     if (status != MODEX_OK)
         return status;
     connection->rank = rank;
-    status = mdx_pmi_door_admit(door, connection);
+    status = admit(door, connection);
     if (status != MODEX_OK)
         mdx_connection_free(connection);
     return status;

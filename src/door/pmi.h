@@ -16,9 +16,6 @@ MDX_MUST_USE modex_status_t mdx_pmi_door_open(struct mdx_pmi_door *door,
                                               const struct mdx_layout *layout);
 void mdx_pmi_door_close(struct mdx_pmi_door *door);
 
-/* The connection, whose rank is set, speaks PMI from now on. */
-MDX_MUST_USE modex_status_t mdx_pmi_door_admit(struct mdx_pmi_door *door,
-                                               struct mdx_connection *connection);
 /* Makes a connection for `rank`. The caller closes `*fd`, the rank's end. */
 MDX_MUST_USE modex_status_t mdx_pmi_door_connect(struct mdx_pmi_door *door, struct mdx_hub *hub,
                                                  int rank, int *fd);

@@ -2,9 +2,10 @@
 #ifndef MDX_DOOR_PMI_CLIENT_H
 #define MDX_DOOR_PMI_CLIENT_H
 
+#include "core/puts.h"
 #include "door/pmi.h"
 #include "format/pmi.h"
-#include "hub/puts.h"
+#include "hub/connection.h"
 
 struct mdx_pmi_client {
     struct mdx_pmi_door *door;
@@ -38,8 +39,8 @@ void mdx_pmi_send_reply(const struct mdx_pmi_call *call, struct mdx_pmi_writer *
 /* An empty reply; for a failure, with mdx_error() as its message. */
 void mdx_pmi_conclude(const struct mdx_pmi_call *call, modex_status_t status);
 
-void mdx_pmi_deliver(struct mdx_connection *connection, int table);
-void mdx_pmi_answer(struct mdx_connection *connection, const struct mdx_request *request,
-                    modex_status_t status, struct mdx_span value);
+void mdx_pmi_deliver(struct mdx_connection *connection, struct mdx_delivery delivery);
+void mdx_pmi_answer(struct mdx_connection *connection, uint32_t ticket,
+                    const struct mdx_ask *request, modex_status_t status, struct mdx_span value);
 
 #endif

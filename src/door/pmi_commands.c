@@ -2,8 +2,10 @@
 #include "door/pmi_client.h"
 
 #include "format/table.h"
+#include "hub/progress.h"
 
 #include <limits.h>
+#include <stdlib.h>
 
 /* MPICH and Intel MPI crash on larger ones. */
 enum { STORE_NAME_MAX = 256, ADVERTISED_KEY_MAX = 64 };
@@ -17,6 +19,11 @@ static struct mdx_hub *hub_of(const struct mdx_pmi_call *call)
 static int rank_of(const struct mdx_pmi_call *call)
 {
     return call->client->connection->rank;
+}
+
+static struct mdx_group *world_of(const struct mdx_pmi_call *call)
+{
+    return mdx_local_rank(mdx_hub_core(hub_of(call)), rank_of(call))->job->world;
 }
 
 static bool is_pmi2(const struct mdx_pmi_call *call)
@@ -49,7 +56,7 @@ static void init(const struct mdx_pmi_call *call)
         return;
     }
     mdx_hub_enter_door(hub_of(call), rank_of(call), MDX_DOOR_PMI);
-    if (hub_of(call)->failure.fault.fatal)
+    if (mdx_hub_fault(hub_of(call))->fatal)
         return;
     struct mdx_pmi_writer reply = mdx_pmi_accept(call);
     mdx_pmi_add_number(&reply, "pmi_version", pmi2 ? 2 : 1);
@@ -61,7 +68,7 @@ static void init(const struct mdx_pmi_call *call)
 
 static int appnum_of(const struct mdx_pmi_call *call)
 {
-    return mdx_hub_member(hub_of(call), rank_of(call))->appnum;
+    return mdx_hub_appnum(hub_of(call), rank_of(call));
 }
 
 static void full_init(const struct mdx_pmi_call *call)
@@ -70,7 +77,7 @@ static void full_init(const struct mdx_pmi_call *call)
     mdx_pmi_add_number(&reply, "pmi-version", 2);
     mdx_pmi_add_number(&reply, "pmi-subversion", 0);
     mdx_pmi_add_number(&reply, "rank", rank_of(call));
-    mdx_pmi_add_number(&reply, "size", hub_of(call)->layout.size);
+    mdx_pmi_add_number(&reply, "size", mdx_hub_layout(hub_of(call))->size);
     mdx_pmi_add_number(&reply, "appnum", appnum_of(call));
     mdx_pmi_add_text(&reply, "debugged", "FALSE");
     mdx_pmi_add_text(&reply, "pmiverbose", "FALSE");
@@ -80,7 +87,7 @@ static void full_init(const struct mdx_pmi_call *call)
 /* The descriptor stays open, so the rank can init again. */
 static void finalize(const struct mdx_pmi_call *call)
 {
-    mdx_hub_leave_door(hub_of(call), rank_of(call), MDX_DOOR_PMI);
+    mdx_rank_leave_door(mdx_hub_core(hub_of(call)), rank_of(call), MDX_DOOR_PMI);
     mdx_pmi_conclude(call, MODEX_OK);
     call->client->dialect = MDX_PMI1_REQUEST;
 }
@@ -101,13 +108,14 @@ static void get_appnum(const struct mdx_pmi_call *call)
 
 static void get_universe_size(const struct mdx_pmi_call *call)
 {
-    reply_with_number(call, "size", hub_of(call)->layout.size);
+    reply_with_number(call, "size", mdx_hub_layout(hub_of(call))->size);
 }
 
 static void get_job_name(const struct mdx_pmi_call *call)
 {
     struct mdx_pmi_writer reply = mdx_pmi_accept(call);
-    mdx_pmi_add_text(&reply, is_pmi2(call) ? "jobid" : "kvsname", hub_of(call)->layout.job_id);
+    mdx_pmi_add_text(&reply, is_pmi2(call) ? "jobid" : "kvsname",
+                     mdx_hub_layout(hub_of(call))->job_id);
     mdx_pmi_send_reply(call, &reply);
 }
 
@@ -137,7 +145,7 @@ static void put(const struct mdx_pmi_call *call)
     if (status == MODEX_OK)
         status = mdx_check_entry(&entry);
     if (status == MODEX_OK)
-        status = mdx_puts_add(&client->puts, &entry, hub_of(call)->config.settings.round_max);
+        status = mdx_puts_add(&client->puts, &entry, mdx_hub_settings(hub_of(call))->round_max);
     mdx_pmi_conclude(call, status);
 }
 
@@ -174,7 +182,7 @@ static void get_job_attribute(const struct mdx_pmi_call *call)
 {
     struct mdx_buffer size = {0};
     if (mdx_is(field(call, "key"), "universeSize"))
-        mdx_printf(&size, "%d", hub_of(call)->layout.size);
+        mdx_printf(&size, "%d", mdx_hub_layout(hub_of(call))->size);
     bool mapping = mdx_is(field(call, "key"), mapping_key);
     reply_with_value(call, mdx_buffer_span(mapping ? &call->client->door->mapping : &size));
     mdx_buffer_free(&size);
@@ -189,10 +197,12 @@ static modex_status_t enter_barrier(const struct mdx_pmi_call *call)
     mdx_records_add_all(&records, (uint32_t)rank_of(call), &client->puts.cards);
     mdx_hub_enter_door(hub_of(call), rank_of(call), MDX_DOOR_PMI);
     modex_status_t status = mdx_buffer_status(&records.bytes);
+    struct mdx_arrival arrival = {rank_of(call),
+                                  {.kind = MDX_FENCE, .door = MDX_DOOR_PMI},
+                                  mdx_buffer_span(&records.bytes),
+                                  .waiter.client = client->connection};
     if (status == MODEX_OK)
-        status = mdx_hub_arrive(client->connection, rank_of(call),
-                                (struct mdx_tag){.kind = MDX_FENCE, .door = MDX_DOOR_PMI},
-                                mdx_buffer_span(&records.bytes), 0);
+        status = mdx_round_arrive(mdx_hub_core(hub_of(call)), world_of(call), &arrival);
     mdx_records_clear(&records);
     return status;
 }
@@ -210,34 +220,54 @@ static void barrier(const struct mdx_pmi_call *call)
     mdx_write(&client->fence_thread, call->thread);
 }
 
+/* By rank, and a rank's own in the order of the table. */
+static int compare_records(const void *left, const void *right)
+{
+    const struct mdx_record *a = left;
+    const struct mdx_record *b = right;
+    return a->rank != b->rank ? (int)a->rank - (int)b->rank
+                              : (a->card.data > b->card.data) - (a->card.data < b->card.data);
+}
+
+/* Each host's table has an order of its own. So that all read the same, the highest rank's put of a
+ * key wins, as in the shims. */
 static modex_status_t store_table(struct mdx_pmi_door *door, int fd)
 {
     struct mdx_mapping mapping = {0};
     struct mdx_table table = {0};
+    struct mdx_buffer list = {0};
     struct mdx_record record;
     modex_status_t status = mdx_table_map(fd, &mapping, &table);
     for (size_t at = MDX_TABLE_HEADER;
          status == MODEX_OK && mdx_record_read(table.records, MDX_FENCE, &at, &record);)
-        status =
-            mdx_dict_set(&door->store, (struct mdx_entry){.key = record.key, .value = record.card});
+        mdx_write(&list, mdx_span(&record, sizeof record));
+    struct mdx_record *records = (void *)list.data;
+    size_t count = list.size / sizeof record;
+    if (count > 0)
+        qsort(records, count, sizeof record, compare_records);
+    status = list.failed ? mdx_no_memory() : status;
+    for (size_t i = 0; status == MODEX_OK && i < count; i++)
+        status = mdx_dict_set(&door->store,
+                              (struct mdx_entry){.key = records[i].key, .value = records[i].card});
+    mdx_buffer_free(&list);
     mdx_unmap(&mapping);
     return status;
 }
 
-void mdx_pmi_deliver(struct mdx_connection *connection, int table)
+void mdx_pmi_deliver(struct mdx_connection *connection, struct mdx_delivery delivery)
 {
     struct mdx_pmi_client *client = connection->state;
     struct mdx_hub *hub = connection->hub;
-    if (table >= 0 && client->door->stored_round != hub->rounds) {
-        client->door->stored_round = hub->rounds;
-        modex_status_t status = store_table(client->door, table);
+    if (delivery.table >= 0 && client->door->stored_round != delivery.number) {
+        client->door->stored_round = delivery.number;
+        modex_status_t status = store_table(client->door, delivery.table);
         if (status != MODEX_OK)
-            mdx_hub_fail(hub, status);
+            mdx_hub_fail(hub, status, mdx_error());
     }
     struct mdx_pmi_call call = {
         client, .reply = client->dialect == MDX_PMI2 ? "kvs-fence-response" : "barrier_out",
         .thread = mdx_buffer_span(&client->fence_thread)};
-    if (hub->failure.fault.status == MODEX_OK)
+    if (mdx_hub_fault(hub)->status == MODEX_OK)
         mdx_pmi_conclude(&call, MODEX_OK);
 }
 
@@ -247,7 +277,8 @@ static void abort_job(const struct mdx_pmi_call *call)
     if (!mdx_parse_int(field(call, "exitcode"), INT_MIN, INT_MAX, &code))
         code = 1;
     struct mdx_span message = field(call, "message");
-    mdx_hub_abort(hub_of(call), rank_of(call), code, message.data ? message : field(call, "msg"));
+    mdx_rank_abort(mdx_hub_core(hub_of(call)), rank_of(call), code,
+                   message.data ? message : field(call, "msg"));
 }
 
 /* `value_name` is NULL for a question with no value. */
@@ -256,13 +287,17 @@ static void ask(const struct mdx_pmi_call *call, enum mdx_question question, con
     const char *key_name = !mdx_question_is_name(question) ? "key"
                            : is_pmi2(call)                 ? "name"
                                                            : "service";
-    struct mdx_request request = {question, MDX_DOOR_PMI, .key = field(call, key_name),
-                                  .echo = call->thread};
+    struct mdx_ask request = {question,
+                              {world_of(call)->id, .door = MDX_DOOR_PMI},
+                              .process = rank_of(call),
+                              .key = field(call, key_name),
+                              .echo = call->thread};
     modex_status_t status = value_name ? check_whole(call, value_name) : MODEX_OK;
     if (value_name)
         request.value = field(call, value_name);
     if (status == MODEX_OK)
-        mdx_hub_ask(call->client->connection, &request);
+        mdx_question_ask(mdx_hub_core(hub_of(call)),
+                         (struct mdx_waiter){.client = call->client->connection}, &request);
     else
         mdx_pmi_conclude(call, status);
 }
@@ -274,7 +309,7 @@ static void put_node_attribute(const struct mdx_pmi_call *call)
 
 static void get_node_attribute(const struct mdx_pmi_call *call)
 {
-    const struct mdx_layout *layout = &hub_of(call)->layout;
+    const struct mdx_layout *layout = mdx_hub_layout(hub_of(call));
     struct mdx_buffer known = {0};
     if (mdx_is(field(call, "key"), "localRanksCount"))
         mdx_printf(&known, "%d", layout->local_size);
@@ -321,8 +356,8 @@ static void reply_with_port(const struct mdx_pmi_call *call, struct mdx_span por
     mdx_pmi_send_reply(call, &reply);
 }
 
-void mdx_pmi_answer(struct mdx_connection *connection, const struct mdx_request *request,
-                    modex_status_t status, struct mdx_span value)
+void mdx_pmi_answer(struct mdx_connection *connection, uint32_t ticket,
+                    const struct mdx_ask *request, modex_status_t status, struct mdx_span value)
 {
     static const char *const replies[][2] = {
         [MDX_NOTE_POST] = {"error", "info-putnodeattr-response"},
@@ -332,6 +367,7 @@ void mdx_pmi_answer(struct mdx_connection *connection, const struct mdx_request 
         [MDX_NAME_LOOKUP] = {"lookup_result", "name-lookup-response"},
         [MDX_NAME_UNPUBLISH] = {"unpublish_result", "name-unpublish-response"},
     };
+    (void)ticket;
     struct mdx_pmi_call call = {connection->state, .thread = request->echo};
     call.reply = replies[request->question][is_pmi2(&call)];
     bool reads_note = request->question == MDX_NOTE_READ || request->question == MDX_NOTE_AWAIT;
@@ -340,7 +376,8 @@ void mdx_pmi_answer(struct mdx_connection *connection, const struct mdx_request 
     else if (request->question == MDX_NAME_LOOKUP && status == MODEX_OK)
         reply_with_port(&call, value);
     else
-        mdx_pmi_conclude(&call, status);
+        mdx_pmi_conclude(
+            &call, status == MODEX_OK ? status : mdx_fail(status, "%.*s", MDX_SPAN_ARGS(value)));
 }
 
 const struct mdx_pmi_command mdx_pmi1_commands[] = {

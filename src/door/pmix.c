@@ -4,7 +4,9 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/wait.h"
-#include "hub/native.h"
+#include "hub/admission.h"
+#include "hub/frames.h"
+#include "hub/progress.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -19,36 +21,44 @@ enum { HELPER_EXIT_MS = 1000 };
 /* libpmix calls once for the whole host, so its bytes travel as the lowest rank's card. */
 static modex_status_t arrive(struct mdx_connection *connection, struct mdx_span blob)
 {
-    struct mdx_hub *hub = connection->hub;
-    struct mdx_tag tag = {.kind = MDX_ALLGATHER, .door = MDX_DOOR_PMIX};
+    struct mdx_core *core = mdx_hub_core(connection->hub);
+    struct mdx_group *world = TAILQ_FIRST(&core->jobs)->world;
     struct mdx_records records = {0};
     if (blob.size > MODEX_CARD_MAX)
         return mdx_fail(MODEX_TOO_BIG, "a PMIx fence takes at most %d bytes from a host, not %zu",
                         MODEX_CARD_MAX, blob.size);
     if (blob.size > 0)
-        mdx_records_add(&records,
-                        &(struct mdx_record){.rank = (uint32_t)hub->members[0].rank, .card = blob});
+        mdx_records_add(&records, &(struct mdx_record){.rank = (uint32_t)world->local[0]->process,
+                                                       .card = blob});
     modex_status_t status = mdx_buffer_status(&records.bytes);
-    for (int i = 0; status == MODEX_OK && i < hub->layout.local_size; i++)
-        status = mdx_hub_arrive(connection, hub->members[i].rank, tag,
-                                mdx_span(records.bytes.data, i == 0 ? records.bytes.size : 0), 0);
+    struct mdx_arrival arrival = {.tag = {.kind = MDX_ALLGATHER, .door = MDX_DOOR_PMIX},
+                                  .records = mdx_buffer_span(&records.bytes),
+                                  .waiter.client = connection};
+    for (int i = 0; status == MODEX_OK && i < world->layout.local_size; i++) {
+        arrival.process = world->local[i]->process;
+        status = mdx_round_arrive(core, world, &arrival);
+        arrival = (struct mdx_arrival){.tag = arrival.tag};
+    }
     mdx_records_clear(&records);
     return status;
 }
 
-static void give_up(struct mdx_connection *connection)
+static void give_up(struct mdx_connection *connection, struct mdx_span why)
 {
     struct mdx_pmix_door *door = connection->state;
     struct mdx_hub *hub = connection->hub;
-    if (!door->connection || !hub->members)
+    if (!door->connection || !mdx_hub_is_open(hub))
         return;
     door->connection = NULL;
     if (door->ready_count == 0) {
-        door->unavailable(door->context, mdx_error());
+        door->unavailable(door->context,
+                          mdx_fault(MODEX_SYSTEM, false, "%.*s", MDX_SPAN_ARGS(why)).text);
         return;
     }
-    mdx_set_error("on %s, %s", mdx_hub_host(hub), mdx_error());
-    mdx_hub_end_job(hub, MODEX_PEER_LOST, 1, mdx_error());
+    mdx_hub_end_job(
+        hub, MODEX_PEER_LOST, 1,
+        mdx_fault(MODEX_PEER_LOST, true, "on %s, %.*s", mdx_hub_host(hub), MDX_SPAN_ARGS(why))
+            .text);
 }
 
 static bool step(struct mdx_connection *connection, struct mdx_span *in)
@@ -62,28 +72,28 @@ static bool step(struct mdx_connection *connection, struct mdx_span *in)
     if (frame.type == MDX_START) {
         door->ready_count++;
         door->ready(door->context, (int)frame.start.rank, frame.body);
+    } else if (frame.type == MDX_SESSION && frame.session.open) {
+        mdx_hub_enter_door(hub, (int)frame.session.rank, MDX_DOOR_PMIX);
     } else if (frame.type == MDX_SESSION) {
-        (frame.session.open ? mdx_hub_enter_door : mdx_hub_leave_door)(hub, (int)frame.session.rank,
-                                                                       MDX_DOOR_PMIX);
+        mdx_rank_leave_door(mdx_hub_core(hub), (int)frame.session.rank, MDX_DOOR_PMIX);
     } else if (frame.type == MDX_ARRIVE) {
         status = arrive(connection, frame.body);
     } else if (frame.type == MDX_ASK) {
-        mdx_native_ask(connection, &frame, MDX_DOOR_PMIX);
+        struct mdx_ask ask = mdx_frame_question(&frame);
+        mdx_question_ask(mdx_hub_core(hub), (struct mdx_waiter){.client = connection}, &ask);
     } else if (frame.type == MDX_ABORT) {
-        mdx_hub_abort(hub, (int)frame.abort.rank, (int)frame.abort.code, frame.body);
+        mdx_rank_abort(mdx_hub_core(hub), (int)frame.abort.rank, (int)frame.abort.code, frame.body);
     } else {
-        mdx_set_error("%.*s", MDX_SPAN_ARGS(frame.body));
-        give_up(connection);
+        give_up(connection, frame.body);
     }
     if (status != MODEX_OK)
-        mdx_hub_fail(hub, status);
+        mdx_hub_fail(hub, status, mdx_error());
     return true;
 }
 
 static void closed(struct mdx_connection *connection)
 {
-    mdx_set_error("the PMIx server has ended");
-    give_up(connection);
+    give_up(connection, mdx_text("the PMIx server has ended"));
 }
 
 /* In a session of its own, so that it outlives a signal to the job and can clean up. */
@@ -127,7 +137,7 @@ modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hu
         return status;
     door->connection->state = door;
     struct mdx_frame welcome = {.type = MDX_WELCOME, .body = description};
-    mdx_connection_send_frame(door->connection, &welcome, hub->layout_fd);
+    mdx_connection_send_frame(door->connection, &welcome, mdx_hub_layout_fd(hub));
     return MODEX_OK;
 }
 
@@ -137,8 +147,8 @@ void mdx_pmix_door_close(struct mdx_pmix_door *door)
     door->connection = NULL;
     if (connection) {
         struct mdx_wait wait = mdx_wait_for(HELPER_EXIT_MS);
-        shutdown(connection->fd, SHUT_WR);
-        if (mdx_await(connection->fd, POLLRDHUP, &wait, "the PMIx server") != MODEX_OK)
+        shutdown(connection->stream.fd, SHUT_WR);
+        if (mdx_await(connection->stream.fd, POLLRDHUP, &wait, "the PMIx server") != MODEX_OK)
             mdx_trace("%s", mdx_error());
         mdx_connection_drop(connection);
     }

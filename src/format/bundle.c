@@ -132,3 +132,28 @@ modex_status_t mdx_bundle_unpack(const struct mdx_bundle *bundle, struct mdx_cod
     payload->size = size;
     return MODEX_OK;
 }
+
+modex_status_t mdx_bundle_write_entry(struct mdx_buffer *out, const struct mdx_bundle *head,
+                                      struct mdx_span payload, struct mdx_codec *codec)
+{
+    mdx_write32(out, (uint32_t)head->host);
+    mdx_write64(out, 0);
+    size_t start = out->size;
+    modex_status_t status = mdx_bundle_write(out, head, payload, codec);
+    if (status == MODEX_OK)
+        mdx_store64(out->data + start - sizeof(uint64_t), out->size - start);
+    return status;
+}
+
+modex_status_t mdx_bundle_read_entry(struct mdx_span *in, struct mdx_bundle *bundle)
+{
+    uint32_t host;
+    uint64_t size;
+    struct mdx_span bytes;
+    if (!mdx_read32(in, &host) || !mdx_read64(in, &size) ||
+        !mdx_read_span(in, (size_t)size, &bytes))
+        return mdx_fail(MODEX_CORRUPT, "a bundle is cut short");
+    modex_status_t status = mdx_bundle_read(bytes, bundle);
+    bundle->host = (int)host;
+    return status;
+}

@@ -16,6 +16,7 @@ struct mdx_bundle {
     uint64_t unpacked_size;
     bool compressed;
     struct mdx_span stored;
+    int host; /* of the group, for messages; the transport sets it */
 };
 
 /* zstd's working memory, kept between rounds. All zero is a fresh one. */
@@ -30,6 +31,13 @@ void mdx_codec_free(struct mdx_codec *codec);
  * with a codec. */
 MDX_MUST_USE modex_status_t mdx_bundle_write(struct mdx_buffer *out, const struct mdx_bundle *head,
                                              struct mdx_span payload, struct mdx_codec *codec);
+/* As an entry of a message between hubs: behind the host of `head` and its length. */
+MDX_MUST_USE modex_status_t mdx_bundle_write_entry(struct mdx_buffer *out,
+                                                   const struct mdx_bundle *head,
+                                                   struct mdx_span payload,
+                                                   struct mdx_codec *codec);
+/* Consumes one. */
+MDX_MUST_USE modex_status_t mdx_bundle_read_entry(struct mdx_span *in, struct mdx_bundle *bundle);
 /* Takes no memory, so the caller can check `unpacked_size` before it unpacks. */
 MDX_MUST_USE modex_status_t mdx_bundle_read(struct mdx_span in, struct mdx_bundle *bundle);
 /* Replaces the contents of `payload`. */

@@ -2,7 +2,21 @@
 
 #include "base/text.h"
 
+#include <stdio.h>
+
 enum { FATAL = 1 << 8 };
+
+struct mdx_fault mdx_fault(modex_status_t status, bool fatal, const char *format, ...)
+{
+    struct mdx_fault fault = {status, 1, fatal, 0, ""};
+    char text[2 * MDX_ERROR_MAX];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    mdx_escape_into(fault.text, sizeof fault.text, mdx_text(text));
+    return fault;
+}
 
 void mdx_fault_write(struct mdx_buffer *out, const struct mdx_fault *fault)
 {
@@ -25,10 +39,13 @@ bool mdx_fault_read(struct mdx_span in, struct mdx_fault *fault)
     return true;
 }
 
-void mdx_set_abort_error(int rank, const char *host, int status, struct mdx_span message)
+struct mdx_fault mdx_abort_fault(int rank, const char *host, int status, struct mdx_span message)
 {
     while (message.size > 0 && message.data[message.size - 1] == '\n')
         message.size--;
-    mdx_set_error("rank %d on %s aborted the job with status %d%s%s", rank, host, status,
-                  message.size ? ": " : "", mdx_escape(message).text);
+    struct mdx_fault fault =
+        mdx_fault(MODEX_PEER_LOST, true, "rank %d on %s aborted the job with status %d%s%s", rank,
+                  host, status, message.size ? ": " : "", mdx_escape(message).text);
+    fault.exit_code = mdx_exit_code(status);
+    return fault;
 }

@@ -5,6 +5,8 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+enum { MDX_FAULT_MAX = 16 + MDX_ERROR_MAX }; /* as written */
+
 struct mdx_fault {
     modex_status_t status; /* MODEX_OK while there is none */
     uint8_t exit_code;     /* what the job should end with */
@@ -13,11 +15,14 @@ struct mdx_fault {
     char text[MDX_ERROR_MAX];
 };
 
+/* One with an exit code of 1, and no time yet. */
+MDX_PRINTF(3, 4)
+struct mdx_fault mdx_fault(modex_status_t status, bool fatal, const char *format, ...);
+
 void mdx_fault_write(struct mdx_buffer *out, const struct mdx_fault *fault);
 MDX_MUST_USE bool mdx_fault_read(struct mdx_span in, struct mdx_fault *fault);
 
-/* Sets mdx_error() to the line about a rank that aborts. */
-void mdx_set_abort_error(int rank, const char *host, int status, struct mdx_span message);
+struct mdx_fault mdx_abort_fault(int rank, const char *host, int status, struct mdx_span message);
 
 /* An exit status has 8 bits, and a failure must not wrap round to success. */
 static inline uint8_t mdx_exit_code(int status)

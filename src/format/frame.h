@@ -18,30 +18,43 @@ enum mdx_frame_type {
     MDX_ANSWER = 7,  /* body: the value, or a sentence */
     MDX_ABORT = 8,   /* body: a message */
 
-    /* Between a hub and the processes that hold the launcher's connections. */
+    /* The same, for a hub that offers MDX_SUBSETS_AND_FETCHES. */
+    MDX_SUBSET = 9,    /* body: a name, NUL, the members. Answered by a welcome */
+    MDX_WITHDRAW = 10, /* answer the open question now */
+    MDX_ABANDON = 11,  /* body: why the rank leaves the job */
+
+    /* Between a hub and its launcher proxies: the processes that hold the launcher's connections.
+     */
     MDX_ADMITTED = 16,
-    MDX_ROLL_CALL = 17, /* every rank of the host has said hello by now */
-    MDX_MEMBERS = 18,   /* body, for the leader only: the host's roster */
-    MDX_LAYOUT = 19,    /* body: the layout */
-    MDX_CARRY = 20,     /* body: the host's bundle */
-    MDX_FOLLOW = 21,    /* enter the launcher's barrier */
-    MDX_AGAIN = 22,     /* the bundles need one more barrier */
-    MDX_GATHERED = 23,  /* body: each host's bundle behind its 64-bit length */
-    MDX_EXITED = 24,    /* the rank has ended, or is about to */
+    MDX_ROLL_CALL = 17,  /* every rank of the host has joined by now */
+    MDX_MEMBERS = 18,    /* body, for the leader only: the host's registration */
+    MDX_PLAN = 19,       /* body: the plan */
+    MDX_CARRY = 20,      /* body: the host's bundle */
+    MDX_FOLLOW = 21,     /* enter the launcher's barrier */
+    MDX_AGAIN = 22,      /* the bundles need one more barrier */
+    MDX_GATHERED = 23,   /* body: each host's bundle behind its 64-bit length */
+    MDX_EXITED = 24,     /* the rank has ended, or is about to */
+    MDX_JOIN = 25,       /* body: what a keeper knows of its rank, for the supervisor */
+    MDX_INVITATION = 26, /* body: the invitation */
+    MDX_FALLBACK = 27,   /* body: the invitation. Go on through the launcher */
 
     /* Within one installation of the modex program. */
-    MDX_START = 32,   /* body: variables for the program, each ended by NUL */
+    MDX_START = 32,   /* body: the rank's variables, each ended by NUL; with its PMI socket */
     MDX_STOP = 33,    /* end the rank */
     MDX_END = 34,     /* the keeper may go */
     MDX_SESSION = 35, /* a rank has opened or closed PMIx */
 };
 
 enum mdx_role {
-    MDX_ROLE_RANK = 0,   /* a program whose hub was started for it */
-    MDX_ROLE_MEMBER = 1, /* a program that shares a hub under a foreign launcher */
-    MDX_ROLE_KEEPER = 2, /* `modex exec`, the parent of a rank */
-    MDX_ROLE_PMI = 3,    /* after the hello, this connection speaks PMI */
+    MDX_ROLE_RANK = 0,       /* a program whose hub was started for it */
+    MDX_ROLE_PROXY_RANK = 1, /* a program that is its own launcher proxy */
+    MDX_ROLE_KEEPER = 2,     /* `modex exec`, the parent of a rank and its launcher proxy */
+    MDX_ROLE_SUBSET = 4,     /* one more connection of a rank, for one subset */
 };
+
+/* In a welcome. */
+enum { MDX_SUBSETS_AND_FETCHES = 1 };
+enum mdx_transport_kind { MDX_NO_TRANSPORT = 1, MDX_LINKS = 2, MDX_THROUGH_LAUNCHER = 3 };
 
 /* What the other hosts know of a failure. */
 enum mdx_reach {
@@ -64,25 +77,25 @@ struct mdx_frame {
     union {
         uint32_t words[MDX_FRAME_WORDS];
         struct {
-            uint32_t rank, role, size, appnum;
+            uint32_t rank, role, size, appnum, wants_remark;
         } hello;
         struct {
-            uint32_t appnum;
+            uint32_t appnum, offers, transport; /* a hub of release 1.0 leaves the last two 0 */
         } welcome;
         struct {
             uint32_t kind, handle, root, timeout_ms, last_handle;
         } arrive;
         struct {
-            uint32_t has_table;
+            uint32_t has_table, ticket;
         } result;
         struct {
             uint32_t status, reach;
         } fail;
         struct {
-            uint32_t question, handle, timeout_ms;
+            uint32_t question, handle, timeout_ms, rank;
         } ask;
         struct {
-            uint32_t status;
+            uint32_t status, ticket;
         } answer;
         struct {
             uint32_t code, rank;
@@ -100,7 +113,7 @@ struct mdx_frame {
             uint32_t code, signal;
         } exited;
         struct {
-            uint32_t rank, pmi;
+            uint32_t rank;
         } start;
         struct {
             uint32_t ending, code;
@@ -108,6 +121,9 @@ struct mdx_frame {
         struct {
             uint32_t rank, open;
         } session;
+        struct {
+            uint32_t to, from, group_low, group_high, number;
+        } link; /* see link.h */
     };
     struct mdx_span body;
 };

@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/settings.h"
 
+#include <stdlib.h>
+
 static const char magic[] = "MXL";
 enum { VERSION = 1, INT = sizeof(uint32_t), HEADER = 40, JOB_ID_AT = 20 };
 enum { NAME_ROOM = 68, HOST_ENTRY = INT + NAME_ROOM };
@@ -110,6 +112,35 @@ modex_status_t mdx_layout_write_single(struct mdx_buffer *out, const char *job_i
     return status;
 }
 
+modex_status_t mdx_layout_write_group(struct mdx_buffer *out, const struct mdx_layout *job,
+                                      const int *hosts_in_job, int size, struct mdx_buffer *hosts)
+{
+    struct mdx_layout_builder builder;
+    int *counted =
+        calloc((size_t)job->host_count, sizeof *counted); /* from 1, by host of the job */
+    int own_rank = -1;
+    modex_status_t status = mdx_layout_begin(&builder, size);
+    if (status == MODEX_OK && !counted)
+        status = mdx_no_memory();
+    for (int rank = 0; status == MODEX_OK && rank < size; rank++) {
+        int host = hosts_in_job[rank];
+        if (!counted[host]) {
+            builder.next_leader = rank;
+            status = add_host(&builder, mdx_text(mdx_layout_host_name(job, host)));
+            counted[host] = builder.host_count;
+            mdx_write(hosts, mdx_span(&host, sizeof host));
+        }
+        mdx_store32(builder.host_of.data + (size_t)rank * INT, (uint32_t)counted[host] - 1);
+        own_rank = host == job->here ? rank : own_rank;
+    }
+    if (status == MODEX_OK)
+        status = own_rank < 0 ? mdx_fail(MODEX_INVALID, "the group has no member on this host")
+                              : mdx_layout_write(out, &builder, job->job_id, own_rank);
+    mdx_layout_builder_free(&builder);
+    free(counted);
+    return status == MODEX_OK ? mdx_buffer_status(hosts) : status;
+}
+
 static bool local_ranks_agree(const struct mdx_layout *layout)
 {
     for (int i = 0; i < layout->local_size; i++) {
@@ -200,6 +231,18 @@ int mdx_layout_local_index(const struct mdx_layout *layout, int rank)
             high = middle;
     }
     return -1;
+}
+
+int mdx_layout_place_on_host(const struct mdx_layout *layout, int rank)
+{
+    int host = mdx_layout_host_of(layout, rank);
+    int leader = mdx_layout_leader(layout, host);
+    if (host == layout->here || leader < 0)
+        return mdx_layout_local_index(layout, rank);
+    int place = 0;
+    for (int other = leader; other < rank; other++)
+        place += item(layout->host_of, other) == (uint32_t)host;
+    return place;
 }
 
 const char *mdx_layout_where(const struct mdx_layout *layout, int rank)

@@ -29,6 +29,14 @@ void mdx_layout_builder_free(struct mdx_layout_builder *builder);
 MDX_MUST_USE modex_status_t mdx_layout_write_single(struct mdx_buffer *out, const char *job_id,
                                                     const char *host_name, int size);
 
+struct mdx_layout;
+/* The layout of a group whose rank i is on the host `hosts_in_job[i]` of `job`, as the host of
+ * `job` sees it. Appends to `hosts`, as ints, the job's number for each of the group's hosts. */
+MDX_MUST_USE modex_status_t mdx_layout_write_group(struct mdx_buffer *out,
+                                                   const struct mdx_layout *job,
+                                                   const int *hosts_in_job, int size,
+                                                   struct mdx_buffer *hosts);
+
 /* A view of the bytes. Opening it does no work for ranks of other hosts. */
 struct mdx_layout {
     int size, host_count, here, local_size;
@@ -46,6 +54,8 @@ int mdx_layout_leader(const struct mdx_layout *layout, int host);
 int mdx_layout_local_rank(const struct mdx_layout *layout, int index);
 /* The inverse of mdx_layout_local_rank. */
 int mdx_layout_local_index(const struct mdx_layout *layout, int rank);
+/* A rank's place among those of its host. Linear in its distance from the host's leader. */
+int mdx_layout_place_on_host(const struct mdx_layout *layout, int rank);
 /* For messages: the name of a rank's host, or "?". */
 const char *mdx_layout_where(const struct mdx_layout *layout, int rank);
 

@@ -1,9 +1,12 @@
-/* A request outside any round: about this host's notes or the job's names. */
+/* A request outside any round: about this host's notes, the job's names, or a card on demand. */
 #ifndef MDX_FORMAT_QUESTION_H
 #define MDX_FORMAT_QUESTION_H
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "format/frame.h"
+#include "format/tag.h"
 
 /* These numbers are on the wire. */
 enum mdx_question {
@@ -13,11 +16,51 @@ enum mdx_question {
     MDX_NAME_PUBLISH = 4,
     MDX_NAME_LOOKUP = 5,
     MDX_NAME_UNPUBLISH = 6,
+    MDX_NAME_AWAIT = 7,
+    MDX_CARD_PUBLISH = 8,
+    MDX_CARD_FETCH = 9,
+    MDX_CARD_AWAIT = 10,
 };
+
+/* Notes and published cards belong to one handle, or to one door. */
+struct mdx_scope_id {
+    uint64_t group;
+    uint32_t door, handle;
+};
+
+static inline bool mdx_scope_equal(struct mdx_scope_id a, struct mdx_scope_id b)
+{
+    return a.group == b.group && a.door == b.door && a.handle == b.handle;
+}
+
+struct mdx_ask {
+    enum mdx_question question;
+    struct mdx_scope_id scope;
+    uint32_t timeout_ms; /* 0 for no limit */
+    int process;         /* of a fetch, the owner of the card; else the one that asks */
+    struct mdx_span key, value;
+    struct mdx_span echo; /* the door's to use, for its answer; it never leaves the host */
+};
+
+/* The question of an MDX_ASK, without its scope and process. */
+struct mdx_ask mdx_frame_question(const struct mdx_frame *frame);
+/* As it goes from one hub to another. */
+void mdx_ask_write(struct mdx_buffer *out, const struct mdx_ask *ask);
+MDX_MUST_USE bool mdx_ask_read(struct mdx_span in, struct mdx_ask *ask);
 
 static inline bool mdx_question_is_name(enum mdx_question question)
 {
-    return question >= MDX_NAME_PUBLISH;
+    return question >= MDX_NAME_PUBLISH && question <= MDX_NAME_AWAIT;
+}
+
+static inline bool mdx_question_is_fetch(enum mdx_question question)
+{
+    return question == MDX_CARD_FETCH || question == MDX_CARD_AWAIT;
+}
+
+static inline bool mdx_question_waits(enum mdx_question question)
+{
+    return question == MDX_NOTE_AWAIT || question == MDX_NAME_AWAIT || question == MDX_CARD_AWAIT;
 }
 
 static inline modex_status_t mdx_name_taken(struct mdx_span name)
@@ -29,5 +72,17 @@ static inline modex_status_t mdx_name_absent(struct mdx_span name)
 {
     return mdx_fail(MODEX_NOT_FOUND, "the name \"%s\" is not published", mdx_escape(name).text);
 }
+
+/* For what the launcher transport cannot offer. */
+static inline modex_status_t mdx_needs_links(const char *what)
+{
+    return mdx_fail(MODEX_UNSUPPORTED,
+                    "%s needs TCP links between the hosts, and this job goes through its launcher; "
+                    "\"modex doctor\" says why",
+                    what);
+}
+
+/* A launcher keeps names that are text, and makes no look-up wait. */
+MDX_MUST_USE modex_status_t mdx_launcher_can_answer(const struct mdx_ask *ask);
 
 #endif

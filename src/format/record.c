@@ -30,16 +30,25 @@ static uint32_t share_key(struct mdx_records *records, const struct mdx_record *
     return 0;
 }
 
+void mdx_record_header(const struct mdx_record *record, uint32_t topic,
+                       uint8_t header[MDX_RECORD_HEADER])
+{
+    mdx_store32(header, record->rank);
+    mdx_store32(header + 4,
+                (uint32_t)record->card.size | (uint32_t)record->scope << MDX_SCOPE_SHIFT);
+    mdx_store32(header + 8, topic);
+    mdx_store32(header + MDX_RECORD_LINK_AT, 0);
+}
+
 void mdx_records_add(struct mdx_records *records, const struct mdx_record *record)
 {
     struct mdx_buffer *out = &records->bytes;
     if (out->failed)
         return;
     uint32_t topic = record->key.size ? share_key(records, record) : record->destination;
-    mdx_write32(out, record->rank);
-    mdx_write32(out, (uint32_t)record->card.size | (uint32_t)record->scope << MDX_SCOPE_SHIFT);
-    mdx_write32(out, topic);
-    mdx_write32(out, 0);
+    uint8_t header[MDX_RECORD_HEADER];
+    mdx_record_header(record, topic, header);
+    mdx_write(out, mdx_span(header, sizeof header));
     write_padded(out, record->card, 0);
     if (record->key.size && topic == 0)
         write_padded(out, record->key, 1);

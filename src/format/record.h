@@ -32,6 +32,9 @@ struct mdx_records {
     uint32_t recent_keys[64];
 };
 
+/* `topic` as it goes on the wire. */
+void mdx_record_header(const struct mdx_record *record, uint32_t topic,
+                       uint8_t header[MDX_RECORD_HEADER]);
 /* The caller has checked the record against the stated limits. */
 void mdx_records_add(struct mdx_records *records, const struct mdx_record *record);
 /* One record per entry; an entry's flag means MDX_THIS_HOST. */

@@ -94,7 +94,7 @@ static modex_status_t read_envelope(struct mdx_parcel *parcel, struct mdx_span f
     if (status == MODEX_OK)
         status = check_envelope(parcel, envelope.data);
     else if (status == MODEX_CORRUPT)
-        mdx_set_error("its first segment was changed: %s", mdx_error());
+        mdx_error_prepend("its first segment was changed: ");
     mdx_buffer_free(&envelope);
     return status;
 }
@@ -123,8 +123,9 @@ static modex_status_t decode_in_place(struct mdx_buffer *bytes)
     modex_status_t status = mdx_base85_decode(&decoded, mdx_buffer_span(bytes));
     mdx_buffer_free(bytes);
     *bytes = decoded;
-    return status == MODEX_CORRUPT ? mdx_fail(status, "a segment was changed: %s", mdx_error())
-                                   : status;
+    if (status == MODEX_CORRUPT)
+        mdx_error_prepend("a segment was changed: ");
+    return status;
 }
 
 modex_status_t mdx_parcel_open(struct mdx_parcel *parcel, struct mdx_span *message)

@@ -45,24 +45,31 @@ modex_status_t mdx_table_begin(struct mdx_table_builder *builder, enum mdx_kind 
     return mdx_buffer_status(&builder->buckets);
 }
 
+modex_status_t mdx_table_link_record(struct mdx_table_builder *builder, struct mdx_span run,
+                                     uint32_t job_size, size_t *offset, uint8_t link[BUCKET])
+{
+    size_t at = *offset;
+    struct mdx_record record;
+    if (!mdx_record_read(run, builder->kind, offset, &record) || record.rank >= job_size)
+        return mdx_fail(MODEX_CORRUPT, "the card at byte %zu is malformed", at);
+    if ((builder->end + *offset - at) / MDX_WORD > UINT32_MAX)
+        return mdx_fail(MODEX_TOO_BIG, "a table cannot pass 32 GiB");
+    uint32_t hash = mdx_query(record.rank, record.key, record.destination).hash;
+    uint8_t *bucket = builder->buckets.data + (size_t)(hash % builder->bucket_count) * BUCKET;
+    memcpy(link, bucket, BUCKET);
+    mdx_store32(bucket, (uint32_t)(builder->end / MDX_WORD));
+    builder->end += *offset - at;
+    return MODEX_OK;
+}
+
 modex_status_t mdx_table_link(struct mdx_table_builder *builder, struct mdx_buffer *run,
                               uint32_t job_size)
 {
-    if ((builder->end + run->size) / MDX_WORD > UINT32_MAX)
-        return mdx_fail(MODEX_TOO_BIG, "a table cannot pass 32 GiB");
-    for (size_t next = 0; next < run->size;) {
-        size_t at = next;
-        struct mdx_record record;
-        if (!mdx_record_read(mdx_buffer_span(run), builder->kind, &next, &record) ||
-            record.rank >= job_size)
-            return mdx_fail(MODEX_CORRUPT, "the card at byte %zu is malformed", at);
-        uint32_t hash = mdx_query(record.rank, record.key, record.destination).hash;
-        uint8_t *bucket = builder->buckets.data + (size_t)(hash % builder->bucket_count) * BUCKET;
-        memcpy(run->data + at + MDX_RECORD_LINK_AT, bucket, BUCKET);
-        mdx_store32(bucket, (uint32_t)((builder->end + at) / MDX_WORD));
-    }
-    builder->end += run->size;
-    return MODEX_OK;
+    modex_status_t status = MODEX_OK;
+    for (size_t at = 0; status == MODEX_OK && at < run->size;)
+        status = mdx_table_link_record(builder, mdx_buffer_span(run), job_size, &at,
+                                       run->data + mdx_min(at + MDX_RECORD_LINK_AT, run->size));
+    return status;
 }
 
 void mdx_table_header(const struct mdx_table_builder *builder, uint8_t header[MDX_TABLE_HEADER])

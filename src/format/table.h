@@ -20,6 +20,10 @@ MDX_MUST_USE modex_status_t mdx_table_begin(struct mdx_table_builder *builder, e
 /* Checks `run` and links it in place. The caller stores it where `end` pointed before the call. */
 MDX_MUST_USE modex_status_t mdx_table_link(struct mdx_table_builder *builder,
                                            struct mdx_buffer *run, uint32_t job_size);
+/* The same for the one record at `*offset`, which moves past it. The caller stores `link` in it. */
+MDX_MUST_USE modex_status_t mdx_table_link_record(struct mdx_table_builder *builder,
+                                                  struct mdx_span run, uint32_t job_size,
+                                                  size_t *offset, uint8_t link[sizeof(uint32_t)]);
 void mdx_table_header(const struct mdx_table_builder *builder, uint8_t header[MDX_TABLE_HEADER]);
 
 /* A view of a finished table. All zero is an empty one. */

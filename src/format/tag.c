@@ -2,6 +2,26 @@
 
 #include <stdio.h>
 
+void mdx_tag_write(struct mdx_buffer *out, struct mdx_tag tag)
+{
+    mdx_write32(out, tag.kind);
+    mdx_write32(out, tag.door);
+    mdx_write32(out, tag.handle);
+    mdx_write32(out, tag.root);
+}
+
+bool mdx_tag_read(struct mdx_span *in, struct mdx_tag *tag)
+{
+    uint32_t kind;
+    uint32_t door;
+    if (!mdx_read32(in, &kind) || !mdx_read32(in, &door) || !mdx_read32(in, &tag->handle) ||
+        !mdx_read32(in, &tag->root) || kind > MDX_FINALIZE || door >= MDX_DOOR_COUNT)
+        return false;
+    tag->kind = (enum mdx_kind)kind;
+    tag->door = (enum mdx_door)door;
+    return true;
+}
+
 static const char *kind_name(struct mdx_tag tag)
 {
     static const char *const names[] = {

@@ -2,6 +2,7 @@
 #ifndef MDX_FORMAT_TAG_H
 #define MDX_FORMAT_TAG_H
 
+#include "base/buffer.h"
 #include "base/text.h"
 
 /* These numbers are on the wire. Ranks ask for the kinds up to MDX_FINALIZE; hubs send the rest. */
@@ -13,7 +14,7 @@ enum mdx_kind {
     MDX_FINALIZE = 5,
     MDX_LEAVE = 6,   /* a rank of the host has ended, so no further round can complete */
     MDX_FAULT = 7,   /* the host has failed */
-    MDX_PENDING = 8, /* the host is not ready; it only came to compare notes */
+    MDX_PENDING = 8, /* the host is not ready; it only polls the others for a stall */
 };
 
 enum mdx_door { MDX_DOOR_NATIVE = 0, MDX_DOOR_PMI = 1, MDX_DOOR_PMIX = 2, MDX_DOOR_COUNT };
@@ -34,6 +35,9 @@ static inline bool mdx_kind_is_round(enum mdx_kind kind)
 {
     return kind >= MDX_FENCE && kind <= MDX_FINALIZE;
 }
+
+void mdx_tag_write(struct mdx_buffer *out, struct mdx_tag tag);
+MDX_MUST_USE bool mdx_tag_read(struct mdx_span *in, struct mdx_tag *tag);
 
 /* Such as "a fence" or "a broadcast from rank 2 on handle 1". */
 struct mdx_phrase mdx_tag_name(struct mdx_tag tag);

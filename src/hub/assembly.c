@@ -3,6 +3,9 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 
+/* From this size of an average card, one more write for each costs less than a copy of all. */
+enum { LARGE_CARD = 64 * 1024 };
+
 struct assembly {
     const struct mdx_layout *layout;
     struct mdx_table_builder builder;
@@ -10,15 +13,13 @@ struct assembly {
 };
 
 /* An all-to-all keeps only what is addressed to this host, so there this is an upper bound. */
-static uint64_t count_cards(const struct mdx_round *round, const struct mdx_bundle *bundles)
+static uint64_t count_cards(const struct mdx_table_sources *sources)
 {
-    const struct mdx_layout *layout = round->layout;
-    uint64_t count = (uint64_t)round->shared.count + round->kept.count;
-    for (int host = 0; host < layout->host_count; host++)
-        if (host != layout->here)
-            count += bundles[host].count;
-    uint64_t pairs = (uint64_t)layout->size * (uint64_t)layout->local_size;
-    return round->tag.kind == MDX_ALLTOALL && pairs < count ? pairs : count;
+    uint64_t count = sources->kept->count;
+    for (size_t i = 0; i < sources->bundle_count; i++)
+        count += sources->bundles[i].count;
+    uint64_t pairs = (uint64_t)sources->layout->size * (uint64_t)sources->layout->local_size;
+    return sources->kind == MDX_ALLTOALL && pairs < count ? pairs : count;
 }
 
 static modex_status_t append(struct assembly *assembly, struct mdx_buffer *run)
@@ -28,6 +29,22 @@ static modex_status_t append(struct assembly *assembly, struct mdx_buffer *run)
         mdx_table_link(&assembly->builder, run, (uint32_t)assembly->layout->size);
     return status == MODEX_OK ? mdx_sealed_write(assembly->fd, offset, mdx_buffer_span(run))
                               : status;
+}
+
+/* For a run that may be on its way to other hosts too, and so cannot be linked where it is. */
+static modex_status_t append_without_copy(struct assembly *assembly, struct mdx_span run)
+{
+    uint64_t start = assembly->builder.end;
+    modex_status_t status = mdx_sealed_write(assembly->fd, start, run);
+    for (size_t next = 0; status == MODEX_OK && next < run.size;) {
+        uint8_t link[sizeof(uint32_t)];
+        uint64_t link_at = start + next + MDX_RECORD_LINK_AT;
+        status = mdx_table_link_record(&assembly->builder, run, (uint32_t)assembly->layout->size,
+                                       &next, link);
+        if (status == MODEX_OK)
+            status = mdx_sealed_write(assembly->fd, link_at, mdx_span(link, sizeof link));
+    }
+    return status;
 }
 
 static modex_status_t keep_own_pieces(const struct mdx_layout *layout, struct mdx_buffer *run)
@@ -47,38 +64,34 @@ static modex_status_t keep_own_pieces(const struct mdx_layout *layout, struct md
     return MODEX_OK;
 }
 
-/* One bundle at a time, so that the cards are never in memory twice. */
-static modex_status_t append_others(struct assembly *assembly, const struct mdx_bundle *bundles,
-                                    struct mdx_codec *codec)
+static modex_status_t append_bundle(struct assembly *assembly, const struct mdx_bundle *bundle,
+                                    struct mdx_codec *codec, struct mdx_buffer *run)
 {
-    const struct mdx_layout *layout = assembly->layout;
-    struct mdx_buffer run = {0};
-    modex_status_t status = MODEX_OK;
-    for (int host = 0; status == MODEX_OK && host < layout->host_count; host++) {
-        if (host == layout->here)
-            continue;
-        status = mdx_bundle_unpack(&bundles[host], codec, &run);
-        if (status == MODEX_OK && assembly->builder.kind == MDX_ALLTOALL)
-            status = keep_own_pieces(layout, &run);
-        if (status == MODEX_OK)
-            status = append(assembly, &run);
-        if (status == MODEX_CORRUPT)
-            mdx_set_error("the bundle from %s is refused: %s",
-                          mdx_layout_where(layout, mdx_layout_leader(layout, host)), mdx_error());
-    }
-    mdx_buffer_free(&run);
-    return status;
+    bool filtered = assembly->builder.kind == MDX_ALLTOALL;
+    if (!bundle->compressed && !filtered && bundle->stored.size / LARGE_CARD >= bundle->count)
+        return append_without_copy(assembly, bundle->stored);
+    modex_status_t status = mdx_bundle_unpack(bundle, codec, run);
+    if (status == MODEX_OK && filtered)
+        status = keep_own_pieces(assembly->layout, run);
+    return status == MODEX_OK ? append(assembly, run) : status;
 }
 
-/* The kept cards come last, since the last record wins over the stub that other hosts get. */
-static modex_status_t append_own(struct assembly *assembly, struct mdx_round *round)
+/* One bundle at a time, so that the cards are never in memory twice. */
+static modex_status_t append_bundles(struct assembly *assembly,
+                                     const struct mdx_table_sources *sources,
+                                     struct mdx_codec *codec)
 {
-    modex_status_t status =
-        round->tag.kind == MDX_ALLTOALL ? MODEX_OK : append(assembly, &round->shared.bytes);
-    mdx_records_clear(&round->shared);
-    if (status == MODEX_OK)
-        status = append(assembly, &round->kept.bytes);
-    mdx_records_clear(&round->kept);
+    struct mdx_buffer run = {0};
+    modex_status_t status = MODEX_OK;
+    for (size_t i = 0; status == MODEX_OK && i < sources->bundle_count; i++) {
+        const struct mdx_bundle *bundle = &sources->bundles[i];
+        status = append_bundle(assembly, bundle, codec, &run);
+        if (status == MODEX_CORRUPT)
+            mdx_error_prepend("the bundle from %s is refused: ",
+                              mdx_layout_where(sources->layout,
+                                               mdx_layout_leader(sources->layout, bundle->host)));
+    }
+    mdx_buffer_free(&run);
     return status;
 }
 
@@ -93,22 +106,24 @@ static modex_status_t finish(struct assembly *assembly)
     return status == MODEX_OK ? mdx_seal(assembly->fd) : status;
 }
 
-modex_status_t mdx_assemble(struct mdx_round *round, const struct mdx_bundle *bundles,
-                            struct mdx_codec *codec, int *table)
+/* The kept cards come last, since the last record wins over the stub that other hosts get. */
+modex_status_t mdx_assemble(const struct mdx_table_sources *sources, struct mdx_codec *codec,
+                            int *table)
 {
     *table = -1;
-    uint64_t count = count_cards(round, bundles);
+    uint64_t count = count_cards(sources);
     if (count == 0)
         return MODEX_OK;
-    struct assembly assembly = {.layout = round->layout, .fd = -1};
-    modex_status_t status = mdx_table_begin(&assembly.builder, round->tag.kind,
+    struct assembly assembly = {.layout = sources->layout, .fd = -1};
+    modex_status_t status = mdx_table_begin(&assembly.builder, sources->kind,
                                             count < UINT32_MAX ? (uint32_t)count : UINT32_MAX);
     if (status == MODEX_OK)
         status = mdx_sealed_create(&assembly.fd);
     if (status == MODEX_OK)
-        status = append_own(&assembly, round);
+        status = append_bundles(&assembly, sources, codec);
     if (status == MODEX_OK)
-        status = append_others(&assembly, bundles, codec);
+        status = append(&assembly, &sources->kept->bytes);
+    mdx_records_clear(sources->kept);
     if (status == MODEX_OK)
         status = finish(&assembly);
     mdx_buffer_free(&assembly.builder.buckets);

@@ -1,15 +1,21 @@
-/* From a complete round and the other hosts' bundles to this host's sealed table. */
+/* From the cards of a complete round to this host's sealed table. */
 #ifndef MDX_HUB_ASSEMBLY_H
 #define MDX_HUB_ASSEMBLY_H
 
-#include "base/sealed.h"
 #include "format/bundle.h"
+#include "format/layout.h"
 #include "format/table.h"
-#include "hub/round.h"
 
-/* `bundles` is by host, and may be NULL on one host; our own is not read. Uses up the round's
- * records. `*table` is -1 if nobody gave a card. */
-MDX_MUST_USE modex_status_t mdx_assemble(struct mdx_round *round, const struct mdx_bundle *bundles,
+struct mdx_table_sources {
+    const struct mdx_layout *layout;
+    enum mdx_kind kind;
+    const struct mdx_bundle *bundles;
+    size_t bundle_count;
+    struct mdx_records *kept; /* what has never left this host; it is used up */
+};
+
+/* `*table` is -1 if nobody gave a card. */
+MDX_MUST_USE modex_status_t mdx_assemble(const struct mdx_table_sources *sources,
                                          struct mdx_codec *codec, int *table);
 
 #endif

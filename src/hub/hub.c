@@ -2,49 +2,19 @@
 
 #include "base/descriptor.h"
 #include "base/socket.h"
-#include "base/wait.h"
+#include "hub/admission.h"
+#include "hub/frames.h"
+#include "hub/joining.h"
 #include "hub/native.h"
+#include "hub/opening.h"
+#include "hub/progress.h"
+#include "transport/alone.h"
 
 #include <event2/event.h>
-#include <stdlib.h>
 #include <sys/socket.h>
 
 /* The loop's own, a table, the layout, and a few strangers. */
 enum { OWN_DESCRIPTORS = 16 };
-
-void mdx_hub_review_soon(struct mdx_hub *hub)
-{
-    hub->review_asked = true;
-    event_active(hub->reviewer, EV_TIMEOUT, 0);
-}
-
-bool mdx_hub_is_due(struct mdx_hub *hub, int64_t time)
-{
-    if (time > hub->now && time < hub->next_review)
-        hub->next_review = time;
-    return time <= hub->now;
-}
-
-static void review(int fd, short events, void *context)
-{
-    (void)fd, (void)events;
-    struct mdx_hub *hub = context;
-    hub->now = mdx_now_ms();
-    hub->next_review = MDX_NEVER;
-    hub->review_asked = false;
-    if (hub->members) {
-        mdx_departure_review(hub);
-        mdx_request_review(hub);
-        mdx_stall_review(hub);
-        mdx_exchange_review(hub);
-    }
-    mdx_failure_review(hub);
-    /* Adding a timer would cancel a review that this one has asked for. */
-    if (hub->next_review != MDX_NEVER && !hub->review_asked) {
-        int64_t ms = hub->next_review - hub->now;
-        evtimer_add(hub->reviewer, (&(struct timeval){ms / 1000, ms % 1000 * 1000}));
-    }
-}
 
 /* Strangers must not use up the descriptors that ranks need. The oldest has had its chance. */
 static bool make_room(struct mdx_hub *hub)
@@ -52,7 +22,7 @@ static bool make_room(struct mdx_hub *hub)
     if (mdx_reserve_descriptors(OWN_DESCRIPTORS) == MODEX_OK)
         return true;
     struct mdx_connection *connection;
-    TAILQ_FOREACH (connection, &hub->connections, link)
+    TAILQ_FOREACH (connection, &hub->connections, next)
         if (mdx_native_is_stranger(connection)) {
             mdx_connection_drop(connection);
             return true;
@@ -60,22 +30,22 @@ static bool make_room(struct mdx_hub *hub)
     return false;
 }
 
-static void accept_clients(int listener, short events, void *context)
+static void accept_clients(int fd, short events, void *context)
 {
     (void)events;
     struct mdx_hub *hub = context;
-    int fd;
-    while ((fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0)
-        mdx_native_greet(hub, mdx_mark_private(fd));
-    if (errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
+    bool early = fd == hub->early_listener.fd;
+    struct mdx_listener *listener = early ? &hub->early_listener : &hub->listener;
+    while (listener->fd >= 0 &&
+           (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0)
+        mdx_native_greet(hub, mdx_mark_private(fd), early);
+    if (listener->fd < 0 || errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
         return;
     modex_status_t status = errno == EMFILE ? MODEX_SYSTEM : mdx_fail_system("accept a rank");
     if (errno == EMFILE && make_room(hub))
         return;
-    /* Closing tells the ranks that are still queued. */
-    event_del(hub->acceptor);
-    mdx_close(&hub->listener);
-    mdx_hub_fail(hub, status);
+    mdx_hub_fail(hub, status, mdx_error());
+    mdx_listener_close(listener); /* which tells the ranks that are still queued */
 }
 
 static struct event_base *new_loop(void)
@@ -96,26 +66,30 @@ static modex_status_t start_loop(struct mdx_hub *hub)
     if (status != MODEX_OK)
         return status;
     hub->loop = new_loop();
-    if (!hub->loop)
-        return mdx_no_memory();
-    hub->acceptor = event_new(hub->loop, hub->listener, EV_READ | EV_PERSIST, accept_clients, hub);
-    hub->reviewer = evtimer_new(hub->loop, review, hub);
-    bool ready = hub->acceptor && hub->reviewer && event_add(hub->acceptor, NULL) == 0;
-    return ready ? MODEX_OK : mdx_no_memory();
+    hub->progress.event = hub->loop ? evtimer_new(hub->loop, mdx_hub_progress, hub) : NULL;
+    return hub->progress.event ? MODEX_OK : mdx_no_memory();
 }
 
 modex_status_t mdx_hub_create(const struct mdx_hub_config *config, int listener,
                               struct mdx_hub **hub)
 {
-    struct mdx_hub *made = malloc(sizeof *made);
+    struct mdx_hub *made = calloc(1, sizeof *made);
     if (!made) {
         mdx_close(&listener);
         return mdx_no_memory();
     }
-    *made = (struct mdx_hub){.config = *config, .listener = listener, .layout_fd = -1};
+    made->config = *config;
+    made->accept = accept_clients;
+    made->listener.fd = made->early_listener.fd = made->layout_fd = -1;
     TAILQ_INIT(&made->connections);
-    TAILQ_INIT(&made->requests);
     modex_status_t status = start_loop(made);
+    if (status == MODEX_OK)
+        status = mdx_listener_open(
+            made, config->invitation ? &made->listener : &made->early_listener, listener);
+    else
+        mdx_close(&listener);
+    if (status == MODEX_OK && config->own_rank >= 0)
+        status = mdx_joining_begin(made);
     if (status == MODEX_OK)
         *hub = made;
     else
@@ -123,76 +97,67 @@ modex_status_t mdx_hub_create(const struct mdx_hub_config *config, int listener,
     return status;
 }
 
-void mdx_hub_free(struct mdx_hub *hub)
+static modex_status_t open_alone(struct mdx_hub *hub, const int *appnums)
 {
-    if (!hub)
-        return;
-    free(hub->members); /* first, so that closing is nobody's departure */
-    hub->members = NULL;
-    for (struct mdx_connection *at = TAILQ_FIRST(&hub->connections), *next; at; at = next) {
-        next = TAILQ_NEXT(at, link);
-        mdx_connection_free(at);
-    }
-    mdx_request_clear(hub);
-    mdx_board_clear(&hub->board);
-    mdx_buffer_free(&hub->roll);
-    mdx_round_free(&hub->round);
-    mdx_codec_free(&hub->exchange.codec);
-    mdx_unmap(&hub->layout_bytes);
-    mdx_close(&hub->layout_fd);
-    if (hub->acceptor)
-        event_free(hub->acceptor);
-    if (hub->reviewer)
-        event_free(hub->reviewer);
-    if (hub->loop)
-        event_base_free(hub->loop);
-    mdx_close(&hub->listener);
-    free(hub);
-}
-
-modex_status_t mdx_hub_open(struct mdx_hub *hub, struct mdx_span layout)
-{
-    modex_status_t status = mdx_seal_copy(layout, &hub->layout_fd);
-    if (status == MODEX_OK)
-        status = mdx_map(hub->layout_fd, &hub->layout_bytes);
-    if (status == MODEX_OK)
-        status = mdx_layout_open(mdx_mapping_span(&hub->layout_bytes), &hub->layout);
-    if (status == MODEX_OK)
-        status = mdx_round_create(&hub->round, &hub->layout, hub->config.settings.round_max);
-    if (status != MODEX_OK)
-        return status;
-    hub->members = calloc((size_t)hub->layout.local_size, sizeof *hub->members);
-    if (!hub->members)
+    size_t size = (size_t)hub->config.size;
+    if (appnums && !(hub->plan.appnums = malloc(size * sizeof *appnums)))
         return mdx_no_memory();
-    for (int i = 0; i < hub->layout.local_size; i++)
-        hub->members[i].rank = mdx_layout_local_rank(&hub->layout, i);
-    hub->exchange.last_at = mdx_now_ms();
-    mdx_hub_review_soon(hub);
-    return MODEX_OK;
+    if (appnums)
+        memcpy(hub->plan.appnums, appnums, size * sizeof *appnums);
+    modex_status_t status =
+        mdx_layout_write_single(&hub->plan.layout, hub->joining.invitation.identity.job_id,
+                                mdx_this_host().text, hub->config.size);
+    if (status == MODEX_OK)
+        status = mdx_hub_open_core(hub);
+    if (status == MODEX_OK) {
+        mdx_alone_open(&hub->core);
+        hub->stage = MDX_HUB_OPEN;
+    }
+    return status;
 }
 
 modex_status_t mdx_hub_create_alone(const struct mdx_settings *settings,
                                     const struct mdx_supervisor *supervisor, int size,
                                     const int *appnums, struct mdx_hub **hub)
 {
-    struct mdx_hub_config config = {
-        .settings = *settings, .supervisor = supervisor, .size = size, .own_rank = -1};
-    struct mdx_buffer layout = {0};
+    struct mdx_invitation invitation = {.size = size};
+    struct mdx_hub_config config = {*settings, supervisor, size, -1, .invitation = &invitation};
     int listener;
-    modex_status_t status = mdx_identity_create(&config.identity);
+    modex_status_t status = mdx_identity_create(&invitation.identity);
     if (status == MODEX_OK)
-        status = mdx_listen(config.identity.address, &listener);
+        status = mdx_listen(invitation.identity.address, &listener);
     if (status == MODEX_OK)
         status = mdx_hub_create(&config, listener, hub);
-    if (status == MODEX_OK)
-        status =
-            mdx_layout_write_single(&layout, config.identity.job_id, mdx_this_host().text, size);
-    if (status == MODEX_OK)
-        status = mdx_hub_open(*hub, mdx_buffer_span(&layout));
-    for (int rank = 0; status == MODEX_OK && appnums && rank < size; rank++)
-        (*hub)->members[rank].appnum = appnums[rank];
-    mdx_buffer_free(&layout);
-    return status;
+    if (status != MODEX_OK)
+        return status;
+    (*hub)->joining.invitation = invitation;
+    (*hub)->config.invitation = NULL;
+    return open_alone(*hub, appnums);
+}
+
+void mdx_hub_free(struct mdx_hub *hub)
+{
+    if (!hub)
+        return;
+    hub->stage = MDX_HUB_FAILED; /* first, so that closing is nobody's departure */
+    for (struct mdx_connection *at = TAILQ_FIRST(&hub->connections), *later; at; at = later) {
+        later = TAILQ_NEXT(at, next);
+        mdx_connection_free(at);
+    }
+    mdx_joining_end(hub);
+    mdx_core_close(&hub->core);
+    mdx_codec_free(&hub->codec);
+    mdx_plan_free(&hub->plan);
+    mdx_unmap(&hub->layout_bytes);
+    mdx_close(&hub->layout_fd);
+    mdx_listener_close(&hub->listener);
+    mdx_listener_close(&hub->early_listener);
+    if (hub->progress.event)
+        event_free(hub->progress.event);
+    if (hub->loop)
+        event_base_free(hub->loop);
+    free(hub->proxies);
+    free(hub);
 }
 
 struct event_base *mdx_hub_loop(const struct mdx_hub *hub)
@@ -200,49 +165,87 @@ struct event_base *mdx_hub_loop(const struct mdx_hub *hub)
     return hub->loop;
 }
 
+bool mdx_hub_is_open(const struct mdx_hub *hub)
+{
+    return hub->stage == MDX_HUB_OPEN;
+}
+
 const struct mdx_identity *mdx_hub_identity(const struct mdx_hub *hub)
 {
-    return &hub->config.identity;
+    return &hub->joining.invitation.identity;
+}
+
+const struct mdx_settings *mdx_hub_settings(const struct mdx_hub *hub)
+{
+    return &hub->config.settings;
 }
 
 const struct mdx_layout *mdx_hub_layout(const struct mdx_hub *hub)
 {
-    return &hub->layout;
+    return &hub->core.layout;
 }
 
-int mdx_hub_appnum(const struct mdx_hub *hub, int rank)
+int mdx_hub_layout_fd(const struct mdx_hub *hub)
 {
-    const struct mdx_member *member = mdx_hub_member(hub, rank);
-    return member ? member->appnum : 0;
-}
-
-const struct mdx_fault *mdx_hub_fault(const struct mdx_hub *hub)
-{
-    return &hub->failure.fault;
-}
-
-void mdx_hub_started(struct mdx_hub *hub)
-{
-    hub->started = true;
-    mdx_hub_review_soon(hub);
-}
-
-struct mdx_member *mdx_hub_member(const struct mdx_hub *hub, int rank)
-{
-    int index = hub->members ? mdx_layout_local_index(&hub->layout, rank) : -1;
-    return index < 0 ? NULL : &hub->members[index];
+    return hub->layout_fd;
 }
 
 const char *mdx_hub_host(const struct mdx_hub *hub)
 {
-    return mdx_layout_host_name(&hub->layout, hub->layout.here);
+    return mdx_core_host_name(&hub->core, hub->core.layout.here);
 }
 
-void mdx_hub_forget(struct mdx_connection *connection)
+int mdx_hub_appnum(const struct mdx_hub *hub, int rank)
 {
-    struct mdx_hub *hub = connection->hub;
-    mdx_request_forget(connection);
-    for (int i = 0; connection->in_round && hub->members && i < hub->layout.local_size; i++)
-        if (hub->members[i].waiter == connection)
-            hub->members[i].waiter = NULL;
+    return hub->plan.appnums ? hub->plan.appnums[rank] : 0;
+}
+
+static struct mdx_connection *proxy_of(const struct mdx_hub *hub, int rank)
+{
+    int index = mdx_layout_local_index(&hub->core.layout, rank);
+    return index < 0 ? NULL : hub->proxies[index];
+}
+
+struct mdx_span mdx_hub_facts(const struct mdx_hub *hub, int rank)
+{
+    const struct mdx_connection *proxy = proxy_of(hub, rank);
+    return proxy ? mdx_buffer_span(&((const struct mdx_native_client *)proxy->state)->facts)
+                 : mdx_span(NULL, 0);
+}
+
+const struct mdx_fault *mdx_hub_fault(const struct mdx_hub *hub)
+{
+    return &hub->core.failure.fault;
+}
+
+bool mdx_hub_fault_is_known(const struct mdx_hub *hub)
+{
+    return hub->core.failure.reach == MDX_TOLD;
+}
+
+bool mdx_hub_tell_keeper(struct mdx_hub *hub, int rank, const struct mdx_frame *frame, int passed)
+{
+    struct mdx_connection *keeper = proxy_of(hub, rank);
+    if (keeper && frame)
+        mdx_connection_send_frame(keeper, frame, passed);
+    return keeper;
+}
+
+void mdx_hub_started(struct mdx_hub *hub)
+{
+    struct mdx_core *core = mdx_hub_core(hub);
+    if (core->life == MDX_STARTING)
+        core->life = MDX_SERVING;
+}
+
+void mdx_hub_depart(struct mdx_hub *hub, int rank, struct mdx_ending_of_rank ending)
+{
+    mdx_rank_end(mdx_hub_core(hub), rank, ending);
+}
+
+void mdx_hub_end_job(struct mdx_hub *hub, modex_status_t status, int exit_code, const char *cause)
+{
+    struct mdx_fault fault = mdx_fault(status, true, "%s", cause);
+    fault.exit_code = mdx_exit_code(exit_code);
+    mdx_failure_raise(mdx_hub_core(hub), &fault);
 }

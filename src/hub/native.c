@@ -1,101 +1,138 @@
 #include "hub/native.h"
 
+#include "base/descriptor.h"
 #include "base/socket.h"
-#include "hub/carrier.h"
+#include "hub/admission.h"
+#include "hub/frames.h"
+#include "hub/joining.h"
+#include "hub/progress.h"
+#include "transport/launcher.h"
 
 #include <poll.h>
+#include <sodium.h>
 
 enum { HELLO_BODY_MAX = 1024 };
 
-static void send_failure(struct mdx_connection *connection, modex_status_t status,
-                         enum mdx_reach reach, const char *text)
+static struct mdx_native_client *client_of(const struct mdx_connection *connection)
 {
-    struct mdx_frame frame = {.type = MDX_FAIL, .fail = {status, reach}, .body = mdx_text(text)};
-    mdx_connection_send_frame(connection, &frame, -1);
+    return connection->state;
 }
 
-void mdx_native_refuse(struct mdx_connection *connection, modex_status_t status)
+static bool is_proxy(enum mdx_role role)
 {
-    send_failure(connection, status, MDX_STRANDED, mdx_error());
-    mdx_connection_drop(connection);
+    return role == MDX_ROLE_PROXY_RANK || role == MDX_ROLE_KEEPER;
 }
 
-bool mdx_native_next(struct mdx_connection *connection, struct mdx_span *in, uint64_t body_max,
-                     struct mdx_frame *frame)
+static modex_status_t arrive(struct mdx_connection *connection, const struct mdx_frame *frame)
 {
-    enum mdx_step step = mdx_frame_step(in, body_max, frame, &connection->wanted);
-    if (step == MDX_MALFORMED)
-        mdx_native_refuse(connection, mdx_fail(MODEX_CORRUPT, "the hub got no modex frame"));
-    if (step == MDX_TOO_LONG)
-        mdx_native_refuse(connection,
-                          mdx_fail(MODEX_TOO_BIG,
-                                   "the hub takes at most %ju bytes here; for a round, raise "
-                                   "MODEX_ROUND_MAX",
-                                   (uintmax_t)body_max));
-    return step == MDX_MESSAGE;
-}
-
-void mdx_native_deliver(struct mdx_connection *connection, int table)
-{
-    struct mdx_frame frame = {.type = MDX_RESULT, .result = {table >= 0}};
-    mdx_connection_send_frame(connection, &frame, table);
-}
-
-void mdx_native_answer(struct mdx_connection *connection, const struct mdx_request *request,
-                       modex_status_t status, struct mdx_span value)
-{
-    (void)request;
-    struct mdx_frame frame = {.type = MDX_ANSWER, .answer = {status}, .body = value};
-    mdx_connection_send_frame(connection, &frame, -1);
-}
-
-void mdx_native_ask(struct mdx_connection *connection, const struct mdx_frame *frame,
-                    enum mdx_door door)
-{
-    struct mdx_request request = {.question = (enum mdx_question)frame->ask.question,
-                                  .door = door,
-                                  .handle = frame->ask.handle,
-                                  .timeout_ms = frame->ask.timeout_ms,
-                                  .value = frame->body};
-    request.key = mdx_read_token(&request.value, '\0');
-    mdx_hub_ask(connection, &request);
-}
-
-static void fail(struct mdx_connection *connection, const struct mdx_fault *fault)
-{
-    send_failure(connection, fault->status, connection->hub->failure.reach, fault->text);
-}
-
-static void arrive(struct mdx_connection *connection, const struct mdx_frame *frame)
-{
-    struct mdx_tag tag = {(enum mdx_kind)frame->arrive.kind, MDX_DOOR_NATIVE, frame->arrive.handle,
-                          frame->arrive.root};
-    if (tag.kind == MDX_FINALIZE && frame->arrive.last_handle)
-        mdx_hub_leave_door(connection->hub, connection->rank, MDX_DOOR_NATIVE);
+    struct mdx_core *core = mdx_hub_core(connection->hub);
+    struct mdx_arrival arrival = {connection->rank,
+                                  {(enum mdx_kind)frame->arrive.kind, MDX_DOOR_NATIVE,
+                                   frame->arrive.handle, frame->arrive.root},
+                                  frame->body,
+                                  frame->arrive.timeout_ms,
+                                  {.client = connection}};
+    if (arrival.tag.kind == MDX_FINALIZE && frame->arrive.last_handle)
+        mdx_rank_leave_door(core, connection->rank, MDX_DOOR_NATIVE);
     else
         mdx_hub_enter_door(connection->hub, connection->rank, MDX_DOOR_NATIVE);
-    modex_status_t status =
-        mdx_hub_arrive(connection, connection->rank, tag, frame->body, frame->arrive.timeout_ms);
-    if (status != MODEX_OK)
-        mdx_native_refuse(connection, status);
+    return mdx_round_arrive(core, client_of(connection)->group, &arrival);
 }
 
-static bool handle_rank_frame(struct mdx_connection *connection, const struct mdx_frame *frame)
+static void ask(struct mdx_connection *connection, const struct mdx_frame *frame)
 {
-    if (!mdx_hub_member(connection->hub, connection->rank))
-        return false;
-    switch (frame->type) {
+    const struct mdx_group *group = client_of(connection)->group;
+    struct mdx_ask question = mdx_frame_question(frame);
+    question.scope = mdx_round_scope(group, (struct mdx_tag){.handle = frame->ask.handle});
+    question.process = !mdx_question_is_fetch(question.question) ? connection->rank
+                       : frame->ask.rank < (uint32_t)group->layout.size
+                           ? mdx_group_process(group, (int)frame->ask.rank)
+                           : -1;
+    mdx_question_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
+                     &question);
+}
+
+static modex_status_t open_subset(struct mdx_connection *connection, struct mdx_span body)
+{
+    struct mdx_core *core = mdx_hub_core(connection->hub);
+    struct mdx_span name = mdx_read_token(&body, '\0');
+    struct mdx_group *group = NULL;
+    int layout_fd = -1;
+    modex_status_t status = mdx_group_describe(core, mdx_group_id(body, name), body, &group);
+    if (status != MODEX_OK)
+        return status;
+    if (mdx_group_local_index(group, connection->rank) < 0)
+        return mdx_fail(MODEX_INVALID, "rank %d is not in the subset that it makes",
+                        connection->rank);
+    if (group->layout.host_count > 1 && core->transport.ops->kind != MDX_LINKS)
+        return mdx_needs_links("a subset over several hosts");
+    status = mdx_seal_copy(mdx_buffer_span(&group->layout_bytes), &layout_fd);
+    if (status == MODEX_OK) {
+        client_of(connection)->group = group;
+        mdx_joining_welcome(connection, layout_fd);
+    }
+    mdx_close(&layout_fd);
+    return status;
+}
+
+/* A rank that exits with a handle open waits for the others, so that the launcher sees a clean end.
+ */
+static void take_exit(struct mdx_connection *connection, const struct mdx_frame *frame)
+{
+    struct mdx_core *core = mdx_hub_core(connection->hub);
+    if (client_of(connection)->role == MDX_ROLE_PROXY_RANK) {
+        mdx_rank_enter_door(core, connection->rank, MDX_DOOR_NATIVE);
+        mdx_local_rank(core, connection->rank)->parting = connection;
+    }
+    mdx_rank_end(core, connection->rank,
+                 (struct mdx_ending_of_rank){true, (uint8_t)frame->exited.code,
+                                             (uint8_t)frame->exited.signal});
+}
+
+static modex_status_t unexpected(const struct mdx_frame *frame)
+{
+    return mdx_fail(MODEX_UNSUPPORTED, "the hub expects no frame of type %d here", frame->type);
+}
+
+static modex_status_t handle_proxy_frame(struct mdx_connection *connection,
+                                         const struct mdx_frame *frame)
+{
+    struct mdx_hub *hub = connection->hub;
+    bool welcomed = client_of(connection)->stage == MDX_CLIENT_WELCOMED;
+    if (!is_proxy(client_of(connection)->role))
+        return unexpected(frame);
+    if (welcomed && frame->type == MDX_EXITED)
+        take_exit(connection, frame);
+    else if (!(welcomed && hub->core.transport.ops->kind == MDX_THROUGH_LAUNCHER &&
+               mdx_launcher_receive(mdx_hub_core(hub), frame)) &&
+             !mdx_joining_receive(connection, frame))
+        return unexpected(frame);
+    return MODEX_OK;
+}
+
+static modex_status_t handle(struct mdx_connection *connection, const struct mdx_frame *frame)
+{
+    const struct mdx_native_client *client = client_of(connection);
+    if (client->role == MDX_ROLE_SUBSET && !client->group && frame->type == MDX_SUBSET)
+        return open_subset(connection, frame->body);
+    switch (client->stage == MDX_CLIENT_WELCOMED ? frame->type : 0) {
     case MDX_ARRIVE:
-        arrive(connection, frame);
-        return true;
+        return arrive(connection, frame);
     case MDX_ASK:
-        mdx_native_ask(connection, frame, MDX_DOOR_NATIVE);
-        return true;
+        ask(connection, frame);
+        return MODEX_OK;
+    case MDX_WITHDRAW:
+        mdx_question_withdraw(mdx_hub_core(connection->hub), connection);
+        return MODEX_OK;
+    case MDX_ABANDON:
+        mdx_rank_abandon(mdx_hub_core(connection->hub), connection->rank, frame->body);
+        return MODEX_OK;
     case MDX_ABORT:
-        mdx_hub_abort(connection->hub, connection->rank, (int)frame->abort.code, frame->body);
-        return true;
+        mdx_rank_abort(mdx_hub_core(connection->hub), connection->rank, (int)frame->abort.code,
+                       frame->body);
+        return MODEX_OK;
     default:
-        return false;
+        return handle_proxy_frame(connection, frame);
     }
 }
 
@@ -106,77 +143,97 @@ static bool step(struct mdx_connection *connection, struct mdx_span *in)
     struct mdx_frame frame;
     if (!mdx_native_next(connection, in, most, &frame))
         return false;
-    if (!handle_rank_frame(connection, &frame) &&
-        (connection->role == MDX_ROLE_RANK || !mdx_carrier_handle(connection, &frame)))
-        mdx_native_refuse(
-            connection,
-            mdx_fail(MODEX_UNSUPPORTED, "the hub expects no frame of type %d here", frame.type));
+    modex_status_t status = handle(connection, &frame);
+    if (status != MODEX_OK)
+        mdx_native_refuse(connection, status, mdx_error());
     return true;
+}
+
+static void lose_proxy(struct mdx_connection *connection)
+{
+    struct mdx_hub *hub = connection->hub;
+    int index = hub->stage == MDX_HUB_OPEN
+                    ? mdx_layout_local_index(&hub->core.layout, connection->rank)
+                    : -1;
+    if (index >= 0) {
+        hub->proxies[index] = NULL;
+        mdx_rank_end(mdx_hub_core(hub), connection->rank,
+                     (struct mdx_ending_of_rank){.known = false});
+    } else if (hub->stage < MDX_HUB_OPEN) {
+        mdx_hub_fail(hub, MODEX_PEER_LOST,
+                     mdx_fault(MODEX_PEER_LOST, true, "rank %d on %s ended while joining the job",
+                               connection->rank, mdx_this_host().text)
+                         .text);
+    }
 }
 
 static void closed(struct mdx_connection *connection)
 {
-    if (connection->role == MDX_ROLE_RANK)
-        mdx_hub_hang_up(connection->hub, connection->rank, MDX_DOOR_NATIVE);
-    else
-        mdx_carrier_closed(connection);
+    struct mdx_native_client *client = client_of(connection);
+    if (client->role == MDX_ROLE_RANK && connection->hub->stage == MDX_HUB_OPEN)
+        mdx_rank_hang_up(mdx_hub_core(connection->hub), connection->rank, MDX_DOOR_NATIVE);
+    else if (is_proxy(client->role) && client->stage >= MDX_CLIENT_JOINED)
+        lose_proxy(connection);
+    mdx_buffer_free(&client->facts);
+    free(client);
 }
 
-static const struct mdx_door_ops rank_door = {step, mdx_native_deliver, mdx_native_answer, fail,
-                                              closed};
 /* A keeper hears of a failure from the supervisor, once there is one. */
-static void fail_keeper(struct mdx_connection *connection, const struct mdx_fault *fault)
+static void fail(struct mdx_connection *connection, const struct mdx_fault *fault,
+                 enum mdx_reach reach)
 {
-    if (!connection->hub->members)
-        fail(connection, fault);
+    if (client_of(connection)->role != MDX_ROLE_KEEPER || connection->hub->stage != MDX_HUB_OPEN)
+        mdx_native_fail(connection, fault, reach);
 }
 
-static const struct mdx_door_ops keeper_door = {step, mdx_native_deliver, mdx_native_answer,
-                                                fail_keeper, closed};
+static const struct mdx_door_ops native_door = {step, mdx_native_deliver, mdx_native_answer, fail,
+                                                closed};
 
-/* In constant time, so that timing tells nothing of the token. */
-static bool is_token(const struct mdx_hub *hub, struct mdx_span offered)
+static bool has_token(const struct mdx_hub *hub, struct mdx_span offered)
 {
-    unsigned difference = offered.size != MDX_TOKEN_LENGTH;
-    for (size_t i = 0; i < mdx_min(offered.size, MDX_TOKEN_LENGTH); i++)
-        difference |= offered.data[i] ^ (uint8_t)hub->config.identity.token[i];
-    return difference == 0;
+    return hub->joining.invitation.size > 0 && offered.size == MDX_TOKEN_LENGTH &&
+           sodium_memcmp(offered.data, hub->joining.invitation.identity.token, offered.size) == 0;
 }
 
 static bool role_fits(const struct mdx_hub *hub, uint32_t role)
 {
-    const struct mdx_supervisor *supervisor = hub->config.supervisor;
-    if (hub->members)
-        return supervisor &&
-               (role == MDX_ROLE_RANK || (role == MDX_ROLE_PMI && supervisor->admit_pmi));
-    return role == (supervisor ? MDX_ROLE_KEEPER : MDX_ROLE_MEMBER);
+    bool supervised = hub->config.supervisor;
+    if (hub->stage == MDX_HUB_OPEN)
+        return role == MDX_ROLE_SUBSET || (supervised && role == MDX_ROLE_RANK);
+    return role == (supervised ? MDX_ROLE_KEEPER : MDX_ROLE_PROXY_RANK);
 }
 
 /* By a process that still runs, such as the parent of one that inherited the variables. */
-static bool is_taken(const struct mdx_hub *hub, int rank)
+static bool is_taken(const struct mdx_hub *hub, int rank, enum mdx_role role)
 {
     const struct mdx_connection *other;
-    if (!mdx_hub_member(hub, rank)->open[MDX_DOOR_NATIVE])
+    if (role == MDX_ROLE_SUBSET ||
+        (role == MDX_ROLE_RANK && !mdx_local_rank(&hub->core, rank)->open[MDX_DOOR_NATIVE]))
         return false;
-    TAILQ_FOREACH (other, &hub->connections, link)
-        if (other->rank == rank && other->role == MDX_ROLE_RANK && !other->dropped &&
-            poll(&(struct pollfd){other->fd, POLLRDHUP, 0}, 1, 0) == 0)
+    TAILQ_FOREACH (other, &hub->connections, next)
+        if (other->rank == rank && other->door == &native_door && client_of(other)->role == role &&
+            !other->stream.dropped &&
+            poll(&(struct pollfd){other->stream.fd, POLLRDHUP, 0}, 1, 0) == 0)
             return true;
     return false;
 }
 
-static modex_status_t check_hello(const struct mdx_hub *hub, const struct mdx_frame *hello)
+/* At the early address, being the same user is all that a client can show. */
+static modex_status_t check_hello(const struct mdx_hub *hub, const struct mdx_frame *hello,
+                                  bool early)
 {
-    if (hello->type != MDX_HELLO || !is_token(hub, hello->body))
+    bool is_open = hub->stage == MDX_HUB_OPEN;
+    if (hello->type != MDX_HELLO || (early ? is_open : !has_token(hub, hello->body)))
         return mdx_fail(MODEX_DENIED, "the hub refuses a client without the job's token");
-    if (!role_fits(hub, hello->hello.role))
-        return mdx_fail(MODEX_MISMATCH, "either all ranks of a job run under \"modex exec\", or "
-                                        "none");
+    if (!role_fits(hub, hello->hello.role) &&
+        (!is_open || hello->hello.role != MDX_ROLE_PROXY_RANK))
+        return mdx_fail(MODEX_MISMATCH, MDX_MIXED_JOB);
     if (hello->hello.size != (uint32_t)hub->config.size || hello->hello.rank >= hello->hello.size ||
-        (hub->members && !mdx_hub_member(hub, (int)hello->hello.rank)))
+        (is_open && !mdx_local_rank(&hub->core, (int)hello->hello.rank)))
         return mdx_fail(MODEX_INVALID, "this hub serves no rank %u of %u", hello->hello.rank,
                         hello->hello.size);
-    if (hello->hello.role == MDX_ROLE_RANK && is_taken(hub, (int)hello->hello.rank))
+    if (!role_fits(hub, hello->hello.role) ||
+        is_taken(hub, (int)hello->hello.rank, hello->hello.role))
         return mdx_fail(MODEX_BAD_STATE,
                         "another process is rank %u already; set MODEX_BACKEND=none to run a "
                         "rank's child alone",
@@ -187,50 +244,66 @@ static modex_status_t check_hello(const struct mdx_hub *hub, const struct mdx_fr
 static modex_status_t admit(struct mdx_connection *connection, const struct mdx_frame *hello)
 {
     struct mdx_hub *hub = connection->hub;
+    struct mdx_native_client *client = malloc(sizeof *client);
+    if (!client)
+        return mdx_no_memory();
+    *client = (struct mdx_native_client){.role = (enum mdx_role)hello->hello.role,
+                                         .appnum = (int)hello->hello.appnum,
+                                         .wants_remark = hello->hello.wants_remark};
+    connection->state = client;
+    connection->door = &native_door;
     connection->rank = (int)hello->hello.rank;
-    connection->role = (enum mdx_role)hello->hello.role;
-    connection->appnum = (int)hello->hello.appnum;
-    if (connection->role == MDX_ROLE_PMI)
-        return hub->config.supervisor->admit_pmi(hub->config.supervisor->context, connection);
-    connection->door = connection->role == MDX_ROLE_KEEPER ? &keeper_door : &rank_door;
-    if (connection->role == MDX_ROLE_RANK)
-        mdx_carrier_welcome(connection);
-    else
-        mdx_connection_send_frame(
-            connection,
-            &(struct mdx_frame){.type = MDX_ADMITTED, .admitted = {(uint32_t)hub->config.own_rank}},
-            -1);
-    mdx_hub_review_soon(hub);
+    connection->is_supervised_rank = hub->config.supervisor && !is_proxy(client->role);
+    if (client->role == MDX_ROLE_RANK) {
+        client->group = mdx_local_rank(&hub->core, connection->rank)->job->world;
+        mdx_joining_welcome(connection, hub->layout_fd);
+    } else if (is_proxy(client->role)) {
+        struct mdx_frame admitted = {.type = MDX_ADMITTED,
+                                     .admitted = {(uint32_t)hub->config.own_rank}};
+        mdx_connection_send_frame(connection, &admitted, -1);
+    }
     return MODEX_OK;
 }
 
 /* A newer client gets our version in the answer, and speaks that. */
-static bool step_stranger(struct mdx_connection *connection, struct mdx_span *in)
+static bool take_hello(struct mdx_connection *connection, struct mdx_span *in, bool early)
 {
     struct mdx_frame hello;
     if (!mdx_native_next(connection, in, HELLO_BODY_MAX, &hello))
         return false;
-    modex_status_t status = check_hello(connection->hub, &hello);
+    modex_status_t status = check_hello(connection->hub, &hello, early);
     if (status == MODEX_OK)
         status = admit(connection, &hello);
     if (status != MODEX_OK)
-        mdx_native_refuse(connection, status);
+        mdx_native_refuse(connection, status, mdx_error());
     return true;
 }
 
-static const struct mdx_door_ops stranger_door = {.step = step_stranger};
+static bool step_stranger(struct mdx_connection *connection, struct mdx_span *in)
+{
+    return take_hello(connection, in, false);
+}
+
+static bool step_early_stranger(struct mdx_connection *connection, struct mdx_span *in)
+{
+    return take_hello(connection, in, true);
+}
+
+static const struct mdx_door_ops stranger_doors[] = {{.step = step_stranger},
+                                                     {.step = step_early_stranger}};
 
 bool mdx_native_is_stranger(const struct mdx_connection *connection)
 {
-    return connection->door == &stranger_door && !connection->dropped;
+    return (connection->door == &stranger_doors[0] || connection->door == &stranger_doors[1]) &&
+           !connection->stream.dropped;
 }
 
-void mdx_native_greet(struct mdx_hub *hub, int fd)
+void mdx_native_greet(struct mdx_hub *hub, int fd, bool early)
 {
     struct mdx_connection *connection;
-    if (mdx_connection_open(hub, fd, &stranger_door, &connection) != MODEX_OK)
+    if (mdx_connection_open(hub, fd, &stranger_doors[early], &connection) != MODEX_OK)
         return;
     if (!mdx_peer_is_our_user(fd))
-        mdx_native_refuse(connection, mdx_fail(MODEX_DENIED, "the hub refuses another user"));
-    mdx_connection_read(connection);
+        mdx_native_refuse(connection, MODEX_DENIED, "the hub refuses another user");
+    mdx_stream_read(&connection->stream);
 }

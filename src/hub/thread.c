@@ -9,7 +9,8 @@
 static void *serve(void *context)
 {
     const struct mdx_hub_thread *runner = context;
-    while (!runner->stopping && event_base_loop(runner->hub->loop, EVLOOP_ONCE) == 0)
+    mdx_thread_unbind(); /* the rank whose core it would share may be spinning */
+    while (!runner->stopping && event_base_loop(mdx_hub_loop(runner->hub), EVLOOP_ONCE) == 0)
         continue;
     return NULL;
 }
@@ -37,7 +38,7 @@ modex_status_t mdx_hub_thread_start(struct mdx_hub_thread *runner,
     if (status == MODEX_OK)
         status = mdx_bell_create(&runner->bell);
     if (status == MODEX_OK) {
-        struct event_base *loop = runner->hub->loop;
+        struct event_base *loop = mdx_hub_loop(runner->hub);
         runner->on_bell = event_new(loop, runner->bell, EV_READ, leave_loop, runner);
         status = runner->on_bell && event_add(runner->on_bell, NULL) == 0
                      ? mdx_thread_start(&runner->thread, serve, runner)

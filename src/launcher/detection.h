@@ -1,20 +1,8 @@
-/* Finding out who started this process, and opening the uplink to it. */
+/* What a launcher says of this process, and what holds for every uplink. */
 #ifndef MDX_LAUNCHER_DETECTION_H
 #define MDX_LAUNCHER_DETECTION_H
 
 #include "launcher/uplink.h"
-
-/* Not an uplink: a hub that `modex run` or `modex exec` started for us. It only has a probe. */
-extern const struct mdx_uplink_ops mdx_backend_native;
-
-/* In the order in which they are tried; NULL at the end. */
-extern const struct mdx_uplink_ops *const mdx_backends[];
-
-MDX_MUST_USE modex_status_t mdx_backend_named(const char *source, const char *name,
-                                              const struct mdx_uplink_ops **backend);
-/* MODEX_BACKEND wins over `preferred`, which may be NULL. Sends nothing. */
-MDX_MUST_USE modex_status_t mdx_backend_choose(const struct mdx_uplink_ops *preferred,
-                                               const struct mdx_uplink_ops **backend);
 
 /* What a launcher says in the environment, whether or not it can be reached. */
 struct mdx_task {
@@ -34,8 +22,7 @@ bool mdx_uplink_is_open(const struct mdx_uplink *uplink);
 /* Asks the launcher to end the job; false if there is no way to ask. */
 bool mdx_uplink_abort(struct mdx_uplink *uplink, int status);
 /* The launcher's name service, with the same answers from every launcher. */
-MDX_MUST_USE modex_status_t mdx_uplink_ask(struct mdx_uplink *uplink, enum mdx_question question,
-                                           const char *name, const char *value,
+MDX_MUST_USE modex_status_t mdx_uplink_ask(struct mdx_uplink *uplink, const struct mdx_ask *ask,
                                            struct mdx_buffer *found, struct mdx_wait *wait);
 
 #endif

@@ -7,6 +7,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+enum { SHORTEST_SEGMENT = 64 };
+
 modex_status_t mdx_barrier_finish(struct mdx_uplink *uplink, struct mdx_wait *wait)
 {
     modex_status_t status = uplink->in_barrier ? uplink->ops->finish(uplink, wait) : MODEX_OK;
@@ -37,13 +39,14 @@ static struct mdx_parcel_label label(const struct mdx_uplink *uplink, int sender
     return (struct mdx_parcel_label){uplink->sequence, (uint32_t)sender, uplink->text_only};
 }
 
-/* No key is used twice: launchers disagree on what a second put does. */
+/* No key carries two messages: launchers disagree on what a second put does. */
 static void name_segment(char key[MDX_LAUNCHER_KEY_ROOM], struct mdx_parcel_label of, size_t index)
 {
     snprintf(key, MDX_LAUNCHER_KEY_ROOM, "mx%x.%x.%x", of.sequence, of.sender, (unsigned)index);
 }
 
 struct outgoing {
+    size_t segment_size;
     struct mdx_buffer parcel;
     struct mdx_span unsent;
     size_t sent;
@@ -55,7 +58,7 @@ static modex_status_t wrap(struct mdx_uplink *uplink, struct mdx_span message, s
     modex_status_t status = mdx_barrier_finish(uplink, wait);
     if (status == MODEX_OK)
         status =
-            mdx_parcel_write(&out->parcel, label(uplink, uplink->rank), uplink->value_max, message);
+            mdx_parcel_write(&out->parcel, label(uplink, uplink->rank), out->segment_size, message);
     out->unsent = mdx_buffer_span(&out->parcel);
     return status;
 }
@@ -66,7 +69,7 @@ static modex_status_t put_segments(struct mdx_uplink *uplink, struct outgoing *o
     modex_status_t status = MODEX_OK;
     struct mdx_span segment;
     while (status == MODEX_OK && out->unsent.size > 0 && out->sent < up_to &&
-           mdx_read_span(&out->unsent, mdx_min(out->unsent.size, uplink->value_max), &segment)) {
+           mdx_read_span(&out->unsent, mdx_min(out->unsent.size, out->segment_size), &segment)) {
         char key[MDX_LAUNCHER_KEY_ROOM];
         name_segment(key, label(uplink, uplink->rank), out->sent++);
         uplink->operations++;
@@ -78,7 +81,7 @@ static modex_status_t put_segments(struct mdx_uplink *uplink, struct outgoing *o
 modex_status_t mdx_publish(struct mdx_uplink *uplink, struct mdx_span message,
                            struct mdx_wait *wait)
 {
-    struct outgoing out = {0};
+    struct outgoing out = {.segment_size = uplink->value_max};
     modex_status_t status = wrap(uplink, message, &out, wait);
     if (status == MODEX_OK)
         status = put_segments(uplink, &out, SIZE_MAX, wait);
@@ -99,11 +102,12 @@ struct incoming {
 
 static modex_status_t blame(const struct mdx_parcel *parcel, modex_status_t status)
 {
-    if (status == MODEX_CORRUPT)
-        mdx_set_error("the launcher damaged the message from rank %u: %s; run modex conform on it",
-                      parcel->label.sender, mdx_error());
-    else if (status == MODEX_TOO_BIG)
-        mdx_set_error("the message from rank %u is refused: %s", parcel->label.sender, mdx_error());
+    if (status == MODEX_CORRUPT) {
+        mdx_error_prepend("the launcher damaged the message from rank %u: ", parcel->label.sender);
+        mdx_error_append("; run modex conform on it");
+    } else if (status == MODEX_TOO_BIG) {
+        mdx_error_prepend("the message from rank %u is refused: ", parcel->label.sender);
+    }
     return status;
 }
 
@@ -202,7 +206,7 @@ static modex_status_t exchange(struct incoming *in, struct outgoing *out,
                                const struct mdx_gather *how)
 {
     struct mdx_uplink *uplink = in->uplink;
-    size_t share = uplink->barrier_budget / (size_t)how->layout->host_count / uplink->value_max;
+    size_t share = uplink->barrier_budget / (size_t)how->layout->host_count / out->segment_size;
     size_t step = uplink->barrier_budget ? mdx_max(share, 1) : SIZE_MAX;
     for (size_t up_to = step;; up_to += step) {
         modex_status_t status = put_segments(uplink, out, up_to, in->wait);
@@ -237,6 +241,27 @@ static modex_status_t join(struct incoming *in, const struct mdx_layout *layout,
     return mdx_buffer_status(all);
 }
 
+/* With many hosts, even one whole value from each would pass a barrier's budget. */
+static size_t segment_size_among(const struct mdx_uplink *uplink, int hosts)
+{
+    size_t share = mdx_max(uplink->barrier_budget / (size_t)hosts, SHORTEST_SEGMENT);
+    return uplink->barrier_budget ? mdx_min(share, uplink->value_max) : uplink->value_max;
+}
+
+/* Those of the last gather may still be being read. Every host has passed the one before. */
+static modex_status_t shrink_spent_keys(struct mdx_uplink *uplink, struct mdx_wait *wait)
+{
+    struct mdx_parcel_label spent = label(uplink, uplink->rank);
+    modex_status_t status = MODEX_OK;
+    spent.sequence -= (uint32_t)MDX_COUNT(uplink->segments_put);
+    for (size_t index = 0; status == MODEX_OK && index < uplink->segments_put[0]; index++) {
+        char key[MDX_LAUNCHER_KEY_ROOM];
+        name_segment(key, spent, index);
+        status = uplink->ops->put(uplink, key, mdx_text("-"), wait);
+    }
+    return status;
+}
+
 modex_status_t mdx_gather(struct mdx_uplink *uplink, const struct mdx_gather *how,
                           struct mdx_span mine, struct mdx_buffer *all, struct mdx_wait *wait)
 {
@@ -250,8 +275,10 @@ modex_status_t mdx_gather(struct mdx_uplink *uplink, const struct mdx_gather *ho
             in.parcels[in.parcel_count++] =
                 (struct mdx_parcel){.label = label(uplink, mdx_layout_leader(layout, host)),
                                     .message_max = how->total_max};
-    struct outgoing out = {0};
+    struct outgoing out = {.segment_size = segment_size_among(uplink, layout->host_count)};
     modex_status_t status = wrap(uplink, mine, &out, wait);
+    if (status == MODEX_OK && uplink->resends_keys)
+        status = shrink_spent_keys(uplink, wait);
     if (status == MODEX_OK)
         status = exchange(&in, &out, how);
     mdx_buffer_free(&out.parcel);
@@ -260,5 +287,7 @@ modex_status_t mdx_gather(struct mdx_uplink *uplink, const struct mdx_gather *ho
     release(&in);
     free(in.parcels);
     uplink->sequence++;
+    uplink->segments_put[0] = uplink->segments_put[1];
+    uplink->segments_put[1] = out.sent;
     return status;
 }

@@ -177,15 +177,15 @@ static void pmi_close(struct mdx_uplink *uplink, bool goodbye)
     free(pmi);
 }
 
-static bool pmi1_probe(bool demanded)
+static bool pmi1_detect(bool demanded)
 {
     (void)demanded;
-    return mdx_pmi_probe();
+    return mdx_pmi_detect();
 }
 
-static bool pmi2_probe(bool demanded)
+static bool pmi2_detect(bool demanded)
 {
-    if (!mdx_pmi_probe())
+    if (!mdx_pmi_detect())
         return false;
     mdx_set_error("outside Slurm, PMI-1 is faster and the only safe opening");
     return demanded || mdx_pmi_server() == MDX_SLURM;
@@ -196,6 +196,6 @@ static bool pmi2_probe(bool demanded)
     .get = pmi_get, .is_open = pmi_is_open, .name_service = mdx_pmi_name_service,   \
     .abort = pmi_abort, .close = pmi_close
 
-const struct mdx_uplink_ops mdx_uplink_pmi1 = {.name = "pmi1", .probe = pmi1_probe, SHARED_OPS};
+const struct mdx_uplink_ops mdx_uplink_pmi1 = {.name = "pmi1", .detect = pmi1_detect, SHARED_OPS};
 const struct mdx_uplink_ops mdx_uplink_pmi2 = {
-    .name = "pmi2", .probe = pmi2_probe, .confirm = pmi2_confirm, SHARED_OPS};
+    .name = "pmi2", .detect = pmi2_detect, .confirm = pmi2_confirm, SHARED_OPS};

@@ -27,7 +27,7 @@ static bool is_socket(int fd, ino_t *inode)
     return true;
 }
 
-bool mdx_pmi_probe(void)
+bool mdx_pmi_detect(void)
 {
     const char *number = mdx_variable("PMI_FD");
     ino_t inode;

@@ -17,7 +17,7 @@ struct mdx_pmi_channel {
 };
 
 /* Whether PMI_FD or PMI_PORT leads anywhere; if not, mdx_error() says why. */
-bool mdx_pmi_probe(void);
+bool mdx_pmi_detect(void);
 MDX_MUST_USE modex_status_t mdx_pmi_connect(struct mdx_pmi_channel *channel, struct mdx_wait *wait);
 /* MPI_Finalize closes the inherited descriptor, and its number may since have been reused. */
 bool mdx_pmi_is_open(const struct mdx_pmi_channel *channel);

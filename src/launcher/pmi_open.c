@@ -9,6 +9,8 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
 
 enum {
     CLASSIC_LIMIT = 1024,     /* of a value with its NUL; on Slurm's PMI-1, of the whole line */
@@ -93,7 +95,7 @@ static modex_status_t offer(struct mdx_pmi_uplink *pmi, bool pmi2, struct versio
             (struct version){number_in(&reply, "pmi_version", 0),
                              number_in(&reply, "pmi_subversion", 0), mdx_pmi_succeeded(&reply)};
     else
-        mdx_set_error("%s, after we offered PMI %s", mdx_error(), pmi2 ? "2.0" : "1.1");
+        mdx_error_append(", after we offered PMI %s", pmi2 ? "2.0" : "1.1");
     return status;
 }
 
@@ -180,6 +182,22 @@ static void apply_quirks(struct mdx_uplink *uplink, struct version version)
              pmi->window > 1 ? ", pipelined" : "");
 }
 
+/* Launchers' own names for jobs repeat. The process that made our socket is alive, and so unique.
+ */
+static void name_job(struct mdx_uplink *uplink)
+{
+    const struct mdx_pmi_uplink *pmi = uplink->state;
+    struct ucred daemon = {0};
+    struct stat pid_namespace;
+    getsockopt(pmi->channel.fd, SOL_SOCKET, SO_PEERCRED, &daemon, &(socklen_t){sizeof daemon});
+    if (!pmi->channel.inherited)
+        snprintf(uplink->job_key, sizeof uplink->job_key, "%s %.200s", pmi->store,
+                 mdx_variable("PMI_PORT"));
+    else if (daemon.pid > 0 && stat("/proc/self/ns/pid", &pid_namespace) == 0)
+        snprintf(uplink->job_key, sizeof uplink->job_key, "%s %d %ju", pmi->store, (int)daemon.pid,
+                 (uintmax_t)pid_namespace.st_ino);
+}
+
 /* Decides whether to speak PMI-2, and whether the init has been sent for us already. */
 static modex_status_t mind_loaded_mpi(struct mdx_pmi_uplink *pmi, bool *pmi2)
 {
@@ -239,5 +257,6 @@ modex_status_t mdx_pmi_open(struct mdx_uplink *uplink, const struct mdx_uplink_r
     uplink->ops = pmi->channel.pmi2 ? &mdx_uplink_pmi2 : &mdx_uplink_pmi1;
     status = pmi->channel.pmi2 ? start_pmi2(uplink, wait) : start_pmi1(uplink, wait);
     apply_quirks(uplink, version);
+    name_job(uplink);
     return status;
 }

@@ -17,7 +17,6 @@ enum {
     VALUE_MAX = 1 << 20,          /* 4 MiB corrupts the heap of libpmix 4's shared store */
     SLURM_FENCE_BUDGET = 8 << 20, /* much more runs into Slurm's message time-out */
     SLURM_DEFAULT_LIMIT_S = 300,
-    SLURM_LIMIT_SLACK_MS = 3000,
 };
 
 /* Operations whose callbacks are still due. */
@@ -39,7 +38,13 @@ static struct {
     bool uncommitted;
     struct pending call, gets;
     pmix_status_t call_status;
+    int64_t fence_began;
     struct reply replies[MDX_FETCH_BATCH];
+    struct naming {
+        enum mdx_question question;
+        struct mdx_buffer strings, found;
+        pmix_status_t status;
+    } naming;
 } client = {.call.bell = -1, .gets.bell = -1};
 
 static void complete(struct pending *pending)
@@ -66,7 +71,7 @@ static modex_status_t checked(pmix_status_t status, const char *call)
                     client.lib.Error_string(status));
 }
 
-static bool pmix_probe(bool demanded)
+static bool pmix_detect(bool demanded)
 {
     (void)demanded;
     struct mdx_libpmix library;
@@ -89,28 +94,37 @@ static void *initialize(void *unused)
     return NULL;
 }
 
-/* On a thread, since PMIx_Init has no other form. libpmix's threads inherit its blocked signals. */
-static modex_status_t connect_to_server(struct mdx_wait *wait)
+/* For a call with no other form than a blocking one. `call` completes `pending`. */
+static modex_status_t call_on_thread(void *(*call)(void *), struct pending *pending,
+                                     struct mdx_wait *wait)
 {
     pthread_t thread;
+    pending->count = 1;
+    modex_status_t status = mdx_thread_start(&thread, call, NULL);
+    if (status != MODEX_OK) {
+        pending->count = 0;
+        return status;
+    }
+    pthread_detach(thread);
+    return await(pending, wait);
+}
+
+/* libpmix's threads inherit the blocked signals of the one that starts it. */
+static modex_status_t connect_to_server(struct mdx_wait *wait)
+{
     modex_status_t status = mdx_bell_create(&client.call.bell);
     if (status == MODEX_OK)
         status = mdx_bell_create(&client.gets.bell);
-    client.call.count = 1;
-    if (status == MODEX_OK)
-        status = mdx_thread_start(&thread, initialize, NULL);
     if (status != MODEX_OK)
         return status;
-    pthread_detach(thread);
-    status = await(&client.call, wait);
+    status = call_on_thread(initialize, &client.call, wait);
     if (status == MODEX_OK && checked(client.call_status, "PMIx_Init") != MODEX_OK)
         status = MODEX_NO_LAUNCHER;
     const char *server = mdx_variable("PMIX_VERSION");
     if (status != MODEX_OK)
-        mdx_set_error("%s; we loaded %s (%s) and the server has version %s; try another in "
-                      "MODEX_LIBPMIX",
-                      mdx_error(), client.lib.Get_version(), client.lib.path,
-                      server ? server : "unknown");
+        mdx_error_append("; we loaded %s (%s) and the server has version %s; try another in "
+                         "MODEX_LIBPMIX",
+                         client.lib.Get_version(), client.lib.path, server ? server : "unknown");
     return status;
 }
 
@@ -184,7 +198,11 @@ static modex_status_t pmix_open(struct mdx_uplink *uplink, const struct mdx_upli
     pmix_info_t optional = mdx_pmix_info(PMIX_OPTIONAL, mdx_pmix_true());
     uplink->appnum = get_number(client.me.rank, PMIX_APPNUM, &optional, 1, 0);
     uplink->value_max = VALUE_MAX;
-    uplink->needs_closing_barrier = true;
+    uplink->needs_closing_barrier = uplink->resends_keys = true;
+    /* A namespace may come again on another server; the server's address is its own. */
+    if (mdx_variable("PMIX_SERVER_URI2"))
+        snprintf(uplink->job_key, sizeof uplink->job_key, "%.255s %.255s", client.me.nspace,
+                 mdx_variable("PMIX_SERVER_URI2"));
     bool slurm = strncmp(client.me.nspace, "slurm.pmix.", strlen("slurm.pmix.")) == 0;
     if (slurm) {
         int limit = mdx_variable_number("SLURM_PMIX_TIMEOUT");
@@ -219,28 +237,25 @@ static modex_status_t pmix_enter(struct mdx_uplink *uplink, struct mdx_wait *wai
     if (status != MODEX_OK)
         return status;
     client.call.count = 1;
+    client.fence_began = mdx_now_ms();
     pmix_status_t started = client.lib.Fence_nb(NULL, 0, &collect, 1, call_done, NULL);
     if (started != PMIX_SUCCESS)
         call_done(started, NULL);
     return MODEX_OK;
 }
 
-/* Once Slurm has given a fence up on one host, a host that comes later would wait for ever. */
+/* Slurm's limit may be set where we cannot read it, so only Slurm says when it has run out. */
 static modex_status_t pmix_finish(struct mdx_uplink *uplink, struct mdx_wait *wait)
 {
-    uint32_t limit = uplink->barrier_limit_ms;
-    int64_t asked_deadline = wait->deadline;
-    int64_t slurm_deadline = limit ? mdx_now_ms() + limit + SLURM_LIMIT_SLACK_MS : MDX_NEVER;
-    wait->deadline = slurm_deadline < asked_deadline ? slurm_deadline : asked_deadline;
     modex_status_t status = await(&client.call, wait);
-    wait->deadline = asked_deadline;
-    bool given_up = status == MODEX_OK ? client.call_status == PMIX_ERR_TIMEOUT
-                                       : mdx_now_ms() >= slurm_deadline;
-    if (limit && given_up)
-        return mdx_fail(MODEX_TIMED_OUT,
-                        "Slurm gave up a PMIx fence after %u s of waiting for other hosts; if they "
-                        "are only slow, raise SLURM_PMIX_TIMEOUT",
-                        limit / 1000);
+    uplink->gave_up =
+        status == MODEX_OK && uplink->barrier_limit_ms && client.call_status == PMIX_ERR_TIMEOUT;
+    if (uplink->gave_up)
+        return mdx_fail(
+            MODEX_TIMED_OUT,
+            "Slurm gave up a PMIx fence after %jd s of waiting for other hosts; if they "
+            "are only slow, raise SLURM_PMIX_TIMEOUT",
+            (intmax_t)((mdx_now_ms() - client.fence_began + 500) / 1000));
     return status == MODEX_OK ? checked(client.call_status, "a PMIx fence") : status;
 }
 
@@ -288,10 +303,10 @@ static modex_status_t pmix_get(struct mdx_uplink *uplink, struct mdx_fetch *fetc
     return status;
 }
 
-static pmix_status_t look_up(const pmix_info_t *entry, struct mdx_buffer *found)
+static pmix_status_t look_up(const char *name, struct mdx_buffer *found)
 {
     pmix_pdata_t answer = {.value.type = PMIX_UNDEF};
-    memcpy(answer.key, entry->key, sizeof answer.key);
+    snprintf(answer.key, sizeof answer.key, "%s", name);
     pmix_status_t status = client.lib.Lookup(&answer, 1, NULL, 0);
     if (status == PMIX_SUCCESS && answer.value.type != PMIX_STRING)
         status = PMIX_ERR_NOT_FOUND;
@@ -301,22 +316,43 @@ static pmix_status_t look_up(const pmix_info_t *entry, struct mdx_buffer *found)
     return status;
 }
 
+static void *call_name_service(void *unused)
+{
+    struct naming *naming = &client.naming;
+    const char *name = (const char *)naming->strings.data;
+    pmix_info_t entry = mdx_pmix_info(name, mdx_pmix_string(name + strlen(name) + 1));
+    naming->status = naming->question == MDX_NAME_PUBLISH ? client.lib.Publish(&entry, 1)
+                     : naming->question == MDX_NAME_LOOKUP
+                         ? look_up(name, &naming->found)
+                         : client.lib.Unpublish((char *[]){entry.key, NULL}, NULL, 0);
+    complete(&client.gets);
+    return unused;
+}
+
+/* On a thread, which keeps its own copies in case we stop waiting for it. */
 static modex_status_t pmix_name_service(struct mdx_uplink *uplink, enum mdx_question question,
                                         const char *name, const char *value,
                                         struct mdx_buffer *found, struct mdx_wait *wait)
 {
-    (void)uplink, (void)wait;
-    pmix_info_t entry = mdx_pmix_info(name, mdx_pmix_string(value));
-    pmix_status_t status = question == MDX_NAME_PUBLISH ? client.lib.Publish(&entry, 1)
-                           : question == MDX_NAME_LOOKUP
-                               ? look_up(&entry, found)
-                               : client.lib.Unpublish((char *[]){entry.key, NULL}, NULL, 0);
-    if (status == PMIX_ERR_NOT_FOUND)
-        return MODEX_NOT_FOUND;
-    if (status != PMIX_SUCCESS)
+    (void)uplink;
+    struct naming *naming = &client.naming;
+    modex_status_t status = await(&client.gets, wait);
+    if (status != MODEX_OK)
+        return status;
+    mdx_buffer_clear(&naming->strings);
+    mdx_buffer_clear(&naming->found);
+    mdx_write_string(&naming->strings, mdx_text(name));
+    mdx_write_string(&naming->strings, mdx_text(value));
+    naming->question = question;
+    status = naming->strings.failed ? mdx_no_memory()
+                                    : call_on_thread(call_name_service, &client.gets, wait);
+    if (status != MODEX_OK || naming->status == PMIX_ERR_NOT_FOUND)
+        return status == MODEX_OK ? MODEX_NOT_FOUND : status;
+    if (naming->status != PMIX_SUCCESS)
         return mdx_fail(MODEX_UNSUPPORTED, "the launcher offers no name service (%s)",
-                        client.lib.Error_string(status));
-    return mdx_buffer_status(found);
+                        client.lib.Error_string(naming->status));
+    mdx_write(found, mdx_buffer_span(&naming->found));
+    return naming->found.failed ? mdx_no_memory() : mdx_buffer_status(found);
 }
 
 static void pmix_abort(struct mdx_uplink *uplink, int status)
@@ -334,7 +370,7 @@ static void pmix_close(struct mdx_uplink *uplink, bool goodbye)
 
 const struct mdx_uplink_ops mdx_uplink_pmix = {
     .name = "pmix",
-    .probe = pmix_probe,
+    .detect = pmix_detect,
     .open = pmix_open,
     .put = pmix_put,
     .enter = pmix_enter,

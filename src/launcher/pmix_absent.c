@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 
-static bool absent_probe(bool demanded)
+static bool absent_detect(bool demanded)
 {
     (void)demanded;
     mdx_set_error("this modex was built without PMIx; rebuild it with PMIx's headers installed "
@@ -11,4 +11,4 @@ static bool absent_probe(bool demanded)
     return false;
 }
 
-const struct mdx_uplink_ops mdx_uplink_pmix = {.name = "pmix", .probe = absent_probe};
+const struct mdx_uplink_ops mdx_uplink_pmix = {.name = "pmix", .detect = absent_detect};

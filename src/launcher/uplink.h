@@ -30,7 +30,7 @@ struct mdx_uplink_request {
 struct mdx_uplink_ops {
     const char *name;
     /* Sends nothing. If it cannot be used here, mdx_error() says why. */
-    bool (*probe)(bool demanded);
+    bool (*detect)(bool demanded);
     modex_status_t (*open)(struct mdx_uplink *, const struct mdx_uplink_request *,
                            struct mdx_wait *);
     modex_status_t (*put)(struct mdx_uplink *, const char *key, struct mdx_span value,
@@ -60,19 +60,25 @@ struct mdx_uplink {
     /* Set by open: */
     int rank, size, appnum;
     char launcher[128];
+    /* The same for the ranks that one daemon of the launcher has started for this job, and for no
+     * other process of this machine. Empty where that cannot be assured. */
+    char job_key[512];
     bool text_only;
+    bool resends_keys; /* every barrier carries all that was ever put */
     size_t value_max;
-    size_t barrier_budget;      /* bytes that one barrier can carry from all hosts; 0 for any */
-    uint32_t barrier_limit_ms;  /* after which the launcher gives a barrier up; 0 for never */
+    size_t barrier_budget;     /* bytes that one barrier can carry from all hosts; 0 for any */
+    uint32_t barrier_limit_ms; /* after which the launcher may give a barrier up; 0 for never */
+    bool gave_up;
     bool needs_closing_barrier; /* a get hangs once the value's owner has gone */
 
     /* Kept by gather.h: */
     bool in_barrier;
     uint32_t sequence;
+    size_t segments_put[2]; /* by the last two gathers, the older first */
     uint64_t operations;
 };
 
 extern const struct mdx_uplink_ops mdx_uplink_pmi1, mdx_uplink_pmi2, mdx_uplink_pmix,
-    mdx_uplink_callback, mdx_uplink_none;
+    mdx_uplink_callback;
 
 #endif

@@ -119,7 +119,8 @@ TEST(a_descriptor_comes_with_its_bytes)
     int table;
     int passed = -1;
     assert_ok(mdx_seal_copy(mdx_text("table"), &table));
-    assert_int_equal(mdx_try_send(pair.far, mdx_text("a"), mdx_text("b"), table), 2);
+    assert_int_equal(
+        mdx_try_send(pair.far, (struct mdx_span[]){mdx_text("a"), mdx_text("b")}, 2, table), 2);
     assert_ok(mdx_receive(pair.near, &got, 1, &passed, &pair.wait, "the hub"));
     assert_ok(mdx_receive(pair.near, &got, 1, &passed, &pair.wait, "the hub"));
     assert_span_is(mdx_buffer_span(&got), "ab");

@@ -1,6 +1,6 @@
-/* Bundles with good checksums that a hub must still refuse. fuzz/targets/round.c has the rest. */
+/* Bundles with good checksums that a hub must still refuse. */
 #include "format/record.h"
-#include "hub/verdict.h"
+#include "transport/verdict.h"
 #include "unit.h"
 
 #include <stdlib.h>
@@ -14,9 +14,9 @@ static modex_status_t judge(enum mdx_kind kind, uint64_t claim, struct mdx_verdi
     struct mdx_buffer bundle = {0};
     struct mdx_buffer gathered = {0};
     struct mdx_buffer layout_bytes = {0};
-    struct mdx_layout layout;
+    struct mdx_core core = {.settings.round_max = (uint64_t)4 << 30};
     assert_ok(mdx_layout_write_single(&layout_bytes, "0123456789abcdef", "n1", 1));
-    assert_ok(mdx_layout_open(mdx_buffer_span(&layout_bytes), &layout));
+    assert_ok(mdx_layout_open(mdx_buffer_span(&layout_bytes), &core.layout));
     assert_ok(
         mdx_bundle_write(&bundle, &(struct mdx_bundle){.tag.kind = kind}, mdx_text(""), NULL));
     mdx_write(&bundle, mdx_text("\x28\xb5\x2f\xfd\xe0"));
@@ -29,8 +29,7 @@ static modex_status_t judge(enum mdx_kind kind, uint64_t claim, struct mdx_verdi
                 mdx_bundle_checksum(mdx_buffer_span(&bundle)));
     mdx_write64(&gathered, bundle.size);
     mdx_write(&gathered, mdx_buffer_span(&bundle));
-    modex_status_t status =
-        mdx_verdict_reach(verdict, mdx_buffer_span(&gathered), &layout, 0, (uint64_t)4 << 30);
+    modex_status_t status = mdx_verdict_reach(verdict, mdx_buffer_span(&gathered), &core, 0);
     mdx_verdict_free(verdict);
     mdx_buffer_free(&bundle);
     mdx_buffer_free(&gathered);

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "base/wait.h"
 #include "cli/bench/report.h"
 #include "cli/usage.h"
 
@@ -24,9 +25,10 @@ static const char help[] =
     "                    simulation 233)\n"
     "  --repeats N       exchanges of each size (default: 5)\n"
     "  --incompressible  random cards, in place of ones that shrink like addresses\n"
-    "  --simulate RANKS  with no launcher: drive one real hub with the bundles of a\n"
-    "                    made-up job of up to 1048576 ranks\n"
+    "  --simulate RANKS  with no launcher: run one real host of a made-up job of up\n"
+    "                    to 1048576 ranks, init included, and then its root\n"
     "  --per-host N      the ranks on each host of that job (default: 128)\n"
+    "  --peers N         there, fetch the cards of N ranks in place of the allgather\n"
     "  --json            print JSON\n"
     "  -h, --help        show this help\n";
 
@@ -64,6 +66,8 @@ static modex_status_t parse_option(int option, char **argv, struct bench *bench)
         return mdx_parse_count("--simulate", optarg, RANKS_MAX, &bench->made_up.ranks);
     case 'p':
         return mdx_parse_count("--per-host", optarg, PER_HOST_MAX, &bench->made_up.per_host);
+    case 'P':
+        return mdx_parse_count("--peers", optarg, PER_HOST_MAX, &bench->made_up.peers);
     case 'i':
         bench->report.incompressible = true;
         return MODEX_OK;
@@ -80,11 +84,15 @@ static modex_status_t parse_option(int option, char **argv, struct bench *bench)
 
 static modex_status_t parse(int argc, char **argv, struct bench *bench)
 {
-    static const struct option known[] = {
-        {"sizes", required_argument, NULL, 's'},    {"repeats", required_argument, NULL, 'r'},
-        {"simulate", required_argument, NULL, 'S'}, {"per-host", required_argument, NULL, 'p'},
-        {"incompressible", no_argument, NULL, 'i'}, {"json", no_argument, NULL, 'j'},
-        {"help", no_argument, NULL, 'h'},           {0}};
+    static const struct option known[] = {{"sizes", required_argument, NULL, 's'},
+                                          {"repeats", required_argument, NULL, 'r'},
+                                          {"simulate", required_argument, NULL, 'S'},
+                                          {"per-host", required_argument, NULL, 'p'},
+                                          {"incompressible", no_argument, NULL, 'i'},
+                                          {"json", no_argument, NULL, 'j'},
+                                          {"peers", required_argument, NULL, 'P'},
+                                          {"help", no_argument, NULL, 'h'},
+                                          {0}};
     struct mdx_made_up_job *made_up = &bench->made_up;
     modex_status_t status = MODEX_OK;
     for (int option;
@@ -94,8 +102,8 @@ static modex_status_t parse(int argc, char **argv, struct bench *bench)
         return status;
     if (optind < argc)
         return mdx_fail(MODEX_INVALID, "\"%s\" is no option", argv[optind]);
-    if (made_up->per_host && !made_up->ranks)
-        return mdx_fail(MODEX_INVALID, "--per-host belongs to --simulate");
+    if ((made_up->per_host || made_up->peers) && !made_up->ranks)
+        return mdx_fail(MODEX_INVALID, "--per-host and --peers belong to --simulate");
     made_up->per_host =
         (int)mdx_min((size_t)made_up->ranks, made_up->per_host ? (size_t)made_up->per_host : 128);
     if (bench->report.row_count == 0)
@@ -109,6 +117,17 @@ static int compare_times(const void *left, const void *right)
     return (difference > 0) - (difference < 0);
 }
 
+static modex_status_t simulate(const struct mdx_made_up_job *job, double *ms,
+                               struct mdx_bench_row *row)
+{
+    modex_status_t status = mdx_simulate(job, 0, &row->root_cost);
+    row->cost = row->root_cost;
+    if (status == MODEX_OK && mdx_made_up_hosts(job) > 1)
+        status = mdx_simulate(job, 1, &row->cost);
+    *ms = row->cost.init_ms + row->cost.exchange_ms;
+    return status;
+}
+
 static modex_status_t measure(struct bench *bench, struct mdx_bench_row *row)
 {
     static double times[REPEATS_MAX];
@@ -120,7 +139,7 @@ static modex_status_t measure(struct bench *bench, struct mdx_bench_row *row)
         if (progress)
             fprintf(stderr, "\r%zu bytes: %zu of %zu", row->card_size, i + 1, repeats);
         status = bench->job ? mdx_time_exchange(bench->job, bench->made_up.cards, &times[i])
-                            : mdx_simulate(&bench->made_up, &times[i], &row->cost);
+                            : simulate(&bench->made_up, &times[i], row);
     }
     if (progress)
         fputs("\r\033[K", stderr);
@@ -136,6 +155,7 @@ static modex_status_t begin(struct bench *bench)
     struct mdx_bench_report *report = &bench->report;
     if (bench->made_up.ranks) {
         report->ranks = bench->made_up.ranks;
+        report->peers = bench->made_up.peers;
         report->hosts = mdx_made_up_hosts(&bench->made_up);
         return MODEX_OK;
     }
@@ -143,6 +163,7 @@ static modex_status_t begin(struct bench *bench)
     modex_status_t status = modex_init(&bench->job);
     report->init_ms = (double)(mdx_now_ns() - start) / 1e6;
     report->backend = modex_backend(bench->job);
+    report->transport = modex_transport(bench->job);
     report->ranks = modex_size(bench->job);
     report->hosts = modex_host_count(bench->job);
     bench->speaks = modex_rank(bench->job) <= 0;

@@ -1,29 +1,35 @@
-/* A made-up job as its first host sees it: an uplink that holds every other host's parcel, as a
- * PMI launcher does after the barrier. */
+/* Plays all hosts of a made-up job but one, towards that one's real hub, over TCP on the loopback.
+ */
 #ifndef MDX_CLI_BENCH_OTHER_HOSTS_H
 #define MDX_CLI_BENCH_OTHER_HOSTS_H
 
-#include "cli/made_up.h"
-#include "format/record.h"
-#include "launcher/uplink.h"
+#include "cli/bench/made_up_job.h"
+#include "format/invitation.h"
+#include "transport/tree.h"
 
-struct mdx_made_up_job {
-    int ranks, per_host;
-    struct mdx_made_up cards;
+struct mdx_other_hosts {
+    const struct mdx_made_up_job *job;
+    int here; /* the real hub's host: 0, or 1 */
+    struct mdx_invitation
+        invitation; /* for host 1 it is made here; for host 0 the caller sets it */
+    int listener;
+    /* [0] is the hub's parent. */
+    struct mdx_neighbour {
+        int fd, host;
+        struct mdx_buffer registrations; /* as frames; of the parent, the plan */
+        struct mdx_buffer entries;
+    } neighbours[1 + MDX_FAN_OUT];
+    int child_count;
+    uint64_t connections, bytes_from_hub, bytes_to_hub;
 };
 
-static inline int mdx_made_up_hosts(const struct mdx_made_up_job *job)
-{
-    return (job->ranks + job->per_host - 1) / job->per_host;
-}
-
-/* The allgather's records of the ranks from `first` to before `end`. */
-MDX_MUST_USE modex_status_t mdx_made_up_records(const struct mdx_made_up_job *job, int first,
-                                                int end, struct mdx_records *records);
-MDX_MUST_USE modex_status_t mdx_made_up_layout(const struct mdx_made_up_job *job,
-                                               const char *job_id, struct mdx_buffer *layout);
-/* Good for one round. Close the uplink after a failure too. */
-MDX_MUST_USE modex_status_t mdx_other_hosts_open(const struct mdx_made_up_job *job,
-                                                 struct mdx_uplink *uplink);
+/* Makes all that will be sent, so that making it is not timed. Close them after a failure too. */
+MDX_MUST_USE modex_status_t mdx_other_hosts_open(struct mdx_other_hosts *hosts,
+                                                 const struct mdx_made_up_job *job, int here);
+MDX_MUST_USE modex_status_t mdx_other_hosts_join(struct mdx_other_hosts *hosts);
+MDX_MUST_USE modex_status_t mdx_other_hosts_allgather(struct mdx_other_hosts *hosts);
+/* Answers fetches until `bell` rings. */
+MDX_MUST_USE modex_status_t mdx_other_hosts_answer(struct mdx_other_hosts *hosts, int bell);
+void mdx_other_hosts_close(struct mdx_other_hosts *hosts);
 
 #endif

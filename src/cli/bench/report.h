@@ -9,12 +9,13 @@ enum { MDX_BENCH_SIZES_MAX = 32 };
 struct mdx_bench_row {
     size_t card_size;
     double median_ms, least_ms, most_ms;
-    struct mdx_host_cost cost; /* of a simulation's last repeat */
+    struct mdx_host_cost cost, root_cost; /* of a simulation's last repeat */
 };
 
 struct mdx_bench_report {
     const char *backend; /* NULL for a simulation */
-    int ranks, hosts, repeats;
+    const char *transport;
+    int ranks, hosts, repeats, peers;
     bool incompressible;
     double init_ms;
     size_t row_count;

@@ -1,101 +1,25 @@
 #include "cli/bench/simulation.h"
 
 #include "base/descriptor.h"
-#include "base/socket.h"
-#include "client/errand.h"
-#include "client/job.h"
+#include "base/thread.h"
+#include "cli/bench/other_hosts.h"
+#include "cli/bench/simulated_rank.h"
+#include "client/cards.h"
+#include "core/puts.h"
 
 #include <malloc.h>
+#include <poll.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 
-enum { TIMED_GETS = 1 << 21, SPARE_DESCRIPTORS = 32 };
+enum { TIMED_GETS = 1 << 21, SPARE_DESCRIPTORS = 256, PATIENCE_MS = 60000 };
 
 struct simulation {
-    const struct mdx_made_up_job *job;
-    struct mdx_wait wait;
-    struct mdx_seat leader;
-    struct mdx_channel *others; /* by rank; 0 is unused */
-    int connected;
+    struct mdx_simulated_host host;
+    struct mdx_other_hosts others;
+    struct mdx_simulated_rank *ranks;
+    int started;
 };
-
-static struct mdx_channel *link_of(struct simulation *run, int rank)
-{
-    return rank == 0 ? &run->leader.link : &run->others[rank];
-}
-
-static modex_status_t connect_rank(struct simulation *run, const struct mdx_identity *identity)
-{
-    int rank = run->connected++;
-    struct mdx_channel *link = link_of(run, rank);
-    struct mdx_frame frame = {
-        .hello = {(uint32_t)rank, MDX_ROLE_MEMBER, .size = (uint32_t)run->job->ranks}};
-    modex_status_t status =
-        mdx_channel_open(link, identity->address, identity->token, frame, &run->wait);
-    return status == MODEX_OK ? mdx_channel_expect(link, MDX_ADMITTED, &frame, &run->wait) : status;
-}
-
-/* The answers to the roll call show that the hub has taken the layout. */
-static modex_status_t hand_over_layout(struct simulation *run, const char *job_id)
-{
-    struct mdx_seat *leader = &run->leader;
-    struct mdx_buffer layout = {0};
-    modex_status_t status = mdx_made_up_layout(run->job, job_id, &layout);
-    struct mdx_frame frame = {.type = MDX_LAYOUT, .body = mdx_buffer_span(&layout)};
-    if (status == MODEX_OK)
-        status = mdx_channel_send(&leader->link, &frame, &run->wait);
-    mdx_buffer_free(&layout);
-    if (status == MODEX_OK)
-        status =
-            mdx_channel_send(&leader->link, &(struct mdx_frame){.type = MDX_ROLL_CALL}, &run->wait);
-    if (status == MODEX_OK)
-        status = mdx_channel_expect(&leader->link, MDX_MEMBERS, &frame, &run->wait);
-    return status == MODEX_OK ? mdx_seat_await_welcome(leader, &run->wait) : status;
-}
-
-static modex_status_t set_up(struct simulation *run)
-{
-    const struct mdx_made_up_job *job = run->job;
-    struct mdx_hub_config config = {.size = job->ranks};
-    int listener;
-    run->others = calloc((size_t)job->per_host, sizeof *run->others);
-    modex_status_t status = run->others ? mdx_settings_read(&config.settings) : mdx_no_memory();
-    run->leader.settings = config.settings;
-    if (status == MODEX_OK)
-        status =
-            mdx_round_check_size((uint64_t)job->ranks * job->cards.size, config.settings.round_max);
-    if (status == MODEX_OK)
-        status = mdx_reserve_descriptors(2 * (size_t)job->per_host + SPARE_DESCRIPTORS);
-    if (status == MODEX_OK)
-        status = mdx_other_hosts_open(job, &run->leader.uplink);
-    if (status == MODEX_OK)
-        status = mdx_identity_create(&config.identity);
-    if (status == MODEX_OK)
-        status = mdx_listen(config.identity.address, &listener);
-    if (status == MODEX_OK)
-        status = mdx_hub_thread_start(&run->leader.hub, &config, listener);
-    while (status == MODEX_OK && run->connected < job->per_host)
-        status = connect_rank(run, &config.identity);
-    return status == MODEX_OK ? hand_over_layout(run, config.identity.job_id) : status;
-}
-
-static modex_status_t allgather(struct simulation *run)
-{
-    struct mdx_records records = {0};
-    struct mdx_frame frame = {.type = MDX_ARRIVE, .arrive.kind = MDX_ALLGATHER};
-    modex_status_t status = MODEX_OK;
-    for (int rank = 0; status == MODEX_OK && rank < run->connected; rank++) {
-        status = mdx_made_up_records(run->job, rank, rank + 1, &records);
-        frame.body = mdx_buffer_span(&records.bytes);
-        if (status == MODEX_OK)
-            status = mdx_channel_send(link_of(run, rank), &frame, &run->wait);
-    }
-    mdx_records_clear(&records);
-    if (status == MODEX_OK)
-        status = mdx_run_errands(&run->leader, &frame, &run->wait);
-    return status == MODEX_OK && frame.type != MDX_RESULT ? mdx_channel_unexpected(&frame) : status;
-}
 
 static uint64_t own_memory(const char *field)
 {
@@ -133,18 +57,16 @@ static double time_gets(const modex_cards_t *cards, int ranks, int stride)
     return (double)(mdx_now_ns() - start) / TIMED_GETS;
 }
 
-static modex_status_t read_table(struct simulation *run, struct mdx_host_cost *cost)
+static modex_status_t read_table(const struct mdx_made_up_job *job, int fd,
+                                 struct mdx_host_cost *cost)
 {
-    const struct mdx_made_up_job *job = run->job;
     struct stat table = {0};
     modex_cards_t *cards = NULL;
-    int fd = run->leader.link.passed;
     if (fd >= 0 && fstat(fd, &table) != 0)
         return mdx_fail_system("measure the table");
     cost->table_bytes = (uint64_t)table.st_size;
     cost->peak_bytes += cost->table_bytes;
-    modex_status_t status =
-        mdx_cards_open(&(modex_t){.layout = &run->leader.layout}, MDX_ALLGATHER, fd, &cards);
+    modex_status_t status = mdx_cards_open(fd, job->ranks, 0, &cards);
     if (status == MODEX_OK)
         status = mdx_check_made_up(job->cards, cards, job->ranks);
     if (status == MODEX_OK) {
@@ -156,26 +78,128 @@ static modex_status_t read_table(struct simulation *run, struct mdx_host_cost *c
     return status;
 }
 
-modex_status_t mdx_simulate(const struct mdx_made_up_job *job, double *ms,
-                            struct mdx_host_cost *cost)
+static modex_status_t set_up(struct simulation *run)
 {
-    struct simulation run = {job, mdx_wait_for(0), .leader = MDX_NO_SEAT};
+    struct mdx_simulated_host *host = &run->host;
+    const struct mdx_made_up_job *job = host->job;
+    struct mdx_milestone *milestones[] = {&host->in_barrier, &host->joined, &host->go, &host->done};
+    modex_status_t status = mdx_settings_read(&host->settings);
+    host->settings =
+        (struct mdx_settings){.round_max = host->settings.round_max, .interfaces = "lo"};
+    if (status == MODEX_OK && job->peers == 0)
+        status =
+            mdx_check_round_size((uint64_t)job->ranks * job->cards.size, host->settings.round_max);
+    if (status == MODEX_OK)
+        status = mdx_reserve_descriptors(3 * (size_t)job->per_host + SPARE_DESCRIPTORS);
+    if (status == MODEX_OK)
+        status = mdx_random_hex(host->job_key, MDX_TOKEN_LENGTH);
+    for (size_t i = 0; i < MDX_COUNT(milestones); i++)
+        if (status != MODEX_OK || (status = mdx_bell_create(&milestones[i]->bell)) != MODEX_OK)
+            milestones[i]->bell = -1;
+    if (status == MODEX_OK && !(run->ranks = calloc((size_t)job->per_host, sizeof *run->ranks)))
+        status = mdx_no_memory();
+    if (status == MODEX_OK)
+        status = mdx_other_hosts_open(&run->others, job, host->host);
+    if (status == MODEX_OK && host->host)
+        mdx_invitation_write(&host->invitation, &run->others.invitation);
+    return status == MODEX_OK ? reset_peak() : status;
+}
+
+static modex_status_t await(const struct mdx_milestone *milestone)
+{
+    struct mdx_wait wait = mdx_wait_for(PATIENCE_MS);
+    return mdx_await(milestone->bell, POLLIN, &wait, "the simulated ranks");
+}
+
+static modex_status_t init(struct simulation *run)
+{
+    struct mdx_simulated_host *host = &run->host;
+    modex_status_t status = MODEX_OK;
+    while (status == MODEX_OK && run->started < mdx_made_up_local_size(host->job, host->host)) {
+        struct mdx_simulated_rank *rank = &run->ranks[run->started];
+        rank->host = host;
+        rank->rank = host->host * host->job->per_host + run->started;
+        status = mdx_simulated_rank_start(rank);
+        run->started += status == MODEX_OK;
+    }
+    if (status == MODEX_OK && mdx_made_up_hosts(host->job) > 1) {
+        status = await(&host->in_barrier);
+        if (status == MODEX_OK)
+            status =
+                mdx_invitation_read(mdx_buffer_span(&host->invitation), &run->others.invitation);
+        if (status == MODEX_OK)
+            status = run->others.invitation.root.count > 0
+                         ? mdx_other_hosts_join(&run->others)
+                         : mdx_fail(MODEX_SYSTEM, "the simulation needs the loopback interface");
+    }
+    return status == MODEX_OK ? await(&host->joined) : status;
+}
+
+static modex_status_t exchange(struct simulation *run)
+{
+    mdx_bell_ring(run->host.go.bell);
+    modex_status_t status = run->host.job->peers
+                                ? mdx_other_hosts_answer(&run->others, run->host.done.bell)
+                                : mdx_other_hosts_allgather(&run->others);
+    return status == MODEX_OK ? await(&run->host.done) : status;
+}
+
+static modex_status_t measure(struct simulation *run, struct mdx_host_cost *cost)
+{
+    const struct mdx_other_hosts *others = &run->others;
+    uint64_t resident = own_memory("VmRSS:");
+    size_t descriptors = mdx_count_descriptors();
+    int64_t start = mdx_now_ns();
+    modex_status_t status = init(run);
+    int64_t joined = mdx_now_ns();
+    /* Without the ends that the ranks and the other hosts hold. */
+    cost->descriptors = mdx_count_descriptors() - descriptors -
+                        (size_t)(run->started + others->child_count + others->here);
+    if (status == MODEX_OK)
+        status = exchange(run);
+    cost->init_ms = (double)(joined - start) / 1e6;
+    cost->exchange_ms = (double)(mdx_now_ns() - joined) / 1e6;
+    cost->peak_bytes = mdx_max(own_memory("VmHWM:"), resident) - resident;
+    cost->operations = run->host.operations;
+    cost->connections = others->connections;
+    cost->bytes_sent = others->bytes_from_hub;
+    cost->bytes_received = others->bytes_to_hub;
+    return status;
+}
+
+/* After a failure, closing the links ends the ranks' waits. */
+static modex_status_t end_ranks(struct simulation *run, modex_status_t status)
+{
+    if (run->others.job)
+        mdx_other_hosts_close(&run->others);
+    mdx_bell_ring(run->host.go.bell);
+    for (int i = 0; i < run->started; i++) {
+        pthread_join(run->ranks[i].thread, NULL);
+        if (status == MODEX_OK && run->ranks[i].failure.status != MODEX_OK)
+            status = mdx_fail(run->ranks[i].failure.status, "%s", run->ranks[i].failure.text);
+    }
+    return status;
+}
+
+modex_status_t mdx_simulate(const struct mdx_made_up_job *job, int host, struct mdx_host_cost *cost)
+{
+    struct simulation run = {.host = {.job = job, .host = host}};
+    *cost = (struct mdx_host_cost){0};
     modex_status_t status = set_up(&run);
     if (status == MODEX_OK)
-        status = reset_peak();
-    uint64_t resident = own_memory("VmRSS:");
-    int64_t start = mdx_now_ns();
-    if (status == MODEX_OK)
-        status = allgather(&run);
-    *ms = (double)(mdx_now_ns() - start) / 1e6;
-    cost->peak_bytes = mdx_max(own_memory("VmHWM:"), resident) - resident;
-    cost->operations = run.leader.uplink.operations;
-    if (status == MODEX_OK)
-        status = read_table(&run, cost);
-    mdx_seat_leave(&run.leader, false);
-    mdx_unmap(&run.leader.layout_bytes);
-    for (int rank = 1; rank < run.connected; rank++)
-        mdx_channel_close(&run.others[rank]);
-    free(run.others);
+        status = measure(&run, cost);
+    status = end_ranks(&run, status);
+    if (status == MODEX_OK && job->peers == 0)
+        status = read_table(job, run.ranks[0].table, cost);
+    for (int i = 0; i < run.started; i++) {
+        mdx_context_close(&run.ranks[i].context, false);
+        mdx_close(&run.ranks[i].table);
+    }
+    mdx_close(&run.host.in_barrier.bell);
+    mdx_close(&run.host.joined.bell);
+    mdx_close(&run.host.go.bell);
+    mdx_close(&run.host.done.bell);
+    mdx_buffer_free(&run.host.invitation);
+    free(run.ranks);
     return status;
 }

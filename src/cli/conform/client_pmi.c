@@ -138,7 +138,7 @@ static void open_pmi2(struct mdx_probe *probe)
 
 static void pmi_open(struct mdx_probe *probe)
 {
-    if (!mdx_pmi_probe()) {
+    if (!mdx_pmi_detect()) {
         bool promised = mdx_variable("PMI_FD");
         mdx_probe_conclude(probe, promised ? MDX_FAIL : MDX_SKIP, "%s%s",
                            promised ? "" : "not offered: ", mdx_error());

@@ -1,8 +1,8 @@
 #include "cli/doctor/findings.h"
 
+#include "bootstrap/backends.h"
 #include "cli/made_up.h"
-#include "client/job.h"
-#include "launcher/detection.h"
+#include "client/handle.h"
 #if MDX_HAVE_PMIX
 #include "launcher/libpmix.h"
 #endif
@@ -10,12 +10,11 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-/* mdx_error() says what. */
-static void add_problem(struct mdx_findings *findings, const char *cure)
+static void add_problem(struct mdx_findings *findings, const char *what, const char *cure)
 {
     if (findings->problem_count == MDX_PROBLEMS_MAX)
         return;
-    snprintf(findings->problems[findings->problem_count].what, MDX_ERROR_MAX, "%s", mdx_error());
+    snprintf(findings->problems[findings->problem_count].what, MDX_ERROR_MAX, "%s", what);
     findings->problems[findings->problem_count++].cure = cure;
 }
 
@@ -44,12 +43,12 @@ static const char *cure_for(modex_status_t status)
     }
 }
 
-static void probe_backends(struct mdx_findings *findings)
+static void detect_backends(struct mdx_findings *findings)
 {
     for (; mdx_backends[findings->backend_count]; findings->backend_count++) {
         size_t i = findings->backend_count;
         findings->backends[i].name = mdx_backends[i]->name;
-        if (!mdx_backends[i]->probe(false))
+        if (!mdx_backends[i]->detect(false))
             snprintf(findings->backends[i].refusal, MDX_ERROR_MAX, "%s", mdx_error());
     }
 }
@@ -64,7 +63,7 @@ static void load_libpmix(struct mdx_findings *findings)
         return;
     }
 #else
-    mdx_uplink_pmix.probe(true);
+    mdx_uplink_pmix.detect(true);
 #endif
     snprintf(findings->libpmix_error, MDX_ERROR_MAX, "%s", mdx_error());
 }
@@ -77,9 +76,11 @@ static modex_status_t join(struct mdx_findings *findings, uint32_t timeout_ms)
     findings->init_ms = (double)(mdx_now_ns() - start) / 1e6;
     if (status != MODEX_OK)
         return status;
-    findings->uplink = &findings->job->session->seat.uplink;
+    const struct mdx_client *client = &findings->job->context->client;
+    findings->uplink = &client->bootstrap.uplink;
     findings->launcher =
-        findings->uplink->ops ? findings->uplink->launcher : "modex run or modex exec";
+        client->bootstrap.launcher ? client->bootstrap.launcher : "modex run or modex exec";
+    findings->transport_remark = client->remark;
     return MODEX_OK;
 }
 
@@ -88,7 +89,7 @@ void mdx_examine_job(struct mdx_findings *findings, uint32_t timeout_ms)
     struct rlimit descriptors = {0};
     getrlimit(RLIMIT_NOFILE, &descriptors);
     findings->descriptor_limit = descriptors.rlim_max;
-    probe_backends(findings);
+    detect_backends(findings);
     load_libpmix(findings);
     modex_status_t status = mdx_settings_read(&findings->settings);
     if (status == MODEX_OK)
@@ -98,13 +99,14 @@ void mdx_examine_job(struct mdx_findings *findings, uint32_t timeout_ms)
                                    &findings->exchange_ms);
     findings->exchanged = status == MODEX_OK;
     if (status != MODEX_OK)
-        add_problem(findings, cure_for(status));
+        add_problem(findings, mdx_error(), cure_for(status));
 }
 
 static const char *judge(struct mdx_findings *findings)
 {
     const struct mdx_channeled_mpi *mpi = &findings->program;
-    const struct mdx_uplink_ops *offered = findings->job ? findings->job->session->backend : NULL;
+    const struct mdx_bootstrap_ops *offered =
+        findings->job ? findings->job->context->client.bootstrap.ops : NULL;
     if (!mpi->name)
         return mpi->links_modex ? "it links libmodex, and needs no modex exec"
                                 : "it links no known MPI; if it loads one later, as scripts do, "
@@ -113,13 +115,13 @@ static const char *judge(struct mdx_findings *findings)
         return "it cannot run here until the launcher can be reached";
     if (offered == &mdx_backend_native)
         return "modex serves it here already";
-    if (offered == &mdx_uplink_none)
+    if (offered == &mdx_backend_none)
         return mpi->speaks_pmi ? "it needs modex exec under a PMIx launcher; run modex doctor "
                                  "under yours"
                                : "it needs modex exec under a PMI launcher; run modex doctor under "
                                  "yours";
     bool exception = mpi->exception && strcmp(mpi->exception, findings->launcher) == 0;
-    findings->needs_exec = (mpi->speaks_pmi == (offered == &mdx_uplink_pmix)) != exception;
+    findings->needs_exec = (mpi->speaks_pmi == (offered == &mdx_bootstrap_pmix)) != exception;
     return findings->needs_exec ? "it needs modex exec here" : "it needs no modex exec here";
 }
 
@@ -127,23 +129,26 @@ void mdx_examine_program(struct mdx_findings *findings, const char *program)
 {
     const struct mdx_channeled_mpi *mpi = &findings->program;
     if (mdx_find_linked_mpi(program, &findings->program) != MODEX_OK) {
-        add_problem(findings, "give the path of a program, and have ldd installed");
+        add_problem(findings, mdx_error(), "give the path of a program, and have ldd installed");
         return;
     }
     findings->has_program = true;
     findings->verdict = judge(findings);
     if (*mpi->missing) {
         mdx_set_error("the program needs %s, which is not found", mpi->missing);
-        add_problem(findings, "install it, load its module, or add its folder to LD_LIBRARY_PATH");
+        add_problem(findings, mdx_error(),
+                    "install it, load its module, or add its folder to LD_LIBRARY_PATH");
     }
     if (findings->needs_exec) {
         mdx_set_error("%s cannot use this launcher (%s), so its ranks would fail or run alone",
                       mpi->name, findings->launcher);
-        add_problem(findings, "put \"modex exec\" between the launcher and the program");
+        add_problem(findings, mdx_error(),
+                    "put \"modex exec\" between the launcher and the program");
     }
     bool served_by_us = findings->needs_exec || (findings->job && !findings->uplink->state);
     if (served_by_us && mpi->name && !mpi->speaks_pmi && !findings->libpmix_path) {
         mdx_set_error("modex needs libpmix to serve %s: %s", mpi->name, findings->libpmix_error);
-        add_problem(findings, "set MODEX_LIBPMIX to the libpmix.so.2 that came with the MPI");
+        add_problem(findings, mdx_error(),
+                    "set MODEX_LIBPMIX to the libpmix.so.2 that came with the MPI");
     }
 }

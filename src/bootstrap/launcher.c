@@ -1,0 +1,60 @@
+#include "bootstrap/launcher.h"
+
+#include "launcher/detection.h"
+#include "launcher/gather.h"
+
+static bool detect_pmi1(bool demanded)
+{
+    return mdx_uplink_pmi1.detect(demanded);
+}
+
+static bool detect_pmi2(bool demanded)
+{
+    return mdx_uplink_pmi2.detect(demanded);
+}
+
+static bool detect_pmix(bool demanded)
+{
+    return mdx_uplink_pmix.detect(demanded);
+}
+
+/* A launcher that is asked for PMI-2 may answer in PMI-1. */
+static modex_status_t open_uplink(struct mdx_bootstrap *bootstrap,
+                                  const struct mdx_uplink_request *request, struct mdx_wait *wait)
+{
+    const struct mdx_bootstrap_ops *ops = bootstrap->ops;
+    struct mdx_uplink *uplink = &bootstrap->uplink;
+    modex_status_t status = mdx_uplink_open(uplink,
+                                            ops == &mdx_bootstrap_pmi1   ? &mdx_uplink_pmi1
+                                            : ops == &mdx_bootstrap_pmi2 ? &mdx_uplink_pmi2
+                                            : ops == &mdx_bootstrap_pmix ? &mdx_uplink_pmix
+                                                                         : &mdx_uplink_callback,
+                                            request, wait);
+    if (uplink->ops == &mdx_uplink_pmi1 || uplink->ops == &mdx_uplink_pmi2)
+        bootstrap->ops =
+            uplink->ops == &mdx_uplink_pmi1 ? &mdx_bootstrap_pmi1 : &mdx_bootstrap_pmi2;
+    bootstrap->rank = uplink->rank;
+    bootstrap->size = uplink->size;
+    bootstrap->appnum = uplink->appnum;
+    bootstrap->launcher = uplink->launcher;
+    return status;
+}
+
+static modex_status_t offer(struct mdx_bootstrap *bootstrap, struct mdx_span invitation,
+                            struct mdx_wait *wait)
+{
+    return mdx_publish(&bootstrap->uplink, invitation, wait);
+}
+
+static modex_status_t obtain(struct mdx_bootstrap *bootstrap, struct mdx_buffer *invitation,
+                             struct mdx_wait *wait)
+{
+    return mdx_collect(&bootstrap->uplink, 0, MDX_INVITATION_MAX, invitation, wait);
+}
+
+#define SHARED_OPS .open = open_uplink, .offer = offer, .obtain = obtain
+
+const struct mdx_bootstrap_ops mdx_bootstrap_pmi1 = {"pmi1", detect_pmi1, SHARED_OPS};
+const struct mdx_bootstrap_ops mdx_bootstrap_pmi2 = {"pmi2", detect_pmi2, SHARED_OPS};
+const struct mdx_bootstrap_ops mdx_bootstrap_pmix = {"pmix", detect_pmix, SHARED_OPS};
+const struct mdx_bootstrap_ops mdx_bootstrap_callback = {"callback", SHARED_OPS};

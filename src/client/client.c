@@ -1,0 +1,54 @@
+#include "client/client.h"
+
+#include "base/descriptor.h"
+#include "bootstrap/backends.h"
+
+modex_status_t mdx_client_say_hello(struct mdx_client *client, const char *address,
+                                    enum mdx_role role, struct mdx_wait *wait)
+{
+    struct mdx_frame hello = {.hello = {(uint32_t)client->rank, role, (uint32_t)client->size,
+                                        (uint32_t)client->bootstrap.appnum, .wants_remark = true}};
+    return mdx_channel_open(&client->channel, address, client->identity.token, hello, wait);
+}
+
+modex_status_t mdx_client_map_layout(struct mdx_client *client, int fd)
+{
+    modex_status_t status = mdx_map(fd, &client->layout_bytes);
+    mdx_close(&fd);
+    return status == MODEX_OK
+               ? mdx_layout_open(mdx_mapping_span(&client->layout_bytes), &client->layout)
+               : status;
+}
+
+modex_status_t mdx_client_take_welcome(struct mdx_client *client, const struct mdx_frame *welcome)
+{
+    struct mdx_span rest = welcome->body;
+    if (welcome->type != MDX_WELCOME)
+        return mdx_channel_unexpected(welcome);
+    mdx_escape_into(client->remark, sizeof client->remark, mdx_read_token(&rest, '\0'));
+    if (rest.size > 0 && !mdx_identity_read(rest, &client->identity))
+        return mdx_fail(MODEX_CORRUPT, "this host's hub sent no job identity");
+    client->appnum = (int)welcome->welcome.appnum;
+    client->offers = welcome->welcome.offers;
+    modex_status_t status =
+        mdx_client_map_layout(client, mdx_channel_take_descriptor(&client->channel));
+    client->transport = welcome->welcome.transport
+                            ? (enum mdx_transport_kind)welcome->welcome.transport
+                        : client->layout.host_count > 1 ? MDX_THROUGH_LAUNCHER
+                                                        : MDX_NO_TRANSPORT;
+    return status;
+}
+
+modex_status_t mdx_client_await_welcome(struct mdx_client *client, struct mdx_wait *wait)
+{
+    struct mdx_frame welcome;
+    modex_status_t status = mdx_channel_receive(&client->channel, &welcome, wait);
+    return status == MODEX_OK ? mdx_client_take_welcome(client, &welcome) : status;
+}
+
+void mdx_client_leave(struct mdx_client *client, bool goodbye)
+{
+    mdx_hub_thread_stop(&client->hub);
+    mdx_channel_close(&client->channel);
+    mdx_bootstrap_close(&client->bootstrap, goodbye);
+}

@@ -1,0 +1,53 @@
+/* A process's place in the job: its rank, its channel to the hub, and its way to the launcher. */
+#ifndef MDX_CLIENT_CLIENT_H
+#define MDX_CLIENT_CLIENT_H
+
+#include "base/sealed.h"
+#include "bootstrap/bootstrap.h"
+#include "client/channel.h"
+#include "hub/thread.h"
+
+struct mdx_client {
+    struct mdx_settings settings;
+    struct mdx_bootstrap bootstrap;
+    struct mdx_channel channel;
+    struct mdx_hub_thread hub; /* in one process of each host */
+    struct mdx_identity
+        identity;   /* as far as it is known: the hub's address and token always are */
+    int rank, size; /* in the job */
+
+    /* From the hub's welcome: */
+    struct mdx_mapping layout_bytes;
+    struct mdx_layout layout; /* of the job, or of a subset */
+    int appnum;
+    uint32_t offers;
+    enum mdx_transport_kind transport;
+    char remark[MDX_ERROR_MAX]; /* why the job goes through its launcher */
+};
+
+#define MDX_NO_CLIENT ((struct mdx_client){.channel = MDX_NO_CHANNEL})
+
+/* Connects to the hub at `address`, as the client's rank. */
+MDX_MUST_USE modex_status_t mdx_client_say_hello(struct mdx_client *client, const char *address,
+                                                 enum mdx_role role, struct mdx_wait *wait);
+MDX_MUST_USE modex_status_t mdx_client_take_welcome(struct mdx_client *client,
+                                                    const struct mdx_frame *welcome);
+MDX_MUST_USE modex_status_t mdx_client_await_welcome(struct mdx_client *client,
+                                                     struct mdx_wait *wait);
+/* Takes `fd`. */
+MDX_MUST_USE modex_status_t mdx_client_map_layout(struct mdx_client *client, int fd);
+/* Also after a failure. The layout stays. */
+void mdx_client_leave(struct mdx_client *client, bool goodbye);
+
+/* Whether its rounds take part in the launcher's barriers. */
+static inline bool mdx_client_needs_barriers(const struct mdx_client *client)
+{
+    return client->bootstrap.uplink.state && client->transport == MDX_THROUGH_LAUNCHER;
+}
+
+static inline bool mdx_client_is_leader(const struct mdx_client *client)
+{
+    return client->rank == mdx_layout_leader(&client->layout, client->layout.here);
+}
+
+#endif

@@ -1,0 +1,295 @@
+#include "client/context.h"
+
+#include "bootstrap/backends.h"
+#include "client/join.h"
+#include "client/proxy.h"
+#include "hub/assembly.h"
+#include "launcher/detection.h"
+#include "launcher/gather.h"
+#include "launcher/loaded_mpi.h"
+
+#include <sched.h>
+#include <stdio.h>
+
+/* The hub keeps the time, since it knows who is missing. Ours only catches a hub that is stuck. */
+enum { BACKSTOP_MS = 2000 };
+
+static struct mdx_wait wait_for_hub(uint32_t timeout_ms)
+{
+    return mdx_wait_for(timeout_ms ? timeout_ms + BACKSTOP_MS : 0);
+}
+
+bool mdx_context_is_for_good(const struct mdx_context *context)
+{
+    const struct mdx_bootstrap *bootstrap = &context->client.bootstrap;
+    return bootstrap->ops != &mdx_bootstrap_callback &&
+           (bootstrap->uplink.state || bootstrap->state);
+}
+
+static bool is_alone(const struct mdx_context *context)
+{
+    return context->client.channel.fd < 0;
+}
+
+/* An MPI that has yet to start would use the launcher's connection at the same time as our thread.
+ */
+bool mdx_context_can_overlap(const struct mdx_context *context)
+{
+    const struct mdx_client *client = &context->client;
+    if (is_alone(context) || client->bootstrap.ops == &mdx_bootstrap_callback)
+        return false;
+    if (!mdx_client_needs_barriers(client) || context->sole_client)
+        return true;
+    struct mdx_mpi mpi = mdx_find_mpi();
+    return mpi.family == MDX_NO_MPI || mpi.initialized;
+}
+
+modex_status_t mdx_context_check(const struct mdx_context *context)
+{
+    modex_status_t failure = context->top->failure;
+    return failure == MODEX_OK ? MODEX_OK : mdx_fail(failure, "%s", context->top->failure_text);
+}
+
+modex_status_t mdx_context_break(struct mdx_context *context, modex_status_t status)
+{
+    struct mdx_context *top = context->top;
+    if (status == MODEX_OK)
+        return status;
+    if (!atomic_exchange(&top->failing, true)) {
+        snprintf(top->failure_text, sizeof top->failure_text, "%s", mdx_error());
+        top->failure = status;
+    }
+    while (top->failure == MODEX_OK) /* another thread is writing its own */
+        sched_yield();
+    return status;
+}
+
+modex_status_t mdx_context_claim(struct mdx_context *context)
+{
+    if (atomic_exchange(&context->busy, true))
+        return mdx_fail(MODEX_BAD_STATE, "this %s has a round open; end it first",
+                        context == context->top ? "process" : "subset");
+    modex_status_t status = mdx_context_check(context);
+    if (status != MODEX_OK)
+        mdx_context_release(context);
+    return status;
+}
+
+void mdx_context_release(struct mdx_context *context)
+{
+    context->busy = false;
+}
+
+static modex_status_t join(struct mdx_client *client, struct mdx_wait *wait)
+{
+    if (client->bootstrap.size == 1)
+        return mdx_join_alone(client);
+    /* Two speak, since either may be the one that is missing. */
+    if (client->bootstrap.uplink.state && client->bootstrap.rank < 2 &&
+        client->settings.stall_ms > 0) {
+        wait->notice = "some rank has not called modex_init, and the launcher cannot say which "
+                       "(\"modex exec\" can); still waiting (MODEX_TIMEOUT sets a limit)";
+        wait->notice_time = mdx_now_ms() + client->settings.stall_ms;
+    }
+    return mdx_join_others(client, NULL, mdx_span(NULL, 0), wait);
+}
+
+modex_status_t mdx_context_open(struct mdx_context *context, const struct modex_options *options)
+{
+    struct mdx_client *client = &context->client;
+    const struct mdx_bootstrap_ops *backend = &mdx_bootstrap_callback;
+    *client = MDX_NO_CLIENT;
+    context->top = context;
+    context->sole_client = options->request.sole_client;
+    modex_status_t status = mdx_settings_read(&client->settings);
+    if (status == MODEX_OK && !options->request.allgather)
+        status = mdx_backend_choose(options->backend, &backend);
+    if (status != MODEX_OK)
+        return status;
+    struct mdx_wait wait = mdx_wait_for(mdx_options_timeout(options, &client->settings));
+    wait.interrupt = options->interrupt;
+    client->bootstrap.ops = backend;
+    status = backend == &mdx_backend_native
+                 ? mdx_join_hub(client, &wait)
+                 : mdx_bootstrap_open(&client->bootstrap, backend, &options->request, &wait);
+    context->is_open = status == MODEX_OK;
+    if (status == MODEX_OK && backend != &mdx_backend_native)
+        status = mdx_context_break(context, join(client, &wait));
+    if (status != MODEX_OK && !(context->is_open && mdx_context_is_for_good(context)))
+        mdx_context_close(context, false);
+    return status;
+}
+
+modex_status_t mdx_context_open_subset(struct mdx_context *context, struct mdx_context *top,
+                                       struct mdx_span request, struct mdx_wait *wait)
+{
+    struct mdx_client *client = &context->client;
+    *client = MDX_NO_CLIENT;
+    context->top = top;
+    client->settings = top->client.settings;
+    client->identity = top->client.identity;
+    client->rank = top->client.rank;
+    client->size = top->client.size;
+    if (is_alone(top)) {
+        client->layout = top->client.layout;
+        client->transport = MDX_NO_TRANSPORT;
+        return MODEX_OK;
+    }
+    modex_status_t status =
+        mdx_client_say_hello(client, client->identity.address, MDX_ROLE_SUBSET, wait);
+    client->channel.hub_rank = top->client.channel.hub_rank;
+    if (status == MODEX_OK)
+        status = mdx_channel_send(&client->channel,
+                                  &(struct mdx_frame){.type = MDX_SUBSET, .body = request}, wait);
+    return status == MODEX_OK ? mdx_client_await_welcome(client, wait) : status;
+}
+
+void mdx_context_close(struct mdx_context *context, bool goodbye)
+{
+    mdx_client_leave(&context->client, goodbye);
+    mdx_unmap(&context->client.layout_bytes);
+    mdx_store_clear(&context->store);
+    context->is_open = context->failing = false;
+    context->failure = MODEX_OK;
+}
+
+static modex_status_t round_alone(struct mdx_context *context,
+                                  struct mdx_contribution *contribution, int *table)
+{
+    struct mdx_table_sources sources = {&context->client.layout, contribution->tag.kind,
+                                        .kept = &contribution->records};
+    if (contribution->card.card.size > 0)
+        mdx_records_add(&contribution->records, &contribution->card);
+    if (contribution->tag.kind == MDX_FINALIZE)
+        mdx_store_drop(&context->store, (struct mdx_scope_id){.handle = contribution->tag.handle});
+    modex_status_t status = mdx_buffer_status(&contribution->records.bytes);
+    return status == MODEX_OK ? mdx_assemble(&sources, NULL, table) : status;
+}
+
+/* MPI_Finalize has closed the connection, and was a barrier itself. */
+static bool needs_no_hub(const struct mdx_context *context,
+                         const struct mdx_contribution *contribution)
+{
+    const struct mdx_client *client = &context->client;
+    return is_alone(context) ||
+           (contribution->tag.kind == MDX_FINALIZE && mdx_client_needs_barriers(client) &&
+            !mdx_uplink_is_open(&client->bootstrap.uplink));
+}
+
+modex_status_t mdx_context_arrive(struct mdx_context *context,
+                                  struct mdx_contribution *contribution, int *table)
+{
+    static const uint8_t padding[MDX_WORD];
+    const struct mdx_tag *tag = &contribution->tag;
+    struct mdx_span card = contribution->card.card;
+    *table = -1;
+    if (needs_no_hub(context, contribution))
+        return is_alone(context)
+                   ? mdx_context_break(context, round_alone(context, contribution, table))
+                   : MODEX_OK;
+    uint8_t header[MDX_RECORD_HEADER];
+    mdx_record_header(&contribution->card, 0, header);
+    struct mdx_span body[] = {card.size ? mdx_span(header, sizeof header)
+                                        : mdx_buffer_span(&contribution->records.bytes),
+                              card, mdx_span(padding, mdx_pad(card.size) - card.size)};
+    struct mdx_wait wait = wait_for_hub(contribution->timeout_ms);
+    struct mdx_frame frame = {.type = MDX_ARRIVE,
+                              .arrive = {tag->kind, tag->handle, tag->root,
+                                         contribution->timeout_ms, contribution->last}};
+    return mdx_context_break(context, mdx_channel_send_parts(&context->client.channel, frame, body,
+                                                             MDX_COUNT(body), &wait));
+}
+
+modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,
+                                        struct mdx_wait *wait)
+{
+    struct mdx_client *client = &context->client;
+    struct mdx_uplink *uplink = &client->bootstrap.uplink;
+    struct mdx_frame result;
+    modex_status_t status = MODEX_OK;
+    if (mdx_client_needs_barriers(client) && !mdx_client_is_leader(client))
+        status = mdx_proxy_report(client, mdx_barrier_enter(uplink, wait), wait);
+    if (status == MODEX_OK)
+        status = mdx_proxy_serve(client, &result, wait);
+    if (status == MODEX_OK && result.type != MDX_RESULT)
+        return mdx_channel_unexpected(&result);
+    if (status == MODEX_OK && result.result.has_table != (client->channel.passed >= 0))
+        return mdx_fail(MODEX_CORRUPT, "this host's hub sent a result without its table");
+    if (status != MODEX_OK || !mdx_client_needs_barriers(client))
+        return status;
+    /* MPI may use the launcher's connection next, so no answer may be left on it. */
+    return last && uplink->needs_closing_barrier ? mdx_barrier(uplink, wait)
+                                                 : mdx_barrier_finish(uplink, wait);
+}
+
+modex_status_t mdx_context_await_round(struct mdx_context *context,
+                                       const struct mdx_contribution *contribution, int *table)
+{
+    if (needs_no_hub(context, contribution))
+        return MODEX_OK;
+    struct mdx_wait wait = wait_for_hub(contribution->timeout_ms);
+    wait.interrupt = contribution->interrupt;
+    modex_status_t status = mdx_context_await_result(context, contribution->last, &wait);
+    if (status == MODEX_OK)
+        *table = mdx_channel_take_descriptor(&context->client.channel);
+    return mdx_context_break(context, status);
+}
+
+/* An interrupted question is still answered, so that the next answer is not taken for it. */
+static modex_status_t await_answer(struct mdx_client *client, struct mdx_frame *answer,
+                                   struct mdx_wait *wait)
+{
+    modex_status_t status = mdx_proxy_serve(client, answer, wait);
+    if (status == MODEX_INTERRUPTED && client->offers & MDX_SUBSETS_AND_FETCHES) {
+        *wait = mdx_wait_for(BACKSTOP_MS);
+        status =
+            mdx_channel_send(&client->channel, &(struct mdx_frame){.type = MDX_WITHDRAW}, wait);
+        if (status == MODEX_OK)
+            status = mdx_proxy_serve(client, answer, wait);
+    }
+    return status == MODEX_OK && answer->type != MDX_ANSWER ? mdx_channel_unexpected(answer)
+                                                            : status;
+}
+
+static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_ask *ask,
+                              struct mdx_interrupt interrupt, struct mdx_span *found)
+{
+    struct mdx_wait wait = wait_for_hub(ask->timeout_ms);
+    struct mdx_span body[] = {mdx_span(ask->key.data, ask->key.size + 1), ask->value};
+    struct mdx_frame frame = {
+        .type = MDX_ASK,
+        .ask = {ask->question, ask->scope.handle, ask->timeout_ms, (uint32_t)ask->process}};
+    modex_status_t status =
+        mdx_channel_send_parts(&context->client.channel, frame, body, MDX_COUNT(body), &wait);
+    wait.interrupt = interrupt;
+    if (status == MODEX_OK)
+        status = await_answer(&context->client, &frame, &wait);
+    if (status != MODEX_OK)
+        return mdx_context_break(context, status);
+    status = mdx_status_from_wire(frame.answer.status);
+    *found = frame.body;
+    return status == MODEX_OK ? status : mdx_fail(status, "%s", mdx_escape(frame.body).text);
+}
+
+static modex_status_t ask_launcher(struct mdx_context *context, const struct mdx_ask *ask,
+                                   struct mdx_buffer *found)
+{
+    struct mdx_wait wait = mdx_wait_for(ask->timeout_ms);
+    modex_status_t status = mdx_launcher_can_answer(ask);
+    if (status == MODEX_OK)
+        status = mdx_uplink_ask(&context->client.bootstrap.uplink, ask, found, &wait);
+    /* A late answer would be taken for the next one. */
+    return status == MODEX_TIMED_OUT ? mdx_context_break(context, status) : status;
+}
+
+modex_status_t mdx_context_ask(struct mdx_context *context, const struct mdx_ask *ask,
+                               struct mdx_interrupt interrupt, struct mdx_buffer *found)
+{
+    struct mdx_span value = {0};
+    if (mdx_question_is_name(ask->question) && mdx_client_needs_barriers(&context->client))
+        return ask_launcher(context, ask, found);
+    modex_status_t status = is_alone(context) ? mdx_store_ask(&context->store, ask, &value)
+                                              : ask_hub(context, ask, interrupt, &value);
+    mdx_write(found, value);
+    return status == MODEX_OK ? mdx_buffer_status(found) : status;
+}

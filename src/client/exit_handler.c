@@ -1,0 +1,119 @@
+#include "client/exit_handler.h"
+
+#include "base/log.h"
+#include "bootstrap/backends.h"
+#include "client/proxy.h"
+#include "launcher/detection.h"
+#include "launcher/gather.h"
+#include "launcher/loaded_mpi.h"
+
+#include <stdio.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    LAST_BARRIER_MS = 1000,
+    LINGER_MS = 200, /* for the others to read our bundle and print, before a launcher steps in */
+    FAILING_EXIT_MS = 2000,
+    AWAIT_KILL_MS = 3000,
+};
+
+/* With a handle still open, exiting is a round: the others learn of it if they are in another. */
+static void part(struct mdx_context *context, int exit_code)
+{
+    const struct mdx_settings *settings = &context->client.settings;
+    struct mdx_wait wait = mdx_wait_for(exit_code ? FAILING_EXIT_MS : settings->timeout_ms);
+    char notice[160];
+    snprintf(notice, sizeof notice,
+             "rank %d is exiting without modex_finalize, and waits for the other ranks to end",
+             context->client.rank);
+    wait.notice = settings->stall_ms > 0 ? notice : NULL;
+    wait.notice_time = mdx_now_ms() + settings->stall_ms;
+    struct mdx_frame frame = {.type = MDX_EXITED, .exited.code = mdx_exit_code(exit_code)};
+    modex_status_t status = mdx_channel_send(&context->client.channel, &frame, &wait);
+    mdx_context_break(context,
+                      status == MODEX_OK ? mdx_context_await_result(context, true, &wait) : status);
+}
+
+/* Returns whether every rank knows of the failure. Where some never can, the job must end. A
+ * time-out is no reason for that: the missing rank may be about to say why it is late. */
+static bool settle_failure(struct mdx_context *context, int exit_code)
+{
+    struct mdx_client *client = &context->client;
+    struct mdx_wait wait = mdx_wait_for(LAST_BARRIER_MS);
+    /* A host that comes to a fence that Slurm has given up waits for ever. */
+    bool timed_out = context->failure == MODEX_TIMED_OUT && !client->bootstrap.uplink.gave_up;
+    bool joined = client->layout.size > 0;
+    bool stranded =
+        !joined || (client->layout.host_count > 1 && client->channel.reach == MDX_STRANDED);
+    bool met = joined && mdx_barrier_finish(&client->bootstrap.uplink, &wait) == MODEX_OK;
+    mdx_sleep_ms(LINGER_MS);
+    if (stranded && !timed_out)
+        mdx_uplink_abort(&client->bootstrap.uplink, exit_code ? exit_code : 1);
+    return met && !stranded && !timed_out;
+}
+
+void mdx_handle_exit(struct mdx_context *context, int exit_code)
+{
+    struct mdx_client *client = &context->client;
+    struct mdx_mpi mpi = mdx_find_mpi();
+    if (!context->sole_client && mpi.initialized && !mpi.finalized)
+        return; /* to the launcher this is an MPI that failed, and it should stay one */
+    bool failed_by_itself = exit_code != 0 && context->handles > 0 && context->failure == MODEX_OK;
+    if (context->handles > 0 || context->failure != MODEX_OK)
+        fflush(NULL); /* the launcher may kill us while we wait */
+    if (context->failure == MODEX_OK && context->handles > 0 && client->layout.size > 1 &&
+        (!mdx_client_needs_barriers(client) || mdx_uplink_is_open(&client->bootstrap.uplink)))
+        part(context, exit_code);
+    bool settled = context->failure == MODEX_OK || settle_failure(context, exit_code);
+    mdx_client_leave(client, settled && (!failed_by_itself || client->layout.size == 1));
+}
+
+/* Under a supervisor the hub does not answer: it ends the job once this rank has ended. */
+void mdx_abandon_job(struct mdx_context *context, const char *reason, bool is_waiting)
+{
+    struct mdx_client *client = &context->client;
+    struct mdx_wait wait = mdx_wait_for(AWAIT_KILL_MS);
+    struct mdx_frame frame = {
+        .type = MDX_ABANDON, .body = mdx_span(reason, reason ? strnlen(reason, MDX_ERROR_MAX) : 0)};
+    bool has_hub = client->channel.fd >= 0;
+    bool answers =
+        has_hub && context->top->client.bootstrap.ops != &mdx_backend_native &&
+        (context->top->failure == MODEX_OK || context->top->failure == MODEX_INTERRUPTED);
+    mdx_context_break(context, mdx_fail(MODEX_BAD_STATE, "this process has left the job"));
+    if (has_hub && client->offers & MDX_SUBSETS_AND_FETCHES &&
+        mdx_channel_send(&client->channel, &frame, &wait) != MODEX_OK)
+        mdx_trace("cannot tell the hub: %s", mdx_error());
+    while (answers && !is_waiting && mdx_proxy_serve(client, &frame, &wait) == MODEX_OK)
+        continue;
+    if (has_hub && !answers)
+        shutdown(client->channel.fd, SHUT_RD);
+}
+
+/* The hub prints the message, so that a job in which every rank aborts shows it once. */
+static bool abort_through_hub(struct mdx_context *context, int status, struct mdx_span message)
+{
+    struct mdx_wait wait = mdx_wait_for(AWAIT_KILL_MS);
+    struct mdx_frame frame = {.type = MDX_ABORT, .abort.code = (uint32_t)status, .body = message};
+    return context->client.bootstrap.ops == &mdx_backend_native &&
+           mdx_channel_send(&context->client.channel, &frame, &wait) == MODEX_OK &&
+           !mdx_is_readable(context->client.channel.fd);
+}
+
+void mdx_abort_job(struct mdx_context *context, int status, const char *message)
+{
+    struct mdx_span text = mdx_span(message, message ? strnlen(message, MDX_ERROR_MAX) : 0);
+    fflush(NULL);
+    bool asked = context && abort_through_hub(context, status, text);
+    if (!asked) {
+        int rank = context ? context->client.rank : mdx_find_task().rank;
+        mdx_say("%s", mdx_abort_fault(rank, mdx_this_host().text, status, text).text);
+    }
+    if (!asked && context && context->client.bootstrap.uplink.size > 1) {
+        mdx_sleep_ms(LINGER_MS); /* Hydra drops output that it has not passed on yet */
+        asked = mdx_uplink_abort(&context->client.bootstrap.uplink, status);
+    }
+    if (asked)
+        mdx_sleep_ms(AWAIT_KILL_MS);
+    _exit(mdx_exit_code(status));
+}

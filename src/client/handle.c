@@ -1,0 +1,57 @@
+#include "client/handle.h"
+
+#include "base/descriptor.h"
+
+#include <stdlib.h>
+
+modex_status_t mdx_check_key(const char *key, struct mdx_span *span)
+{
+    if (!key)
+        return mdx_fail(MODEX_INVALID, "key is NULL");
+    *span = mdx_span(key, strnlen(key, MODEX_KEY_MAX + 1));
+    return mdx_check_entry(&(struct mdx_entry){.key = *span});
+}
+
+modex_status_t mdx_check_card(const void *data, size_t size)
+{
+    if (size > MODEX_CARD_MAX)
+        return mdx_fail(MODEX_TOO_BIG, "a card has at most %d bytes (64 MiB), not %zu",
+                        MODEX_CARD_MAX, size);
+    return data || size == 0 ? MODEX_OK
+                             : mdx_fail(MODEX_INVALID, "a card of %zu bytes is NULL", size);
+}
+
+modex_status_t mdx_check_rank(const modex_t *job, int rank)
+{
+    if (rank >= 0 && rank < job->layout->size)
+        return MODEX_OK;
+    return mdx_fail(MODEX_INVALID, "there is no rank %d in a %s of %d", rank,
+                    job->subset.size ? "subset" : "job", job->layout->size);
+}
+
+modex_status_t mdx_check_offer(const modex_t *job, const char *what)
+{
+    if (job->context->top->client.offers & MDX_SUBSETS_AND_FETCHES)
+        return MODEX_OK;
+    return mdx_fail(MODEX_UNSUPPORTED,
+                    "%s needs a newer \"modex run\" or \"modex exec\" than this job's", what);
+}
+
+modex_t *mdx_handle_new(void)
+{
+    modex_t *job = calloc(1, sizeof *job);
+    if (job)
+        job->request.bell = -1;
+    return job;
+}
+
+void mdx_handle_free(modex_t *job)
+{
+    mdx_puts_clear(&job->puts);
+    mdx_cache_clear(&job->cache);
+    mdx_buffer_free(&job->subset);
+    mdx_buffer_free(&job->answer);
+    mdx_dict_clear(&job->fetched);
+    mdx_close(&job->request.bell);
+    free(job);
+}

@@ -1,0 +1,60 @@
+/* The handle behind modex_t, and the checks that the public calls share. */
+#ifndef MDX_CLIENT_HANDLE_H
+#define MDX_CLIENT_HANDLE_H
+
+#include "client/cache.h"
+#include "client/process.h"
+#include "core/puts.h"
+
+/* A handle's round, from the claim of the context until its result is taken. */
+struct mdx_request {
+    struct mdx_contribution contribution;
+    bool begun, on_thread;
+    pthread_t thread;
+    atomic_bool over;
+    int bell, table;
+};
+
+struct modex {
+    struct mdx_context *context;
+    const struct mdx_layout *layout;
+    int rank;
+    uint32_t number; /* among the process's handles; a subset has its parent's */
+    uint32_t timeout_ms;
+    struct mdx_interrupt interrupt;
+    /* Of a subset: what the hub knows it by, which ends in its ranks in the job. Else empty. */
+    struct mdx_buffer subset;
+    struct mdx_puts puts;
+    uint64_t fences;
+    struct mdx_cache cache;
+    struct mdx_request request;
+    struct mdx_buffer answer;
+    struct mdx_dict fetched;
+};
+
+/* Refuses a forked child, and a NULL argument. */
+MDX_MUST_USE static inline modex_status_t mdx_require(bool present, const char *what)
+{
+    return present ? mdx_process_check() : mdx_fail(MODEX_INVALID, "%s is NULL", what);
+}
+
+/* Also refuses a handle whose life has ended. */
+MDX_MUST_USE static inline modex_status_t mdx_job_check(const modex_t *job, bool present,
+                                                        const char *what)
+{
+    modex_status_t status = job ? mdx_require(present, what) : mdx_require(false, "job");
+    return status == MODEX_OK ? mdx_context_check(job->context) : status;
+}
+
+MDX_MUST_USE modex_status_t mdx_check_key(const char *key, struct mdx_span *span);
+MDX_MUST_USE modex_status_t mdx_check_card(const void *data, size_t size);
+MDX_MUST_USE modex_status_t mdx_check_rank(const modex_t *job, int rank);
+/* Refuses `what` under a hub of release 1.0. */
+MDX_MUST_USE modex_status_t mdx_check_offer(const modex_t *job, const char *what);
+
+/* NULL without memory. */
+modex_t *mdx_handle_new(void);
+/* Not its context. */
+void mdx_handle_free(modex_t *job);
+
+#endif

@@ -1,0 +1,243 @@
+#include "core/departure.h"
+
+#include "core/failure.h"
+#include "core/group.h"
+
+#include <stdio.h>
+
+enum {
+    GRACE_MS = 1000,     /* ranks that all skip finalize end at about one time, which is no fault */
+    HELPER_LAG_MS = 200, /* word that a rank has joined PMIx may trail its exit */
+    LAST_WORDS_MS = 1500, /* for a rank that has left the job to say why */
+};
+
+static void set_state(struct mdx_core *core, struct mdx_rank *rank, enum mdx_rank_state state)
+{
+    core->hung_up += (state == MDX_RANK_HUNG_UP) - (rank->state == MDX_RANK_HUNG_UP);
+    core->ended += state == MDX_RANK_ENDED;
+    rank->state = state;
+    rank->since = core->now;
+    rank->since_us = core->now_us;
+}
+
+static void set_open(struct mdx_rank *rank, enum mdx_door door, bool open)
+{
+    if (door == MDX_DOOR_PMIX)
+        rank->job->unseen_waiters += open - rank->open[door];
+    rank->open[door] = open;
+}
+
+void mdx_rank_enter_door(struct mdx_core *core, int process, enum mdx_door door)
+{
+    struct mdx_rank *rank = mdx_local_rank(core, process);
+    if (!rank)
+        return;
+    rank->job->joined += !rank->joined;
+    rank->joined = true;
+    if (rank->state == MDX_RANK_HUNG_UP)
+        set_state(core, rank, MDX_RANK_RUNNING);
+    set_open(rank, door, true);
+}
+
+void mdx_rank_leave_door(struct mdx_core *core, int process, enum mdx_door door)
+{
+    struct mdx_rank *rank = mdx_local_rank(core, process);
+    if (rank)
+        set_open(rank, door, false);
+}
+
+void mdx_rank_hang_up(struct mdx_core *core, int process, enum mdx_door door)
+{
+    struct mdx_rank *rank = mdx_local_rank(core, process);
+    if (rank && rank->open[door] && rank->state != MDX_RANK_ENDED)
+        set_state(core, rank, MDX_RANK_HUNG_UP);
+}
+
+void mdx_rank_end(struct mdx_core *core, int process, struct mdx_ending_of_rank ending)
+{
+    struct mdx_rank *rank = mdx_local_rank(core, process);
+    if (!rank || rank->state == MDX_RANK_ENDED)
+        return;
+    rank->ending = ending;
+    set_state(core, rank, MDX_RANK_ENDED);
+}
+
+void mdx_rank_abandon(struct mdx_core *core, int process, struct mdx_span reason)
+{
+    if (core->abandoned.rank || !mdx_is_healthy(core))
+        return;
+    core->abandoned.rank = mdx_local_rank(core, process);
+    core->abandoned.at = core->now;
+    core->abandoned.fault =
+        mdx_fault(MODEX_PEER_LOST, true, "rank %d on %s left the job%s%s", process,
+                  mdx_where_is(core, process), reason.size ? ": " : "", mdx_escape(reason).text);
+    core->abandoned.fault.time_us = core->now_us;
+}
+
+void mdx_rank_abort(struct mdx_core *core, int process, int code, struct mdx_span message)
+{
+    struct mdx_fault fault = mdx_abort_fault(process, mdx_where_is(core, process), code, message);
+    mdx_failure_raise(core, &fault);
+}
+
+static bool has_failed(const struct mdx_rank *rank)
+{
+    return rank->ending.code != 0 || rank->ending.signal != 0;
+}
+
+static bool has_foreign_door_open(const struct mdx_rank *rank)
+{
+    return rank->open[MDX_DOOR_PMI] || rank->open[MDX_DOOR_PMIX];
+}
+
+static bool has_door_open(const struct mdx_rank *rank)
+{
+    return rank->open[MDX_DOOR_NATIVE] || has_foreign_door_open(rank);
+}
+
+static struct mdx_phrase name_ending(const struct mdx_rank *rank)
+{
+    struct mdx_phrase phrase = {"ended"};
+    if (rank->state != MDX_RANK_ENDED)
+        snprintf(phrase.text, sizeof phrase.text, "closed its connection");
+    else if (rank->ending.signal)
+        snprintf(phrase.text, sizeof phrase.text, "was killed by %.40s",
+                 mdx_name_signal(rank->ending.signal).text);
+    else if (rank->ending.known)
+        snprintf(phrase.text, sizeof phrase.text, "exited with status %d", rank->ending.code);
+    return phrase;
+}
+
+static const struct mdx_round *round_of(const struct mdx_core *core, const struct mdx_rank *rank)
+{
+    const struct mdx_round *round;
+    TAILQ_FOREACH (round, &core->rounds, next) {
+        int index = mdx_group_local_index(round->group, rank->process);
+        if (index >= 0 && round->places[index].present)
+            return round;
+    }
+    return NULL;
+}
+
+static struct mdx_fault blame(const struct mdx_core *core, const struct mdx_rank *rank,
+                              bool awaited)
+{
+    const struct mdx_round *inside = round_of(core, rank);
+    bool after_error = core->failure.ranks_told && rank->state == MDX_RANK_ENDED;
+    const char *circumstance = after_error           ? " after an error: "
+                               : !rank->joined       ? " before joining the exchange"
+                               : inside              ? " in "
+                               : has_door_open(rank) ? " without finalizing"
+                               : awaited             ? " while other ranks wait for it"
+                                                     : "";
+    struct mdx_phrase round = inside ? mdx_tag_name(inside->tag) : (struct mdx_phrase){""};
+    struct mdx_fault fault =
+        mdx_fault(MODEX_PEER_LOST, true, "rank %d on %s %s%s%s", rank->process,
+                  mdx_where_is(core, rank->process), name_ending(rank).text, circumstance,
+                  after_error ? core->failure.fault.text : round.text);
+    if (has_failed(rank))
+        fault.exit_code = (uint8_t)mdx_ending_status(rank->ending);
+    fault.time_us = rank->since_us;
+    return fault;
+}
+
+static bool left_before(const struct mdx_rank *rank, const struct mdx_rank *other)
+{
+    return !other || rank->since_us < other->since_us;
+}
+
+struct mdx_fault mdx_departure_fault(const struct mdx_core *core)
+{
+    const struct mdx_rank *first = NULL;
+    const struct mdx_rank *rank;
+    TAILQ_FOREACH (rank, &core->ranks, next)
+        if (rank->state == MDX_RANK_ENDED && left_before(rank, first))
+            first = rank;
+    return blame(core, first ? first : TAILQ_FIRST(&core->ranks), true);
+}
+
+static bool has_live_waiter(const struct mdx_round *round)
+{
+    for (int index = 0; round->arrived > 0 && index < round->group->layout.local_size; index++)
+        if (round->places[index].present && round->group->local[index]->state != MDX_RANK_ENDED)
+            return true;
+    return false;
+}
+
+/* Of the ranks that have gone and that a round needs, the first. A closed socket is usually
+ * followed by an exit status, which says more. */
+static const struct mdx_rank *first_awaited(struct mdx_core *core)
+{
+    const struct mdx_rank *first = NULL;
+    const struct mdx_round *round;
+    TAILQ_FOREACH (round, &core->rounds, next) {
+        bool here = has_live_waiter(round);
+        for (int index = 0; index < round->group->layout.local_size; index++) {
+            const struct mdx_rank *rank = round->group->local[index];
+            bool awaited = here || (round->awaited_elsewhere && !round->places[index].present);
+            if (awaited && rank->state != MDX_RANK_RUNNING && left_before(rank, first) &&
+                (rank->state == MDX_RANK_ENDED || mdx_is_due(core, rank->since + GRACE_MS)))
+                first = rank;
+        }
+    }
+    return first;
+}
+
+/* Ranks that exit with a handle open wait for each other. */
+static bool someone_is_parting(const struct mdx_core *core)
+{
+    const struct mdx_rank *rank;
+    TAILQ_FOREACH (rank, &core->ranks, next)
+        if (rank->parting)
+            return true;
+    return false;
+}
+
+/* Whether ending was wrong even though no round is seen to wait for the rank. */
+static bool ended_wrongly(struct mdx_core *core, const struct mdx_rank *rank, bool parting)
+{
+    if (!rank->ending.known)
+        return mdx_is_supervised(core) || has_door_open(rank) || parting;
+    bool may_be_awaited = !rank->joined && rank->job->unseen_waiters > 0;
+    if (has_failed(rank))
+        return has_door_open(rank) || may_be_awaited || core->supervision == MDX_UNDER_RUN;
+    bool all_over = core->ended == core->rank_count && core->released;
+    return (has_foreign_door_open(rank) || may_be_awaited) && !all_over &&
+           mdx_is_due(core, rank->since + (may_be_awaited ? HELPER_LAG_MS : GRACE_MS));
+}
+
+/* A supervisor would end the rank with the others, so the fault waits a moment for its end. */
+static void blame_abandoner(struct mdx_core *core)
+{
+    const struct mdx_rank *rank = core->abandoned.rank;
+    if (mdx_is_supervised(core) && rank->state != MDX_RANK_ENDED &&
+        !mdx_is_due(core, core->abandoned.at + LAST_WORDS_MS))
+        return;
+    if (has_failed(rank))
+        core->abandoned.fault.exit_code = (uint8_t)mdx_ending_status(rank->ending);
+    mdx_failure_raise(core, &core->abandoned.fault);
+}
+
+void mdx_departure_progress(struct mdx_core *core)
+{
+    if (core->failure.fault.fatal || core->life == MDX_FINISHED)
+        return;
+    if (core->abandoned.rank) {
+        blame_abandoner(core);
+        return;
+    }
+    if (core->ended + core->hung_up == 0)
+        return;
+    const struct mdx_rank *awaited = mdx_is_healthy(core) ? first_awaited(core) : NULL;
+    const struct mdx_rank *culprit = awaited;
+    const struct mdx_rank *rank;
+    bool parting = someone_is_parting(core);
+    TAILQ_FOREACH (rank, &core->ranks, next)
+        if (rank->state == MDX_RANK_ENDED && left_before(rank, culprit) &&
+            ended_wrongly(core, rank, parting))
+            culprit = rank;
+    if (!culprit)
+        return;
+    struct mdx_fault fault = blame(core, culprit, culprit == awaited);
+    mdx_failure_raise(core, &fault);
+}

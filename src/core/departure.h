@@ -1,0 +1,21 @@
+/* Who has joined and who has left, and when leaving is a fault. A process that is not this host's
+ * is ignored. */
+#ifndef MDX_CORE_DEPARTURE_H
+#define MDX_CORE_DEPARTURE_H
+
+#include "core/state.h"
+
+void mdx_rank_enter_door(struct mdx_core *core, int process, enum mdx_door door);
+void mdx_rank_leave_door(struct mdx_core *core, int process, enum mdx_door door);
+/* The rank's connection to that door has closed. */
+void mdx_rank_hang_up(struct mdx_core *core, int process, enum mdx_door door);
+void mdx_rank_end(struct mdx_core *core, int process, struct mdx_ending_of_rank ending);
+/* The rank has left the job on purpose. */
+void mdx_rank_abandon(struct mdx_core *core, int process, struct mdx_span reason);
+void mdx_rank_abort(struct mdx_core *core, int process, int code, struct mdx_span message);
+
+/* The fault that the first departure is, should anyone wait for that rank. */
+struct mdx_fault mdx_departure_fault(const struct mdx_core *core);
+void mdx_departure_progress(struct mdx_core *core);
+
+#endif

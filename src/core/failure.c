@@ -1,0 +1,111 @@
+#include "core/failure.h"
+
+enum {
+    UNTOLD_MS = 500,           /* for word of another host's fault, or for the launcher's kill */
+    UNTOLD_TIME_OUT_MS = 1200, /* for each host to name its own missing ranks */
+    HANDLE_MS = 1500,          /* for ranks to act on an error before they are ended */
+};
+
+void mdx_failure_raise(struct mdx_core *core, const struct mdx_fault *fault)
+{
+    struct mdx_failure *failure = &core->failure;
+    bool worse = mdx_is_supervised(core) && fault->fatal && !failure->fault.fatal;
+    if (failure->state != MDX_HEALTHY && !worse)
+        return;
+    failure->state = MDX_REPORTED;
+    failure->fault = *fault;
+    failure->fault.time_us = fault->time_us ? fault->time_us : core->now_us;
+    failure->at = core->now;
+    core->changed = true;
+    core->transport.ops->report(core->transport.state, &failure->fault);
+}
+
+void mdx_failure_raise_error(struct mdx_core *core, modex_status_t status, const char *cause)
+{
+    struct mdx_fault fault = mdx_fault(status, false, "%s", cause);
+    mdx_failure_raise(core, &fault);
+}
+
+void mdx_failure_settle(struct mdx_core *core, const struct mdx_fault *fault, bool ours,
+                        enum mdx_reach reach)
+{
+    struct mdx_failure *failure = &core->failure;
+    if ((mdx_is_supervised(core) && failure->fault.fatal && !fault->fatal) ||
+        core->life >= MDX_STOPPING)
+        return;
+    failure->unprinted =
+        ours && (failure->state != MDX_SETTLED || failure->unprinted || !failure->fault.fatal);
+    failure->state = MDX_SETTLED;
+    failure->fault = *fault;
+    failure->reach = reach;
+    failure->at = core->now;
+    core->changed = true;
+}
+
+/* PMI and PMIx clients cannot be trusted to notice an error. */
+static void make_fatal_for_foreign_doors(struct mdx_core *core)
+{
+    const struct mdx_rank *rank;
+    TAILQ_FOREACH (rank, &core->ranks, next)
+        if (!core->failure.fault.fatal && (rank->open[MDX_DOOR_PMI] || rank->open[MDX_DOOR_PMIX])) {
+            struct mdx_fault fault = core->failure.fault;
+            fault.fatal = true;
+            mdx_failure_raise(core, &fault);
+        }
+}
+
+static void print_once(struct mdx_core *core)
+{
+    if (core->failure.unprinted)
+        core->actions.say(core->actions.context, core->failure.fault.text);
+    core->failure.unprinted = false;
+}
+
+static void enter(struct mdx_core *core, enum mdx_life life)
+{
+    core->life = life;
+    core->changed = true;
+    core->actions.enter(core->actions.context, life);
+}
+
+static void stop_ranks(struct mdx_core *core)
+{
+    const struct mdx_failure *failure = &core->failure;
+    bool timed_out = failure->fault.status == MODEX_TIMED_OUT;
+    if (timed_out)
+        print_once(core);
+    if (failure->reach != MDX_TOLD &&
+        !mdx_is_due(core, failure->at + (timed_out ? UNTOLD_TIME_OUT_MS : UNTOLD_MS)))
+        return;
+    print_once(core);
+    if (!failure->ranks_told || failure->fault.status == MODEX_PEER_LOST ||
+        core->ended == core->rank_count || mdx_is_due(core, failure->at + HANDLE_MS))
+        enter(core, MDX_STOPPING);
+}
+
+static void act_on_fault(struct mdx_core *core)
+{
+    struct mdx_failure *failure = &core->failure;
+    bool ends_ranks = mdx_is_supervised(core) && failure->fault.fatal;
+    /* After a death the ranks get no error: each would print it, and hide the line that counts. */
+    if (!ends_ranks || failure->fault.status != MODEX_PEER_LOST)
+        failure->ranks_told |=
+            core->actions.fail(core->actions.context, &failure->fault, failure->reach);
+    if (ends_ranks && core->life < MDX_STOPPING)
+        stop_ranks(core);
+    else if (mdx_is_supervised(core) && core->life < MDX_STOPPING)
+        make_fatal_for_foreign_doors(core);
+}
+
+void mdx_failure_progress(struct mdx_core *core)
+{
+    if (core->failure.state == MDX_SETTLED)
+        act_on_fault(core);
+    if (core->ended < core->rank_count || core->life == MDX_FINISHED)
+        return;
+    bool doomed = mdx_is_supervised(core) && core->failure.fault.fatal;
+    if (core->life == MDX_STOPPING)
+        enter(core, MDX_STOPPED);
+    else if (core->released && (!doomed || core->life == MDX_STOPPED))
+        enter(core, MDX_FINISHED);
+}

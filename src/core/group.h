@@ -1,0 +1,47 @@
+/* Jobs and groups: which process is where, and which are a group's members. */
+#ifndef MDX_CORE_GROUP_H
+#define MDX_CORE_GROUP_H
+
+#include "core/state.h"
+
+/* Adds the job of `size` ranks that begins at the process `first`. It borrows `hosts`. */
+MDX_MUST_USE modex_status_t mdx_job_add(struct mdx_core *core, int first, int size,
+                                        const int *hosts);
+void mdx_groups_clear(struct mdx_core *core);
+
+/* -1 for a process that does not exist. */
+int mdx_host_of_process(const struct mdx_core *core, int process);
+const char *mdx_where_is(const struct mdx_core *core, int process);
+/* NULL for a process of another host. */
+struct mdx_rank *mdx_local_rank(const struct mdx_core *core, int process);
+
+/* NULL if it has never been described on this host. */
+struct mdx_group *mdx_group_find(const struct mdx_core *core, uint64_t id);
+/* Groups with equal members, in the same order, and equal names are the same group. */
+uint64_t mdx_group_id(struct mdx_span members, struct mdx_span name);
+/* `members` are processes as u32; some must be on this host. They are read only if needed. */
+MDX_MUST_USE modex_status_t mdx_group_describe(struct mdx_core *core, uint64_t id,
+                                               struct mdx_span members, struct mdx_group **group);
+/* Gives back the memory of a subset that is not in use. */
+void mdx_group_rest(struct mdx_group *group);
+
+static inline bool mdx_group_is_subset(const struct mdx_group *group)
+{
+    return group->id >> 63;
+}
+
+static inline int mdx_group_process(const struct mdx_group *group, int member)
+{
+    return group->members.size ? ((const int *)(const void *)group->members.data)[member] : member;
+}
+
+/* The job's number for a host of the group. */
+static inline int mdx_group_host(const struct mdx_group *group, int host)
+{
+    return group->hosts.size ? ((const int *)(const void *)group->hosts.data)[host] : host;
+}
+
+/* -1 unless the process is a member on this host. */
+int mdx_group_local_index(const struct mdx_group *group, int process);
+
+#endif

@@ -1,0 +1,317 @@
+#include "core/questions.h"
+
+#include "core/round.h"
+
+#include <stdlib.h>
+
+enum { THIS_HOST = -1 };
+
+enum question_state {
+    WAITING_HERE, /* for a rank to post or publish */
+    TO_FORWARD,
+    FORWARDED,
+};
+
+struct mdx_held_question {
+    TAILQ_ENTRY(mdx_held_question) next;
+    enum question_state state;
+    int asking_host;          /* THIS_HOST, or the one to reply to */
+    struct mdx_waiter waiter; /* for another host, the ticket is its number for the question */
+    uint32_t number;          /* ours, once forwarded */
+    int64_t since, deadline;
+    bool noticed;
+    struct mdx_job *suspect; /* whose unseen waiter the asker is */
+    struct mdx_ask ask;
+    uint8_t bytes[]; /* key, NUL, value, echo */
+};
+
+/* With a failure, `value` is the sentence about it. */
+static void answer(struct mdx_core *core, int host, struct mdx_waiter waiter,
+                   const struct mdx_ask *ask, modex_status_t status, struct mdx_span value)
+{
+    if (host != THIS_HOST)
+        core->transport.ops->reply(core->transport.state, host, waiter.ticket, status, value);
+    else if (waiter.client)
+        core->actions.answer(core->actions.context, waiter, ask, status, value);
+}
+
+static void release(struct mdx_core *core, struct mdx_held_question *held)
+{
+    if (held->suspect)
+        held->suspect->unseen_waiters--;
+    TAILQ_REMOVE(&core->questions, held, next);
+    free(held);
+    core->changed = true;
+}
+
+static void conclude(struct mdx_core *core, struct mdx_held_question *held, modex_status_t status,
+                     struct mdx_span value)
+{
+    answer(core, held->asking_host, held->waiter, &held->ask, status, value);
+    release(core, held);
+}
+
+/* The host that can answer. Without links, the launcher stands in for host 0. */
+static int keeper_of(const struct mdx_core *core, const struct mdx_ask *ask)
+{
+    int host = mdx_question_is_name(ask->question)    ? 0
+               : mdx_question_is_fetch(ask->question) ? mdx_host_of_process(core, ask->process)
+                                                      : core->layout.here;
+    bool at_launcher =
+        mdx_question_is_name(ask->question) && core->transport.ops->kind == MDX_THROUGH_LAUNCHER;
+    return host == core->layout.here && !at_launcher ? THIS_HOST : host;
+}
+
+static uint8_t *move_into(uint8_t *room, struct mdx_span *span)
+{
+    if (span->size > 0)
+        memcpy(room, span->data, span->size);
+    span->data = room;
+    return room + span->size;
+}
+
+static modex_status_t hold(struct mdx_core *core, int host, struct mdx_waiter waiter,
+                           const struct mdx_ask *ask)
+{
+    struct mdx_held_question *held =
+        calloc(1, sizeof *held + ask->key.size + 1 + ask->value.size + ask->echo.size);
+    if (!held)
+        return mdx_no_memory();
+    held->state = keeper_of(core, ask) == THIS_HOST ? WAITING_HERE : TO_FORWARD;
+    held->asking_host = host;
+    held->waiter = waiter;
+    held->since = core->now;
+    held->deadline = ask->timeout_ms ? core->now + ask->timeout_ms : MDX_NEVER;
+    held->ask = *ask;
+    uint8_t *room = move_into(held->bytes, &held->ask.key) + 1;
+    move_into(move_into(room, &held->ask.value), &held->ask.echo);
+    const struct mdx_rank *asker =
+        ask->question == MDX_NOTE_AWAIT ? mdx_local_rank(core, ask->process) : NULL;
+    held->suspect = asker ? asker->job : NULL;
+    if (held->suspect)
+        held->suspect->unseen_waiters++;
+    TAILQ_INSERT_TAIL(&core->questions, held, next);
+    return MODEX_OK;
+}
+
+static void take(struct mdx_core *core, int host, struct mdx_waiter waiter,
+                 const struct mdx_ask *ask)
+{
+    struct mdx_span found = {0};
+    bool fetches = mdx_question_is_fetch(ask->question);
+    modex_status_t status = mdx_ask_check(ask);
+    if (status == MODEX_OK && fetches && mdx_host_of_process(core, ask->process) < 0)
+        status = mdx_fail(MODEX_INVALID, "there is no rank %d in the job", ask->process);
+    bool elsewhere = status == MODEX_OK && keeper_of(core, ask) != THIS_HOST;
+    if (elsewhere && host != THIS_HOST)
+        status = mdx_fail(MODEX_CORRUPT, "a question went to the wrong host");
+    if (status == MODEX_OK)
+        status = elsewhere && !fetches ? MODEX_NOT_FOUND : mdx_store_ask(&core->store, ask, &found);
+    if (status == MODEX_NOT_FOUND && (elsewhere || mdx_question_waits(ask->question))) {
+        status = hold(core, host, waiter, ask);
+        if (status == MODEX_OK)
+            return;
+    }
+    answer(core, host, waiter, ask, status, status == MODEX_OK ? found : mdx_text(mdx_error()));
+}
+
+void mdx_question_ask(struct mdx_core *core, struct mdx_waiter waiter, const struct mdx_ask *ask)
+{
+    take(core, THIS_HOST, waiter, ask);
+}
+
+void mdx_question_serve(struct mdx_core *core, int host, uint32_t number, const struct mdx_ask *ask)
+{
+    take(core, host, (struct mdx_waiter){.ticket = number}, ask);
+}
+
+void mdx_question_answered(struct mdx_core *core, uint32_t number, modex_status_t status,
+                           struct mdx_span value)
+{
+    struct mdx_held_question *held;
+    TAILQ_FOREACH (held, &core->questions, next)
+        if (held->state == FORWARDED && held->number == number)
+            break;
+    if (!held)
+        return;
+    if (status == MODEX_OK && mdx_question_is_fetch(held->ask.question)) {
+        struct mdx_ask copy = held->ask;
+        struct mdx_span unused;
+        copy.question = MDX_CARD_PUBLISH;
+        copy.value = value;
+        /* Without the copy, the next rank only has to ask again. */
+        modex_status_t cached = mdx_store_ask(&core->store, &copy, &unused);
+        (void)cached;
+    }
+    conclude(core, held, status, value);
+}
+
+void mdx_question_withdraw(struct mdx_core *core, const void *client)
+{
+    for (struct mdx_held_question *held = TAILQ_FIRST(&core->questions), *later; held;
+         held = later) {
+        later = TAILQ_NEXT(held, next);
+        if (held->waiter.client == client)
+            conclude(core, held, MODEX_INTERRUPTED, mdx_text("the wait was interrupted"));
+    }
+}
+
+void mdx_question_forget(struct mdx_core *core, const void *client)
+{
+    struct mdx_held_question *held;
+    TAILQ_FOREACH (held, &core->questions, next)
+        if (held->waiter.client == client)
+            held->waiter.client = NULL;
+}
+
+static bool is_finalizing(const struct mdx_core *core, int process, struct mdx_scope_id scope)
+{
+    const struct mdx_group *group = mdx_group_find(core, scope.group);
+    const struct mdx_round *round = group ? mdx_round_find(core, group, group->completed) : NULL;
+    int index = round ? mdx_group_local_index(group, process) : -1;
+    return index >= 0 && round->places[index].present && round->tag.kind == MDX_FINALIZE &&
+           mdx_scope_equal(mdx_round_scope(group, round->tag), scope);
+}
+
+/* For what the store has just said to be absent: MODEX_OK while it may still come. */
+static modex_status_t check_hope(const struct mdx_core *core, const struct mdx_ask *ask)
+{
+    if (ask->question == MDX_NOTE_AWAIT && core->ended > 0 && core->ended >= core->rank_count - 1) {
+        mdx_error_append(", and the others have ended");
+        return MODEX_PEER_LOST;
+    }
+    if (ask->question != MDX_CARD_AWAIT)
+        return MODEX_OK;
+    bool ended = mdx_local_rank(core, ask->process)->state == MDX_RANK_ENDED;
+    if (!ended && !is_finalizing(core, ask->process, ask->scope))
+        return MODEX_OK;
+    mdx_error_append(", and %s", ended ? "has ended" : "is in modex_finalize");
+    return MODEX_NOT_FOUND;
+}
+
+/* So that a card crosses the network once, however many ranks ask for it at a time. */
+static bool is_on_its_way(const struct mdx_core *core, const struct mdx_ask *ask)
+{
+    const struct mdx_held_question *other;
+    TAILQ_FOREACH (other, &core->questions, next)
+        if (other->state == FORWARDED && other->ask.question == ask->question &&
+            other->ask.process == ask->process && mdx_scope_equal(other->ask.scope, ask->scope) &&
+            mdx_equal(other->ask.key, ask->key))
+            return mdx_question_is_fetch(ask->question);
+    return false;
+}
+
+static modex_status_t forward(struct mdx_core *core, struct mdx_held_question *held)
+{
+    if (is_on_its_way(core, &held->ask))
+        return MODEX_OK;
+    held->number = ++core->questions_forwarded;
+    modex_status_t status = core->transport.ops->forward(
+        core->transport.state, keeper_of(core, &held->ask), held->number, &held->ask);
+    if (status == MODEX_OK)
+        held->state = FORWARDED;
+    return status == MODEX_BAD_STATE ? MODEX_OK : status;
+}
+
+static struct mdx_fault describe_wait(const struct mdx_core *core, const struct mdx_ask *ask,
+                                      const char *beginning)
+{
+    if (mdx_question_is_fetch(ask->question))
+        return mdx_fault(MODEX_TIMED_OUT, false, "%s for the card \"%s\" of rank %d on %s",
+                         beginning, mdx_escape(ask->key).text, ask->process,
+                         mdx_where_is(core, ask->process));
+    return mdx_fault(MODEX_TIMED_OUT, false, "%s for the %s \"%s\"", beginning,
+                     mdx_question_is_name(ask->question) ? "name" : "note",
+                     mdx_escape(ask->key).text);
+}
+
+static void watch(struct mdx_core *core, struct mdx_held_question *held)
+{
+    uint32_t patience = core->settings.stall_ms;
+    if (mdx_is_due(core, held->deadline)) {
+        struct mdx_fault late = describe_wait(core, &held->ask, "timed out waiting");
+        conclude(core, held, late.status, mdx_text(late.text));
+    } else if (held->waiter.client && !held->suspect && !held->noticed && patience > 0 &&
+               mdx_is_due(core, held->since + patience)) {
+        held->noticed = true;
+        core->actions.say(core->actions.context,
+                          describe_wait(core, &held->ask, "a rank is still waiting").text);
+    }
+}
+
+static void try_again(struct mdx_core *core, struct mdx_held_question *held)
+{
+    struct mdx_span found;
+    bool may_be_here = held->state == WAITING_HERE ||
+                       (held->state == TO_FORWARD && mdx_question_is_fetch(held->ask.question));
+    if (may_be_here && mdx_store_ask(&core->store, &held->ask, &found) == MODEX_OK) {
+        conclude(core, held, MODEX_OK, found);
+        return;
+    }
+    modex_status_t status = held->state == WAITING_HERE ? check_hope(core, &held->ask)
+                            : held->state == TO_FORWARD ? forward(core, held)
+                                                        : MODEX_OK;
+    if (status != MODEX_OK)
+        conclude(core, held, status, mdx_text(mdx_error()));
+    else if (held->asking_host == THIS_HOST && !held->waiter.client)
+        release(core, held);
+    else
+        watch(core, held);
+}
+
+static bool awaits_note_natively(const struct mdx_held_question *held)
+{
+    return held->ask.scope.door == MDX_DOOR_NATIVE && held->ask.question == MDX_NOTE_AWAIT;
+}
+
+/* A rank of the native door can post nothing while it is in a round or waits for a note. The one
+ * that would give up first is let go, and may then post what the others wait for. */
+static bool break_deadlock(struct mdx_core *core, const struct mdx_group *group)
+{
+    const struct mdx_round *round = mdx_round_find(core, group, group->completed);
+    int unable = round && round->tag.door == MDX_DOOR_NATIVE ? round->arrived : 0;
+    for (int index = 0; core->ended > 0 && index < group->layout.local_size; index++)
+        unable += group->local[index]->state == MDX_RANK_ENDED;
+    struct mdx_held_question *first = NULL;
+    struct mdx_held_question *held;
+    TAILQ_FOREACH (held, &core->questions, next)
+        if (awaits_note_natively(held) && held->ask.scope.group == group->id) {
+            first = first && first->deadline <= held->deadline ? first : held;
+            unable++;
+        }
+    if (!first || unable < group->layout.local_size)
+        return false;
+    struct mdx_fault hopeless =
+        mdx_fault(MODEX_NOT_FOUND, false, "no rank of this host is left to post the note \"%s\"",
+                  mdx_escape(first->ask.key).text);
+    conclude(core, first, hopeless.status, mdx_text(hopeless.text));
+    return true;
+}
+
+void mdx_question_progress(struct mdx_core *core)
+{
+    if (!mdx_is_healthy(core))
+        return;
+    struct mdx_held_question *held = TAILQ_FIRST(&core->questions);
+    for (struct mdx_held_question *later; held; held = later) {
+        later = TAILQ_NEXT(held, next);
+        try_again(core, held);
+    }
+    const struct mdx_group *checked = NULL;
+    TAILQ_FOREACH (held, &core->questions, next) {
+        const struct mdx_group *group =
+            awaits_note_natively(held) ? mdx_group_find(core, held->ask.scope.group) : NULL;
+        if (group && group != checked && break_deadlock(core, group))
+            return;
+        checked = group;
+    }
+}
+
+void mdx_question_clear(struct mdx_core *core)
+{
+    for (struct mdx_held_question *held = TAILQ_FIRST(&core->questions), *later; held;
+         held = later) {
+        later = TAILQ_NEXT(held, next);
+        release(core, held);
+    }
+}

@@ -1,0 +1,23 @@
+/* Questions, and those among them that cannot be answered at once: what is not there yet, and what
+ * is on another host. Names are kept by host 0, and a published card by its owner's host. */
+#ifndef MDX_CORE_QUESTIONS_H
+#define MDX_CORE_QUESTIONS_H
+
+#include "core/state.h"
+
+/* The waiter gets the answer, now or later. */
+void mdx_question_ask(struct mdx_core *core, struct mdx_waiter waiter, const struct mdx_ask *ask);
+/* Answers the client's open questions with MODEX_INTERRUPTED. */
+void mdx_question_withdraw(struct mdx_core *core, const void *client);
+void mdx_question_forget(struct mdx_core *core, const void *client);
+
+/* From the transport: another host's question, and the answer to one of ours. */
+void mdx_question_serve(struct mdx_core *core, int host, uint32_t number,
+                        const struct mdx_ask *ask);
+void mdx_question_answered(struct mdx_core *core, uint32_t number, modex_status_t status,
+                           struct mdx_span value);
+
+void mdx_question_progress(struct mdx_core *core);
+void mdx_question_clear(struct mdx_core *core);
+
+#endif

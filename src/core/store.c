@@ -1,0 +1,105 @@
+#include "core/store.h"
+
+#include "core/puts.h"
+
+#include <stdlib.h>
+
+struct mdx_stored_scope {
+    struct mdx_stored_scope *next;
+    struct mdx_scope_id id;
+    struct mdx_dict entries; /* by the owner of a card, or -1 for a note, and then the key */
+};
+
+modex_status_t mdx_ask_check(const struct mdx_ask *ask)
+{
+    if (ask->question < MDX_NOTE_POST || ask->question > MDX_CARD_AWAIT)
+        return mdx_fail(MODEX_UNSUPPORTED, "this hub knows no question %u", ask->question);
+    return mdx_check_entry(&(struct mdx_entry){.key = ask->key, .value = ask->value});
+}
+
+static struct mdx_stored_scope **find_scope(struct mdx_store *store, struct mdx_scope_id id)
+{
+    struct mdx_stored_scope **at = &store->scopes;
+    while (*at && !mdx_scope_equal((*at)->id, id))
+        at = &(*at)->next;
+    return at;
+}
+
+static modex_status_t absent(const struct mdx_ask *ask)
+{
+    if (mdx_question_is_fetch(ask->question))
+        return mdx_fail(MODEX_NOT_FOUND, "rank %d has not published the card \"%s\"", ask->process,
+                        mdx_escape(ask->key).text);
+    return mdx_fail(MODEX_NOT_FOUND, "no rank of this host has posted the note \"%s\"",
+                    mdx_escape(ask->key).text);
+}
+
+static modex_status_t ask_scope(struct mdx_store *store, const struct mdx_ask *ask,
+                                struct mdx_span *found)
+{
+    uint8_t room[sizeof(uint32_t) + MODEX_KEY_MAX];
+    mdx_store32(room, ask->question >= MDX_CARD_PUBLISH ? (uint32_t)ask->process : UINT32_MAX);
+    memcpy(room + sizeof(uint32_t), ask->key.data, ask->key.size);
+    struct mdx_span key = mdx_span(room, sizeof(uint32_t) + ask->key.size);
+    struct mdx_stored_scope **scope = find_scope(store, ask->scope);
+    const struct mdx_entry *entry = *scope ? mdx_dict_find(&(*scope)->entries, key) : NULL;
+    if (ask->question != MDX_NOTE_POST && ask->question != MDX_CARD_PUBLISH) {
+        if (entry)
+            *found = entry->value;
+        return entry ? MODEX_OK : absent(ask);
+    }
+    if (entry && ask->question == MDX_CARD_PUBLISH)
+        return mdx_fail(MODEX_EXISTS,
+                        "the card \"%s\" is published already, and other hosts may have copies",
+                        mdx_escape(ask->key).text);
+    if (!*scope && !(*scope = calloc(1, sizeof **scope)))
+        return mdx_no_memory();
+    (*scope)->id = ask->scope;
+    return mdx_dict_set(&(*scope)->entries, (struct mdx_entry){.key = key, .value = ask->value});
+}
+
+static modex_status_t ask_names(struct mdx_dict *names, const struct mdx_ask *ask,
+                                struct mdx_span *found)
+{
+    const struct mdx_entry *entry = mdx_dict_find(names, ask->key);
+    if (ask->question == MDX_NAME_PUBLISH)
+        return entry
+                   ? mdx_name_taken(ask->key)
+                   : mdx_dict_set(names, (struct mdx_entry){.key = ask->key, .value = ask->value});
+    if (!entry)
+        return mdx_name_absent(ask->key);
+    if (ask->question == MDX_NAME_UNPUBLISH)
+        mdx_dict_remove(names, ask->key);
+    else
+        *found = entry->value;
+    return MODEX_OK;
+}
+
+modex_status_t mdx_store_ask(struct mdx_store *store, const struct mdx_ask *ask,
+                             struct mdx_span *found)
+{
+    *found = mdx_span(NULL, 0);
+    modex_status_t status = mdx_ask_check(ask);
+    if (status != MODEX_OK)
+        return status;
+    return mdx_question_is_name(ask->question) ? ask_names(&store->names, ask, found)
+                                               : ask_scope(store, ask, found);
+}
+
+void mdx_store_drop(struct mdx_store *store, struct mdx_scope_id scope)
+{
+    struct mdx_stored_scope **at = find_scope(store, scope);
+    struct mdx_stored_scope *dropped = *at;
+    if (!dropped)
+        return;
+    *at = dropped->next;
+    mdx_dict_clear(&dropped->entries);
+    free(dropped);
+}
+
+void mdx_store_clear(struct mdx_store *store)
+{
+    while (store->scopes)
+        mdx_store_drop(store, store->scopes->id);
+    mdx_dict_clear(&store->names);
+}

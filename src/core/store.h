@@ -1,0 +1,22 @@
+/* What ranks leave for each other outside rounds: notes, published cards and names. */
+#ifndef MDX_CORE_STORE_H
+#define MDX_CORE_STORE_H
+
+#include "base/dict.h"
+#include "format/question.h"
+
+/* All zero is an empty store. */
+struct mdx_store {
+    struct mdx_stored_scope *scopes;
+    struct mdx_dict names;
+};
+
+MDX_MUST_USE modex_status_t mdx_ask_check(const struct mdx_ask *ask);
+/* Never waits. `*found` is valid until the next call. */
+MDX_MUST_USE modex_status_t mdx_store_ask(struct mdx_store *store, const struct mdx_ask *ask,
+                                          struct mdx_span *found);
+/* Forgets the notes and cards of a handle. */
+void mdx_store_drop(struct mdx_store *store, struct mdx_scope_id scope);
+void mdx_store_clear(struct mdx_store *store);
+
+#endif

@@ -1,0 +1,358 @@
+#include "hub/joining.h"
+
+#include "base/log.h"
+#include "base/socket.h"
+#include "hub/admission.h"
+#include "hub/frames.h"
+#include "hub/opening.h"
+#include "hub/progress.h"
+#include "transport/alone.h"
+#include "transport/launcher.h"
+
+#include <event2/event.h>
+#include <stdio.h>
+
+/* Until the hub opens, every client with a rank is a launcher proxy. */
+static struct mdx_native_client *joined_client(const struct mdx_connection *connection)
+{
+    struct mdx_native_client *client = connection->state;
+    return connection->rank >= 0 && client->stage >= MDX_CLIENT_JOINED ? client : NULL;
+}
+
+static void send_invitation(struct mdx_connection *connection, enum mdx_frame_type type)
+{
+    struct mdx_buffer body = {0};
+    mdx_invitation_write(&body, &connection->hub->joining.invitation);
+    if (body.failed)
+        mdx_hub_fail(connection->hub, MODEX_NO_MEMORY, "out of memory");
+    else
+        mdx_connection_send_frame(
+            connection, &(struct mdx_frame){.type = (uint8_t)type, .body = mdx_buffer_span(&body)},
+            -1);
+    mdx_buffer_free(&body);
+}
+
+/* The hub's own rank comes last, since after a move it stops the hub. */
+static void send_invitation_to_all(struct mdx_hub *hub, enum mdx_frame_type type)
+{
+    for (int own = 0; own <= 1; own++) {
+        struct mdx_connection *connection;
+        TAILQ_FOREACH (connection, &hub->connections, next)
+            if (joined_client(connection) && (connection->rank == hub->config.own_rank) == own)
+                send_invitation(connection, type);
+    }
+}
+
+void mdx_joining_welcome(struct mdx_connection *connection, int layout_fd)
+{
+    struct mdx_hub *hub = connection->hub;
+    struct mdx_native_client *client = connection->state;
+    const struct mdx_identity *identity = &hub->joining.invitation.identity;
+    bool is_proxy = client->role == MDX_ROLE_PROXY_RANK || client->role == MDX_ROLE_KEEPER;
+    client->stage = MDX_CLIENT_WELCOMED;
+    if (client->role != MDX_ROLE_KEEPER)
+        mdx_hub_enter_door(hub, connection->rank, MDX_DOOR_NATIVE);
+    if (client->role != MDX_ROLE_KEEPER && !mdx_is_healthy(&hub->core))
+        return; /* the core's progress tells it why */
+    uint8_t body[sizeof hub->joining.remark + sizeof *identity];
+    size_t size = client->wants_remark ? strlen(hub->joining.remark) + 1 : 0;
+    memcpy(body, hub->joining.remark, size);
+    memcpy(body + size, identity, sizeof *identity);
+    struct mdx_frame frame = {
+        .type = MDX_WELCOME,
+        .welcome = {hub->plan.appnums ? (uint32_t)hub->plan.appnums[connection->rank] : 0,
+                    MDX_SUBSETS_AND_FETCHES, hub->core.transport.ops->kind},
+        .body = mdx_span(body, size + (is_proxy ? sizeof *identity : 0))};
+    mdx_connection_send_frame(connection, &frame, layout_fd);
+    if (is_proxy && ++hub->joining.welcomed == hub->core.layout.local_size &&
+        hub->config.supervisor)
+        hub->config.supervisor->opened(hub->config.supervisor->context, hub);
+}
+
+static bool send_to_proxy(void *context, int index, const struct mdx_frame *frame)
+{
+    struct mdx_connection *proxy = ((struct mdx_hub *)context)->proxies[index];
+    if (proxy)
+        mdx_connection_send_frame(proxy, frame, -1);
+    return proxy;
+}
+
+static modex_status_t open_transport(struct mdx_hub *hub)
+{
+    if (hub->core.layout.host_count == 1) {
+        mdx_alone_open(&hub->core);
+        return MODEX_OK;
+    }
+    if (hub->stage == MDX_HUB_LINKING)
+        return mdx_links_serve(hub->joining.links, (const void *)hub->plan.hosts.data);
+    snprintf(hub->joining.remark, sizeof hub->joining.remark, "%.*s",
+             MDX_SPAN_ARGS(mdx_buffer_span(&hub->plan.remarks)));
+    return mdx_launcher_open(&hub->core,
+                             (struct mdx_proxies){hub, send_to_proxy, hub->config.barrier_limit_ms,
+                                                  hub->config.needs_closing_barrier});
+}
+
+static void account_for_transport(struct mdx_hub *hub)
+{
+    enum mdx_transport_kind kind = hub->core.transport.ops->kind;
+    if (kind != MDX_THROUGH_LAUNCHER) {
+        *hub->joining.remark = '\0';
+        mdx_trace("the job has %d hosts%s", hub->core.layout.host_count,
+                  kind == MDX_LINKS ? ", with TCP links" : "");
+        return;
+    }
+    mdx_trace("the job goes through its launcher: %s", hub->joining.remark);
+    if (hub->config.settings.transport == MDX_LINKS_ONLY) {
+        struct mdx_fault fault = mdx_fault(MODEX_UNSUPPORTED, true,
+                                           "MODEX_TRANSPORT is tcp, but %s", hub->joining.remark);
+        mdx_failure_raise(&hub->core, &fault);
+    }
+}
+
+/* A rank that got the layout before its roll call's answer would take it for that. */
+static void take_plan(void *context, struct mdx_span plan)
+{
+    struct mdx_hub *hub = context;
+    bool by_roll = hub->stage == MDX_HUB_CALLING_ROLL;
+    if (hub->stage == MDX_HUB_GATHERING)
+        hub->stage = MDX_HUB_LINKING; /* every rank is on this host */
+    modex_status_t status =
+        mdx_plan_read(plan, hub->config.size, hub->joining.invitation.identity.job_id,
+                      hub->config.own_rank, &hub->plan);
+    if (status == MODEX_OK)
+        status = mdx_hub_open_core(hub);
+    if (status == MODEX_OK)
+        status = open_transport(hub);
+    if (status != MODEX_OK) {
+        mdx_hub_fail(hub, status, mdx_error());
+        return;
+    }
+    hub->stage = MDX_HUB_OPEN;
+    mdx_listener_close(&hub->early_listener);
+    account_for_transport(hub);
+    struct mdx_connection *connection;
+    TAILQ_FOREACH (connection, &hub->connections, next) {
+        int index = mdx_layout_local_index(&hub->core.layout, connection->rank);
+        if (index >= 0 && joined_client(connection)) {
+            hub->proxies[index] = connection;
+            joined_client(connection)->group = TAILQ_FIRST(&hub->core.jobs)->world;
+        }
+    }
+    for (int index = 0; index < hub->core.layout.local_size; index++) {
+        connection = hub->proxies[index];
+        if (connection && (!by_roll || joined_client(connection)->stage == MDX_CLIENT_CALLED_ROLL))
+            mdx_joining_welcome(connection, hub->layout_fd);
+    }
+}
+
+static void fall_back(void *context, const char *why)
+{
+    struct mdx_hub *hub = context;
+    snprintf(hub->joining.remark, sizeof hub->joining.remark, "%s", why);
+    hub->stage = MDX_HUB_CALLING_ROLL;
+    send_invitation_to_all(hub, MDX_FALLBACK);
+}
+
+static void fail(void *hub, const struct mdx_fault *fault)
+{
+    mdx_hub_fail(hub, fault->status, fault->text);
+}
+
+static struct mdx_core *core_of(void *hub)
+{
+    return mdx_hub_core(hub);
+}
+
+/* Once for all the ranks that one turn of the loop has found. */
+static void register_ranks(int fd, short events, void *context)
+{
+    (void)fd, (void)events;
+    struct mdx_hub *hub = context;
+    struct mdx_buffer applicants = hub->joining.unregistered;
+    hub->joining.unregistered = (struct mdx_buffer){0};
+    if (applicants.failed)
+        mdx_hub_fail(hub, MODEX_NO_MEMORY, "out of memory");
+    else
+        mdx_links_register(hub->joining.links, (void *)applicants.data,
+                           applicants.size / sizeof(struct mdx_applicant));
+    mdx_buffer_free(&applicants);
+}
+
+static void start_linking(struct mdx_hub *hub)
+{
+    const struct mdx_invitation *invitation = &hub->joining.invitation;
+    hub->stage = MDX_HUB_LINKING;
+    if (invitation->supervised != (hub->config.supervisor != NULL))
+        mdx_hub_fail(hub, MODEX_MISMATCH, MDX_MIXED_JOB);
+    else if (invitation->size != hub->config.size)
+        mdx_hub_fail(hub, MODEX_MISMATCH,
+                     mdx_fault(MODEX_MISMATCH, true,
+                               "rank 0 is in a job of %d ranks, and rank %d on %s in one of %d",
+                               invitation->size, hub->config.own_rank, mdx_this_host().text,
+                               hub->config.size)
+                         .text);
+    else
+        mdx_links_start(hub->joining.links, &invitation->root);
+}
+
+modex_status_t mdx_joining_begin(struct mdx_hub *hub)
+{
+    struct mdx_links_config config = {hub->loop,
+                                      &hub->config.settings,
+                                      &hub->joining.invitation.identity,
+                                      hub->config.size,
+                                      hub->config.own_rank,
+                                      hub->config.has_launcher,
+                                      hub,
+                                      take_plan,
+                                      fall_back,
+                                      fail,
+                                      core_of};
+    hub->joining.registrar = evtimer_new(hub->loop, register_ranks, hub);
+    modex_status_t status =
+        hub->joining.registrar ? mdx_links_create(&config, &hub->joining.links) : mdx_no_memory();
+    if (status == MODEX_OK && hub->config.invitation) {
+        hub->joining.invitation = *hub->config.invitation;
+        start_linking(hub);
+    }
+    hub->config.invitation = NULL;
+    return status;
+}
+
+void mdx_joining_end(struct mdx_hub *hub)
+{
+    mdx_links_free(hub->joining.links);
+    mdx_buffer_free(&hub->joining.unregistered);
+    if (hub->joining.registrar)
+        event_free(hub->joining.registrar);
+}
+
+/* Whoever holds the job's own address is the host's hub. MODEX_EXISTS if that is another. */
+static modex_status_t claim_host(struct mdx_hub *hub)
+{
+    int fd;
+    modex_status_t status = mdx_listen(hub->joining.invitation.identity.address, &fd);
+    return status == MODEX_OK ? mdx_listener_open(hub, &hub->listener, fd) : status;
+}
+
+static modex_status_t become_root(struct mdx_connection *rank_0)
+{
+    struct mdx_hub *hub = rank_0->hub;
+    struct mdx_invitation *invitation = &hub->joining.invitation;
+    invitation->size = hub->config.size;
+    invitation->supervised = hub->config.supervisor;
+    modex_status_t status = mdx_identity_create(&invitation->identity);
+    if (status == MODEX_OK)
+        status = claim_host(hub);
+    if (status != MODEX_OK)
+        return status;
+    mdx_links_listen(hub->joining.links, &invitation->root);
+    send_invitation(rank_0, MDX_INVITATION);
+    return MODEX_OK;
+}
+
+static modex_status_t join(struct mdx_connection *connection, struct mdx_span facts)
+{
+    struct mdx_hub *hub = connection->hub;
+    struct mdx_native_client *client = connection->state;
+    struct mdx_applicant applicant = {connection->rank, client->appnum};
+    client->stage = MDX_CLIENT_JOINED;
+    mdx_write(&client->facts, facts);
+    mdx_write(&hub->joining.unregistered, mdx_span(&applicant, sizeof applicant));
+    event_active(hub->joining.registrar, EV_TIMEOUT, 0);
+    if (hub->stage == MDX_HUB_MOVED || hub->stage == MDX_HUB_CALLING_ROLL)
+        send_invitation(connection, hub->stage == MDX_HUB_MOVED ? MDX_INVITATION : MDX_FALLBACK);
+    if (connection->rank == 0 && hub->joining.invitation.size == 0 && !client->facts.failed)
+        return become_root(connection);
+    return mdx_buffer_status(&client->facts);
+}
+
+/* From the hub's own rank, after the launcher's barrier. */
+static modex_status_t take_invitation(struct mdx_hub *hub, struct mdx_span bytes)
+{
+    struct mdx_invitation invitation;
+    bool is_root = hub->joining.invitation.size > 0;
+    modex_status_t status = mdx_invitation_read(bytes, &invitation);
+    if (status != MODEX_OK || hub->stage != MDX_HUB_GATHERING)
+        return status;
+    if (is_root && strcmp(invitation.identity.job_id, hub->joining.invitation.identity.job_id) != 0)
+        return mdx_fail(MODEX_MISMATCH, "the launcher gave out the invitation of another job");
+    mdx_listener_close(&hub->early_listener);
+    hub->joining.invitation = invitation;
+    status = is_root ? MODEX_OK : claim_host(hub);
+    if (status == MODEX_OK) {
+        start_linking(hub);
+    } else if (status == MODEX_EXISTS) {
+        hub->stage = MDX_HUB_MOVED;
+        send_invitation_to_all(hub, MDX_INVITATION);
+    }
+    return status == MODEX_EXISTS ? MODEX_OK : status;
+}
+
+static modex_status_t answer_roll_call(struct mdx_connection *caller)
+{
+    struct mdx_hub *hub = caller->hub;
+    struct mdx_buffer applicants = {0};
+    struct mdx_buffer registration = {0};
+    struct mdx_frame frame = {.type = MDX_MEMBERS, .members.leader = UINT32_MAX};
+    const struct mdx_connection *connection;
+    TAILQ_FOREACH (connection, &hub->connections, next)
+        if (joined_client(connection)) {
+            struct mdx_applicant applicant = {connection->rank, joined_client(connection)->appnum};
+            mdx_write(&applicants, mdx_span(&applicant, sizeof applicant));
+            frame.members.count++;
+            frame.members.leader =
+                (uint32_t)mdx_min(frame.members.leader, (size_t)connection->rank);
+        }
+    if (!applicants.failed && frame.members.leader == (uint32_t)caller->rank)
+        mdx_registration_write(&registration,
+                               &(struct mdx_registration){(uint32_t)hub->config.own_rank,
+                                                          .remark = mdx_text(hub->joining.remark)},
+                               mdx_this_host().text, (void *)applicants.data, frame.members.count);
+    frame.body = mdx_buffer_span(&registration);
+    modex_status_t status = applicants.failed ? mdx_no_memory() : mdx_buffer_status(&registration);
+    if (status == MODEX_OK)
+        mdx_connection_send_frame(caller, &frame, -1);
+    mdx_buffer_free(&applicants);
+    mdx_buffer_free(&registration);
+    joined_client(caller)->stage = MDX_CLIENT_CALLED_ROLL;
+    if (status == MODEX_OK && hub->stage == MDX_HUB_OPEN)
+        mdx_joining_welcome(caller, hub->layout_fd);
+    return status;
+}
+
+/* While links are being made, a launcher's barrier has shown that no rank is missing; without one,
+ * the root can say who is. */
+static void take_failure(struct mdx_hub *hub, const struct mdx_frame *frame)
+{
+    modex_status_t status = mdx_failure_from_wire(frame->fail.status);
+    if (status == MODEX_TIMED_OUT && hub->stage == MDX_HUB_LINKING)
+        mdx_links_time_out(hub->joining.links);
+    else if (status != MODEX_TIMED_OUT || hub->stage != MDX_HUB_OPEN)
+        mdx_hub_fail(hub, status, mdx_fault(status, true, "%.*s", MDX_SPAN_ARGS(frame->body)).text);
+}
+
+bool mdx_joining_receive(struct mdx_connection *connection, const struct mdx_frame *frame)
+{
+    struct mdx_hub *hub = connection->hub;
+    const struct mdx_native_client *client = connection->state;
+    bool is_open = hub->stage == MDX_HUB_OPEN;
+    modex_status_t status = MODEX_OK;
+    if (hub->stage == MDX_HUB_FAILED)
+        mdx_hub_fail(hub, MODEX_OK, ""); /* so that this client is told too */
+    else if (frame->type == MDX_JOIN && client->stage == MDX_CLIENT_ADMITTED && !is_open)
+        status = join(connection, frame->body);
+    else if (frame->type == MDX_INVITATION)
+        status = take_invitation(hub, frame->body);
+    else if (frame->type == MDX_ROLL_CALL && client->stage == MDX_CLIENT_JOINED)
+        status = answer_roll_call(connection);
+    else if (frame->type == MDX_PLAN && hub->stage == MDX_HUB_CALLING_ROLL)
+        take_plan(hub, frame->body);
+    else if (frame->type == MDX_FAIL)
+        take_failure(hub, frame);
+    else
+        return false;
+    if (status != MODEX_OK)
+        mdx_hub_fail(hub, status, mdx_error());
+    return true;
+}

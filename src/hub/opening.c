@@ -1,0 +1,99 @@
+#include "hub/opening.h"
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "hub/assembly.h"
+#include "hub/progress.h"
+
+static void hand_over(struct mdx_waiter waiter, struct mdx_delivery delivery)
+{
+    struct mdx_connection *connection = waiter.client;
+    delivery.ticket = waiter.ticket;
+    if (connection)
+        connection->door->deliver(connection, delivery);
+}
+
+/* The hub's own rank comes last, since it may end the process as soon as it has its answer. */
+static modex_status_t deliver(void *context, struct mdx_round *round,
+                              const struct mdx_bundle *bundles, size_t count)
+{
+    struct mdx_hub *hub = context;
+    const struct mdx_group *group = round->group;
+    struct mdx_delivery delivery = {.number = ++hub->deliveries};
+    struct mdx_table_sources sources = {&group->layout, round->tag.kind, bundles, count,
+                                        &round->kept};
+    modex_status_t status = mdx_assemble(&sources, &hub->codec, &delivery.table);
+    for (int own = 0; status == MODEX_OK && own <= 1; own++)
+        for (int index = 0; index < group->layout.local_size; index++)
+            if ((group->local[index]->process == hub->config.own_rank) == own)
+                hand_over(round->places[index].waiter, delivery);
+    mdx_close(&delivery.table);
+    return status;
+}
+
+static void answer(void *context, struct mdx_waiter waiter, const struct mdx_ask *ask,
+                   modex_status_t status, struct mdx_span value)
+{
+    (void)context;
+    struct mdx_connection *connection = waiter.client;
+    connection->door->answer(connection, waiter.ticket, ask, status, value);
+}
+
+static bool fail(void *context, const struct mdx_fault *fault, enum mdx_reach reach)
+{
+    struct mdx_hub *hub = context;
+    return mdx_connections_fail(&hub->connections, hub->config.own_rank, fault, reach);
+}
+
+static void say(void *context, const char *line)
+{
+    (void)context;
+    mdx_say("%s", line);
+}
+
+/* Ranks that exit with a handle open have waited for each other. */
+static void release_parting_ranks(struct mdx_hub *hub)
+{
+    for (int own = 0; mdx_is_healthy(&hub->core) && own <= 1; own++) {
+        const struct mdx_rank *rank;
+        TAILQ_FOREACH (rank, &hub->core.ranks, next)
+            if ((rank->process == hub->config.own_rank) == own)
+                hand_over((struct mdx_waiter){.client = rank->parting},
+                          (struct mdx_delivery){.table = -1});
+    }
+}
+
+static void enter(void *context, enum mdx_life life)
+{
+    struct mdx_hub *hub = context;
+    const struct mdx_supervisor *supervisor = hub->config.supervisor;
+    if (!supervisor)
+        release_parting_ranks(hub);
+    else if (life == MDX_STOPPING)
+        supervisor->stop(supervisor->context, hub);
+    else if (life == MDX_STOPPED && supervisor->stopped)
+        supervisor->stopped(supervisor->context, hub);
+    else if (life == MDX_FINISHED)
+        supervisor->finished(supervisor->context, hub);
+}
+
+modex_status_t mdx_hub_open_core(struct mdx_hub *hub)
+{
+    const struct mdx_supervisor *supervisor = hub->config.supervisor;
+    struct mdx_core *core = mdx_hub_core(hub);
+    core->settings = hub->config.settings;
+    core->supervision = !supervisor                        ? MDX_UNSUPERVISED
+                        : supervisor->any_failure_is_fatal ? MDX_UNDER_RUN
+                                                           : MDX_UNDER_KEEPERS;
+    core->actions = (struct mdx_actions){hub, deliver, answer, fail, say, enter};
+    modex_status_t status = mdx_seal_copy(mdx_buffer_span(&hub->plan.layout), &hub->layout_fd);
+    mdx_buffer_free(&hub->plan.layout);
+    if (status == MODEX_OK)
+        status = mdx_map(hub->layout_fd, &hub->layout_bytes);
+    if (status == MODEX_OK)
+        status = mdx_layout_open(mdx_mapping_span(&hub->layout_bytes), &core->layout);
+    if (status == MODEX_OK &&
+        !(hub->proxies = calloc((size_t)core->layout.local_size, sizeof(void *))))
+        status = mdx_no_memory();
+    return status == MODEX_OK ? mdx_core_open(core) : status;
+}

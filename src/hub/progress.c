@@ -1,0 +1,84 @@
+#include "hub/progress.h"
+
+#include "hub/connection.h"
+#include "hub/state.h"
+
+#include <event2/event.h>
+
+static void set_clock(struct mdx_hub *hub)
+{
+    int64_t now = mdx_now_ms();
+    if (hub->progress.wake_at && now > hub->progress.wake_at) {
+        hub->progress.stopped += mdx_time_stopped(hub->progress.wake_at, now);
+        hub->progress.wake_at = 0;
+    }
+    hub->core.now = now - hub->progress.stopped;
+    hub->core.now_us = mdx_wall_clock_us();
+}
+
+static void ask_for_progress(struct mdx_hub *hub)
+{
+    if (!hub->progress.asked)
+        event_active(hub->progress.event, EV_TIMEOUT, 0);
+    hub->progress.asked = true;
+}
+
+struct mdx_core *mdx_hub_core(struct mdx_hub *hub)
+{
+    set_clock(hub);
+    ask_for_progress(hub);
+    return &hub->core;
+}
+
+void mdx_hub_fail(struct mdx_hub *hub, modex_status_t status, const char *cause)
+{
+    if (hub->stage == MDX_HUB_OPEN) {
+        mdx_failure_raise_error(mdx_hub_core(hub), status, cause);
+        return;
+    }
+    if (hub->stage != MDX_HUB_FAILED)
+        hub->joining.fault = mdx_fault(status, true, "%s", cause);
+    hub->stage = MDX_HUB_FAILED;
+    if (hub->joining.links)
+        mdx_links_give_up(hub->joining.links, &hub->joining.fault);
+    ask_for_progress(hub);
+}
+
+void mdx_hub_enter_door(struct mdx_hub *hub, int rank, enum mdx_door door)
+{
+    const struct mdx_supervisor *supervisor = hub->config.supervisor;
+    struct mdx_core *core = mdx_hub_core(hub);
+    if (supervisor && supervisor->refusal) {
+        struct mdx_fault fault = mdx_fault(MODEX_NO_LAUNCHER, true, "%s", supervisor->refusal);
+        mdx_failure_raise(core, &fault);
+    }
+    mdx_rank_enter_door(core, rank, door);
+}
+
+/* While ranks wait we wake often, to tell time that passes from time for which we are stopped. */
+static void wake_at(struct mdx_hub *hub, int64_t due)
+{
+    bool watched = !TAILQ_EMPTY(&hub->core.rounds) || !TAILQ_EMPTY(&hub->core.questions);
+    int64_t ms = due - hub->core.now;
+    ms = watched && ms > MDX_WATCH_MS ? MDX_WATCH_MS : ms;
+    hub->progress.wake_at = due == MDX_NEVER ? 0 : hub->core.now + hub->progress.stopped + ms;
+    if (due != MDX_NEVER)
+        evtimer_add(hub->progress.event, (&(struct timeval){ms / 1000, ms % 1000 * 1000}));
+}
+
+void mdx_hub_progress(int fd, short events, void *context)
+{
+    (void)fd, (void)events;
+    struct mdx_hub *hub = context;
+    hub->progress.asked = false;
+    if (hub->stage == MDX_HUB_FAILED)
+        mdx_connections_fail(&hub->connections, hub->config.own_rank, &hub->joining.fault,
+                             MDX_STRANDED);
+    if (hub->stage != MDX_HUB_OPEN)
+        return;
+    set_clock(hub);
+    int64_t due = mdx_core_progress(&hub->core);
+    /* Adding a timer would cancel a turn that this one has asked for. */
+    if (!hub->progress.asked)
+        wake_at(hub, due);
+}
