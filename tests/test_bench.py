@@ -51,13 +51,24 @@ def test_simulated_shapes(ranks, per_host, hosts):
     assert (report["simulation"], report["hosts"], len(report["results"])) == (True, hosts, 3)
 
 
-def test_the_table_and_the_launchers_work_are_linear():
+def test_the_table_is_linear_and_the_launchers_work_is_not():
     small, large = (simulate(ranks)["results"][0] for ranks in (12_800, 128_000))
     assert 233 * 128_000 < large["table_bytes"] <= (233 + 32) * 128_000
     assert large["table_bytes"] <= large["peak_bytes"] < 2 * large["table_bytes"]
-    assert large["launcher_operations"] == pytest.approx(
-        10 * small["launcher_operations"], rel=0.02
-    )
+    assert large["launcher_operations"] == small["launcher_operations"] == 128 + 1
+
+
+def test_the_root_greets_every_host_and_keeps_few_links():
+    root = simulate(8192, "--per-host", 4)["results"][0]["root"]
+    assert root["connections"] == 2047
+    assert root["descriptors"] < 64
+
+
+def test_ranks_that_fetch_a_few_cards_pay_for_those_alone():
+    small, large = (simulate(ranks, "--peers", 4)["results"][0] for ranks in (12_800, 1 << 20))
+    layouts = 5 * ((1 << 20) - 12_800)
+    assert large["table_bytes"] == 0
+    assert 4 * 128 * 233 < large["bytes_received"] < small["bytes_received"] + 1.2 * layouts
 
 
 def test_a_simulation_past_the_rounds_limit_is_refused():

@@ -122,8 +122,7 @@ def test_a_random_process_is_killed_or_stopped():
     assert not failures, "\n".join(failures)
 
 
-# A hub that has no memory for a connection can only close it.
-SHORTAGE = "memory|cannot start a thread|hub closed the connection"
+SHORTAGE = "memory|cannot start a thread"
 
 
 def fail_each_allocation(name, command, env=None):

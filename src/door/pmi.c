@@ -188,8 +188,10 @@ modex_status_t mdx_pmi_door_connect(struct mdx_pmi_door *door, struct mdx_hub *h
         return mdx_fail_system("open a socket for a rank");
     *fd = ends[1];
     modex_status_t status = mdx_connection_open(hub, ends[0], &no_door, &connection);
-    if (status != MODEX_OK)
+    if (status != MODEX_OK) {
+        mdx_close(&ends[0]);
         return status;
+    }
     connection->rank = rank;
     status = admit(door, connection);
     if (status != MODEX_OK)

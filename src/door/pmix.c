@@ -133,8 +133,10 @@ modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hu
         return status;
     }
     status = mdx_connection_open(hub, ends[0], &ops, &door->connection);
-    if (status != MODEX_OK)
+    if (status != MODEX_OK) {
+        mdx_close(&ends[0]);
         return status;
+    }
     door->connection->state = door;
     struct mdx_frame welcome = {.type = MDX_WELCOME, .body = description};
     mdx_connection_send_frame(door->connection, &welcome, mdx_hub_layout_fd(hub));

@@ -46,13 +46,12 @@ modex_status_t mdx_connection_open(struct mdx_hub *hub, int fd, const struct mdx
 {
     static const struct mdx_stream_ops ops = {step, ended, .throttles = true};
     struct mdx_connection *made = malloc(sizeof *made);
-    if (!made) {
-        mdx_close(&fd);
+    if (!made)
         return mdx_no_memory();
-    }
     *made = (struct mdx_connection){.hub = hub, .door = door, .rank = -1};
     modex_status_t status = mdx_stream_open(&made->stream, hub->loop, fd, &ops, made);
     if (status != MODEX_OK) {
+        made->stream.fd = -1;
         mdx_stream_close(&made->stream);
         free(made);
         return status;

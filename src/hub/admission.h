@@ -6,7 +6,7 @@
 
 struct mdx_listener;
 
-/* Takes `fd`, also on failure. */
+/* Takes `fd`, unless it fails. */
 MDX_MUST_USE modex_status_t mdx_connection_open(struct mdx_hub *hub, int fd,
                                                 const struct mdx_door_ops *door,
                                                 struct mdx_connection **connection);

@@ -301,8 +301,16 @@ bool mdx_native_is_stranger(const struct mdx_connection *connection)
 void mdx_native_greet(struct mdx_hub *hub, int fd, bool early)
 {
     struct mdx_connection *connection;
-    if (mdx_connection_open(hub, fd, &stranger_doors[early], &connection) != MODEX_OK)
+    if (mdx_connection_open(hub, fd, &stranger_doors[early], &connection) != MODEX_OK) {
+        uint8_t header[MDX_FRAME_HEADER];
+        struct mdx_frame refusal = {.type = MDX_FAIL,
+                                    .fail = {MODEX_NO_MEMORY, MDX_STRANDED},
+                                    .body = mdx_text("the hub is out of memory")};
+        mdx_frame_header(&refusal, header);
+        mdx_try_send(fd, (struct mdx_span[]){{header, sizeof header}, refusal.body}, 2, -1);
+        mdx_close(&fd);
         return;
+    }
     if (!mdx_peer_is_our_user(fd))
         mdx_native_refuse(connection, MODEX_DENIED, "the hub refuses another user");
     mdx_stream_read(&connection->stream);
