@@ -32,6 +32,9 @@ SANITIZED = bool(os.environ.get("MODEX_SANITIZED"))
 WITH_LIBMODEX = [f"-I{ROOT}/include", f"-L{BUILD}/lib", "-lmodex", f"-Wl,-rpath,{BUILD}/lib"]
 # A network namespace of its own makes a rank a host of its own.
 APART = ["unshare", "--map-root-user", "--net"]
+# For every job of the test that is running; see conftest.py.
+SETTINGS = {}
+ON_BOTH_TRANSPORTS = pytest.mark.usefixtures("transport")
 
 
 def need(present, what):
@@ -59,7 +62,7 @@ def environment(extra=None):
     """Ours, without what a launcher or a user's settings put there."""
     foreign = ("MODEX_", "PMI_", "PMIX_", "SLURM_", "OMPI_")
     clean = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
-    return clean | {name: str(value) for name, value in (extra or {}).items()}
+    return clean | {name: str(value) for name, value in (SETTINGS | (extra or {})).items()}
 
 
 def run(*command, env=None, timeout=60, **options):

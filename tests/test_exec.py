@@ -7,6 +7,7 @@ import pytest
 from harness import (
     LAUNCHERS,
     MODEX,
+    ON_BOTH_TRANSPORTS,
     PEERS,
     ROOT,
     in_cluster,
@@ -31,6 +32,7 @@ def pmix_client():
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
+@ON_BOTH_TRANSPORTS
 def test_every_call(launcher):
     done = under(launcher, *EXEC, API, "tour", 1025, 200_000, hosts=(0, 1, 2, 0, 1))
     assert (ok(done), our_lines(done)) == ("native 0 1 2 0 1\nok 5\n", [])
@@ -67,6 +69,7 @@ def test_statuses_pass_through(ending, status):
     assert run(*EXEC, "sh", "-c", ending).returncode == status
 
 
+@ON_BOTH_TRANSPORTS
 def test_statuses_pass_through_a_launcher_and_end_no_other_task():
     script = "[ $MODEX_RANK = 1 ] && exit 5; sleep 1.5; echo done"
     done = under("srun-pmi2", *EXEC, "sh", "-c", script)
@@ -107,8 +110,8 @@ def test_a_mapping_that_is_too_long_is_absent_and_our_own_calls_still_answer():
 
 
 @pytest.mark.parametrize("launcher", ["hydra4", "srun-pmi2", "prterun", "srun-pmix"])
-def test_names_go_through_the_launcher(launcher):
-    offered = "no names" if launcher == "srun-pmix" else "names"
+def test_names(launcher, transport):
+    offered = "no names" if (launcher, transport) == ("srun-pmix", "launcher") else "names"
     assert ok(under(launcher, *EXEC, API, "names")) == f"{offered}\nok 4\n"
 
 

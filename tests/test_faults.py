@@ -8,6 +8,7 @@ import pytest
 from harness import (
     LAUNCHERS,
     MODEX,
+    ON_BOTH_TRANSPORTS,
     ROOT,
     build_with_mpi,
     in_cluster,
@@ -20,6 +21,7 @@ from harness import (
 
 API, FAULT, ROUNDS = map(program, ["api", "fault", "rounds"])
 EXEC = [MODEX, "exec"]
+pytestmark = ON_BOTH_TRANSPORTS
 
 # Prints the job's status, and then any process or file that outlives it for long.
 INSPECT = """"$@" >&2; echo $?
@@ -103,13 +105,15 @@ def test_the_stalled_rank_is_alone_on_its_host(launcher):
     assert re.fullmatch(r"rank 2 on n2 \(never connected\) did not reach .*; timed out", line)
 
 
-def test_each_host_names_its_own_missing_ranks():
+def test_every_missing_rank_is_named(transport):
     connect = 'echo "cmd=init pmi_version=1" >&$PMI_FD'
     late = unless_rank("4|23|40", f"[ $MODEX_RANK = 40 ] && {connect}; exec sleep 100", FAULT, "-")
     hosts = [rank // 12 for rank in range(48)]
     status, said = inspected("srun-pmi2", *EXEC, "--timeout", 2, *late, hosts=hosts)
     assert status == 1
-    assert sorted(line.partition(" did not reach")[0] for line in said) == [
+    assert len(said) == (1 if transport == "tcp" else 3)
+    named = " and ".join(line.partition(" did not reach")[0] for line in said)
+    assert sorted(named.split(" and ")) == [
         "rank 23 on n2 (never connected)",
         "rank 4 on n1 (never connected)",
         "rank 40 on n4 (connected)",
@@ -189,9 +193,13 @@ def test_the_launchers_teardown_blames_nobody_else():
     assert (status != 0, said) == (True, ["rank 3 on n2 exited with status 0 without finalizing"])
 
 
-def test_slurms_own_limit_is_named():
+def test_slurms_own_limit_is_named_where_it_counts(transport):
     done = under("srun-pmix", FAULT, "sleep6000", 2, 3, env={"SLURM_PMIX_TIMEOUT": 2}, timeout=30)
-    assert "raise SLURM_PMIX_TIMEOUT" in errors(done)[0][1]
+    if transport == "tcp":
+        assert ok(done).count("MODEX_OK MODEX_OK") == 4
+    else:
+        assert "raise SLURM_PMIX_TIMEOUT" in errors(done)[0][1]
+        assert done.returncode not in (0, 124)
 
 
 def test_hosts_that_end_far_apart_still_end_well():

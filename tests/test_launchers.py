@@ -7,6 +7,7 @@ import pytest
 from harness import (
     APART,
     LAUNCHERS,
+    ON_BOTH_TRANSPORTS,
     PEERS,
     PMI_LAUNCHERS,
     ROOT,
@@ -26,6 +27,7 @@ BACKENDS = {name: "pmi1" if name in PMI_LAUNCHERS else "pmix" for name in LAUNCH
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
+@ON_BOTH_TRANSPORTS
 def test_every_call(launcher):
     done = under(launcher, API, "tour", 0, 1, 893, 1023, 1024, 1025, 1 << 20)
     assert (ok(done), our_lines(done)) == (f"{BACKENDS[launcher]} 0 0 1 1\nok 4\n", [])
@@ -40,6 +42,7 @@ def test_every_call(launcher):
         ("srun-pmi2", "pmi1", "pmi1"),
     ],
 )
+@ON_BOTH_TRANSPORTS
 def test_the_launchers_other_protocol(launcher, asked, used):
     done = under(launcher, "env", f"MODEX_BACKEND={asked}", API, "tour", 1024, 100_000)
     assert ok(done) == f"{used} 0 0 1 1\nok 4\n"
@@ -47,6 +50,7 @@ def test_the_launchers_other_protocol(launcher, asked, used):
 
 @pytest.mark.parametrize("backend", ["pmi1", "pmi2"])
 @pytest.mark.parametrize("launcher", ["hydra4", "hydra5"])
+@ON_BOTH_TRANSPORTS
 def test_pmi_port(launcher, backend):
     done = under(launcher, "-pmi-port", "env", f"MODEX_BACKEND={backend}", API, "tour")
     assert ok(done) == f"{backend} 0 0 1 1\nok 4\n"
@@ -54,6 +58,7 @@ def test_pmi_port(launcher, backend):
 
 @pytest.mark.parametrize("peer", ["ompi5", "pmix6"])
 @pytest.mark.parametrize("launcher", ["prterun", "srun-pmix"])
+@ON_BOTH_TRANSPORTS
 def test_newer_libpmix(launcher, peer):
     library = PEERS / peer / "lib/libpmix.so.2"
     need(library.exists(), peer)
@@ -61,11 +66,13 @@ def test_newer_libpmix(launcher, peer):
     assert ok(done).endswith("pmix 0 0 1 1\nok 4\n")
 
 
+@ON_BOTH_TRANSPORTS
 def test_cards_past_what_one_fence_of_slurm_carries():
     assert ok(under("srun-pmix", API, "sizes", 6 << 20)) == "ok 4\n"
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
+@ON_BOTH_TRANSPORTS
 def test_a_cyclic_and_uneven_layout(launcher):
     done = under(launcher, API, "tour", hosts=(0, 1, 2, 0, 1, 0))
     assert ok(done) == f"{BACKENDS[launcher]} 0 1 2 0 1 0\nok 6\n"
@@ -92,6 +99,7 @@ def test_ranks_of_a_host_in_separate_network_namespaces(launcher):
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
+@ON_BOTH_TRANSPORTS
 def test_real_cards(launcher, tmp_path):
     paths = []
     for file in sorted((ROOT / "tests/cards").glob("*.bin")):
@@ -106,28 +114,32 @@ def test_real_cards(launcher, tmp_path):
 
 
 @pytest.mark.parametrize("launcher", ["hydra4", "srun-pmi2", "prterun"])
+@ON_BOTH_TRANSPORTS
 def test_init_after_finalize(launcher):
     assert ok(under(launcher, PROCESS, "cycles", 50)) == "ok 4\n"
 
 
 @pytest.mark.parametrize("launcher", ["hydra4", "prterun"])
+@ON_BOTH_TRANSPORTS
 def test_a_handle_outlives_a_note_that_comes_late(launcher):
     assert ok(under(launcher, PROCESS, "late-notes")) == "ok 4\n"
 
 
 @pytest.mark.parametrize("launcher", ["hydra4", "srun-pmix"])
+@ON_BOTH_TRANSPORTS
 def test_fork(launcher):
     assert ok(under(launcher, PROCESS, "forks")) == "ok 4\n"
 
 
 @pytest.mark.parametrize("launcher", ["hydra4", "srun-pmix", "prterun"])
+@ON_BOTH_TRANSPORTS
 def test_pthread_exit_in_main_ends_the_process(launcher):
     assert lines(under(launcher, PROCESS, "end-main-thread", timeout=20)) == ["finalized"] * 4
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_names(launcher):
-    offered = "no names" if launcher in ("srun-pmix",) else "names"
+def test_names(launcher, transport):
+    offered = "no names" if (launcher, transport) == ("srun-pmix", "launcher") else "names"
     assert ok(under(launcher, API, "names")) == f"{offered}\nok 4\n"
 
 

@@ -8,6 +8,7 @@ import pytest
 from harness import (
     MODEX,
     MPIS,
+    ON_BOTH_TRANSPORTS,
     PEERS,
     ROOT,
     WITH_LIBMODEX,
@@ -34,6 +35,7 @@ def on_one_host(*command, **options):
 
 
 @pytest.mark.parametrize("mpi", MPIS)
+@ON_BOTH_TRANSPORTS
 def test_any_mpi_under_any_launcher(mpi):
     allreduce(mpi)
     need(have_cluster() and shutil.which("srun"), "test hosts with Slurm")
@@ -66,6 +68,7 @@ def test_abort_ends_the_job_and_leaves_no_file(mpi):
 
 
 @pytest.mark.parametrize(("mpi", "launcher"), [("mpich4", "srun-pmix"), ("ompi5", "hydra4")])
+@ON_BOTH_TRANSPORTS
 def test_abort_across_hosts(mpi, launcher):
     done = under(launcher, *EXEC, allreduce(mpi), "abort")
     assert done.returncode == 7
