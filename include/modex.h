@@ -118,6 +118,14 @@ MODEX_API modex_status_t modex_finalize(modex_t *job);
 MODEX_API void modex_leave(modex_t *job, const char *reason);
 
 /**
+ * For bindings, whose cards may outlive the handle: keep those from modex_get() and modex_fetch()
+ * valid past finalize or leave, until as many releases as retains. A release is then the only call
+ * that may be given `job`. Any thread may call these. NULL is allowed.
+ */
+MODEX_API void modex_retain(modex_t *job);
+MODEX_API void modex_release(modex_t *job);
+
+/**
  * End the whole job with exit status `status`, as far as the launcher passes that on. Its low 8
  * bits count, except that a non-zero status never becomes 0.
  * `message` is printed once, after this rank's number. `job` and `message` may be NULL.
@@ -162,8 +170,9 @@ MODEX_API void modex_options_free(modex_options_t *options);
 MODEX_API modex_status_t modex_options_set_timeout(modex_options_t *options, double seconds);
 
 /**
- * Use this backend alone: "native", "pmix", "pmi2", "pmi1" or "none". MODEX_BACKEND wins over it.
- * A process has one launcher connection, so its first init decides.
+ * Use this backend alone: "native", "pmix", "pmi2", "pmi1", "slurm", "pals", "torchrun",
+ * "rendezvous" or "none". MODEX_BACKEND wins over it. A process has one launcher connection, so its
+ * first init decides.
  */
 MODEX_API modex_status_t modex_options_set_backend(modex_options_t *options, const char *name);
 
@@ -215,7 +224,7 @@ MODEX_API const char *modex_host_name(const modex_t *job, int host);
 MODEX_API const char *modex_job_id(const modex_t *job);
 /** Which program of the launcher's command line this rank runs; 0 where it does not say. */
 MODEX_API int modex_appnum(const modex_t *job);
-/** "native", "pmix", "pmi2", "pmi1", "callback" or "none". */
+/** "callback", or a name from modex_options_set_backend(). */
 MODEX_API const char *modex_backend(const modex_t *job);
 /** How the hosts reach each other: "tcp", "launcher", or "none" on one host. */
 MODEX_API const char *modex_transport(const modex_t *job);

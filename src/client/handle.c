@@ -48,10 +48,23 @@ modex_t *mdx_handle_new(void)
 void mdx_handle_free(modex_t *job)
 {
     mdx_puts_clear(&job->puts);
-    mdx_cache_clear(&job->cache);
     mdx_buffer_free(&job->subset);
     mdx_buffer_free(&job->answer);
-    mdx_dict_clear(&job->fetched);
     mdx_close(&job->request.bell);
+    modex_release(job);
+}
+
+void modex_retain(modex_t *job)
+{
+    if (job)
+        job->retained++;
+}
+
+void modex_release(modex_t *job)
+{
+    if (!job || job->retained-- > 0)
+        return;
+    mdx_cache_clear(&job->cache);
+    mdx_dict_clear(&job->fetched);
     free(job);
 }

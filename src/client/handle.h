@@ -30,6 +30,7 @@ struct modex {
     struct mdx_request request;
     struct mdx_buffer answer;
     struct mdx_dict fetched;
+    atomic_size_t retained; /* by modex_retain, beside the open handle itself */
 };
 
 /* Refuses a forked child, and a NULL argument. */
