@@ -18,10 +18,13 @@ BUILD = Path(os.environ.get("MODEX_BUILD", ROOT / "build")).resolve()
 PEERS = Path(os.environ.get("MODEX_PEERS", ROOT / ".peers")).resolve()
 MODEX = BUILD / "bin/modex"
 CLUSTER = ROOT / "tools/cluster"
+EACH_HOST = ROOT / "tools/each-host"
+TORCHRUN = PEERS / "torch/bin/torchrun"
 
 PMI_LAUNCHERS = ["hydra4", "hydra5", "hydra-intel", "srun-pmi2"]
 PMIX_LAUNCHERS = ["mpirun4", "prterun", "srun-pmix"]
 LAUNCHERS = PMI_LAUNCHERS + PMIX_LAUNCHERS
+WITHOUT_PMI = ["srun-none", "srun-cray_shasta", "torchrun", "ssh-folder", "ssh-port"]
 MPIS = ["mpich4", "mpich5", "mvapich", "impi", "ompi4", "ompi5"]
 # What "./check --all" installs from Debian and a plain "./check" does not.
 PEER_PROGRAMS = {
@@ -60,7 +63,7 @@ def program(name):
 
 def environment(extra=None):
     """Ours, without what a launcher or a user's settings put there."""
-    foreign = ("MODEX_", "PMI_", "PMIX_", "SLURM_", "OMPI_")
+    foreign = ("MODEX_", "PMI_", "PMIX_", "SLURM_", "OMPI_", "PALS_", "TORCHELASTIC_", "WORLD_SIZE")
     clean = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     return clean | {name: str(value) for name, value in (SETTINGS | (extra or {})).items()}
 
@@ -157,7 +160,7 @@ def in_cluster(hosts, *command, slurm=False, env=None, timeout=60, **options):
     cluster = [CLUSTER, *(["--slurm"] if slurm else []), hosts]
     limited = ["timeout", "-k2", timeout, *command]
     with tempfile.TemporaryDirectory() as scratch:  # failed launchers leave files behind
-        env = {"TMPDIR": scratch} | (env or {})
+        env = {"TMPDIR": scratch, "HOME": scratch} | (env or {})
         outer = ["timeout", "-k2", timeout + 45]
         return run(*outer, *cluster, *limited, env=env, timeout=timeout + 60, **options)
 
@@ -165,6 +168,16 @@ def in_cluster(hosts, *command, slurm=False, env=None, timeout=60, **options):
 def launch_command(launcher, hosts, folder):
     """The launcher's words that put rank r on host number hosts[r]; files go to `folder`."""
     names = [f"n{host + 1}" for host in hosts]
+    if launcher in ("ssh-folder", "ssh-port"):
+        place = folder if launcher == "ssh-folder" else f"{names[0]}:7000"
+        secret = [] if launcher == "ssh-folder" else ["MODEX_SECRET=0123456789abcdef"]
+        task = ["MODEX_RANK={}", f"MODEX_SIZE={len(hosts)}", f"MODEX_RENDEZVOUS={place}", *secret]
+        return [EACH_HOST, ",".join(names), "env", *task]
+    if launcher == "torchrun":  # in blocks of one size
+        nodes = list(dict.fromkeys(names))
+        shape = ["--nnodes", len(nodes), "--nproc-per-node", len(hosts) // len(nodes)]
+        static = ["--node-rank", "{}", "--master-addr", nodes[0]]
+        return [EACH_HOST, ",".join(nodes), TORCHRUN, *shape, *static, "--no-python"]
     hostfile = Path(folder) / "hosts"
     hostfile.write_text("".join(f"{name}\n" for name in names))
     hydra = ["-machinefile", hostfile]
@@ -181,7 +194,7 @@ def launch_command(launcher, hosts, folder):
 
 
 def under(launcher, *command, hosts=(0, 0, 1, 1), **options):
-    """Runs `command` as a job, by default on 2 hosts x 2 ranks. "srun-none" is a launcher too."""
+    """Runs `command` as a job, by default on 2 hosts x 2 ranks. WITHOUT_PMI are launchers too."""
     with tempfile.TemporaryDirectory() as folder:
         launch = launch_command(launcher, hosts, folder)
         slurm = launcher.startswith("srun")

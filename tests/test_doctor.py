@@ -28,9 +28,8 @@ def standings(report):
 
 def test_alone():
     report = json.loads(ok(run(*DOCTOR, "--json")))
-    assert standings(report) == dict.fromkeys(["native", "pmi2", "pmi1", "pmix"], "rejected") | {
-        "none": "chosen"
-    }
+    others = ["native", "pmi2", "pmi1", "pmix", "slurm", "pals", "torchrun", "rendezvous"]
+    assert standings(report) == dict.fromkeys(others, "rejected") | {"none": "chosen"}
     assert report["backends"][0]["reason"] == "MODEX_HUB is not set"
     assert (report["job"]["ranks"], report["problems"]) == (1, [])
 
@@ -38,7 +37,7 @@ def test_alone():
 def test_only_rank_0_reports():
     text = ok(modex_run(3, *DOCTOR))
     assert text.count("3 ranks on 1 host") == text.count("arrived exact") == 1
-    assert "native  chosen" in text
+    assert "native     chosen" in text
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
@@ -59,9 +58,14 @@ def test_slurms_limit_is_named():
 
 
 def test_a_launcher_that_offers_nothing():
-    done = under("srun-none", *DOCTOR)
+    done = run(*DOCTOR, env={"MV2_COMM_WORLD_SIZE": 4})
     assert done.returncode == 1
-    assert re.search(r"PROBLEM +this is one of several tasks.*\n  cure .*--mpi=list", done.stdout)
+    assert re.search(r"PROBLEM +this is one of several tasks.*\n  cure .*RENDEZVOUS", done.stdout)
+
+
+def test_every_mpi_needs_exec_where_there_is_no_pmi():
+    done = under("srun-none", *DOCTOR, build_with_mpi("mpich4", ROOT / "tests/mpi/allreduce.c"))
+    assert "slurm      chosen" in done.stdout and "it needs modex exec here" in done.stdout
 
 
 def test_a_launcher_that_damages_cards():

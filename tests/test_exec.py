@@ -44,10 +44,13 @@ def test_a_program_that_never_connects_just_runs(launcher):
     assert (lines(done), our_lines(done)) == (["n1", "n1", "n2", "n2"], [])
 
 
-def test_a_launcher_with_no_protocol_fails_only_a_program_that_connects():
-    done = under("srun-none", *EXEC, API, "layout")
+def test_a_launcher_out_of_reach_fails_only_a_program_that_connects():
+    unreachable = {"ALPS_APP_PE": 3}
+    assert ok(run(*EXEC, "echo", "runs", env=unreachable)) == "runs\n"
+    assert run(*EXEC, "--torch", "echo", "runs", env=unreachable).stdout == ""
+    done = run(*EXEC, API, "layout", env=unreachable)
     assert (done.returncode, done.stdout) == (1, "")
-    assert all("Use srun --mpi=pmi2" in line for line in our_lines(done))
+    assert all("MODEX_RENDEZVOUS" in line for line in our_lines(done))
     assert our_lines(done)
 
 

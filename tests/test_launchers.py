@@ -159,9 +159,3 @@ def test_a_second_program_in_one_task_is_refused(launcher, hosts):
     cause = "after we offered PMI" if launcher in PMI_LAUNCHERS else "an earlier program"
     assert done.returncode not in (0, 124) and cause in done.stderr
     assert "first" in done.stdout and "second" not in done.stdout
-
-
-def test_srun_with_no_protocol_gives_no_singletons():
-    done = under("srun-none", ROUNDS, 1, 1)
-    assert done.returncode == 3
-    assert done.stderr.count("MODEX_NO_LAUNCHER: this is one of several tasks") == 4

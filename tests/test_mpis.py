@@ -41,7 +41,7 @@ def test_any_mpi_under_any_launcher(mpi):
     need(have_cluster() and shutil.which("srun"), "test hosts with Slurm")
     matrix = [ROOT / "tools/mpi-matrix", "--mpi", mpi, "--", *EXEC]
     done = run(*matrix, env={"MODEX_PEERS": PEERS, "MODEX_MATRIX_TIMEOUT": 40}, timeout=400)
-    assert ok(done).endswith("7 of 7 right\n")
+    assert ok(done).endswith("9 of 9 right\n")
 
 
 @pytest.mark.parametrize(("mpi", "launcher"), [("mpich5", "prterun"), ("ompi4", "hydra5")])

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
+#include "bootstrap/meeting.h"
 #include "launcher/detection.h"
 
 static bool detect_native(bool demanded)
@@ -27,19 +28,7 @@ const struct mdx_bootstrap_ops mdx_backend_native = {.name = "native", .detect =
 /* N copies that each say "rank 0 of 1" are the worst outcome, so any doubt is a refusal. */
 static bool detect_none(bool demanded)
 {
-    struct mdx_task task = mdx_find_task();
-    if (demanded)
-        return true;
-    if (task.size > 1)
-        mdx_set_error("this is one of several tasks (%s=%d, %s=%d)", task.size_variable, task.size,
-                      task.rank_variable, task.rank);
-    else if (!task.size_variable && mdx_variable("PMIX_RANK"))
-        mdx_set_error("a PMIx launcher started this process (PMIX_RANK is set)");
-    else if (!task.size_variable && mdx_variable("PMI_FD"))
-        mdx_set_error("a PMI launcher started this process (PMI_FD is set)");
-    else
-        return true;
-    return false;
+    return demanded || mdx_is_only_task();
 }
 
 static modex_status_t none_open(struct mdx_bootstrap *bootstrap,
@@ -56,9 +45,12 @@ const struct mdx_bootstrap_ops mdx_backend_none = {
     .name = "none", .detect = detect_none, .open = none_open};
 
 /* PMI before PMIx: an open socket is fresh, while PMIx's variables may be an outer launcher's. */
-const struct mdx_bootstrap_ops *const mdx_backends[] = {&mdx_backend_native, &mdx_bootstrap_pmi2,
-                                                        &mdx_bootstrap_pmi1, &mdx_bootstrap_pmix,
-                                                        &mdx_backend_none,   NULL};
+const struct mdx_bootstrap_ops *const mdx_backends[] = {
+    &mdx_backend_native,     &mdx_bootstrap_pmi2,
+    &mdx_bootstrap_pmi1,     &mdx_bootstrap_pmix,
+    &mdx_bootstrap_slurm,    &mdx_bootstrap_pals,
+    &mdx_bootstrap_torchrun, &mdx_bootstrap_rendezvous,
+    &mdx_backend_none,       NULL};
 
 modex_status_t mdx_backend_named(const char *source, const char *name,
                                  const struct mdx_bootstrap_ops **backend)
@@ -68,13 +60,34 @@ modex_status_t mdx_backend_named(const char *source, const char *name,
             *backend = *at;
             return MODEX_OK;
         }
-    return mdx_fail(MODEX_INVALID, "%s must be native, pmix, pmi2, pmi1 or none, not \"%s\"",
+    return mdx_fail(MODEX_INVALID,
+                    "%s must be native, pmix, pmi2, pmi1, slurm, pals, torchrun, rendezvous or "
+                    "none, not \"%s\"",
                     source, mdx_escape(mdx_text(name)).text);
 }
 
+/* The name under which a backend's refusal is worth showing, or NULL. */
+static const char *label_of(const struct mdx_bootstrap_ops *backend)
+{
+    if (backend == &mdx_bootstrap_pmi1 || backend == &mdx_bootstrap_pmix)
+        return backend == &mdx_bootstrap_pmi1 ? "PMI" : "PMIx";
+    if (backend == &mdx_bootstrap_slurm && mdx_variable("SLURM_PROCID"))
+        return "Slurm";
+    if (backend == &mdx_bootstrap_pals && mdx_variable("PALS_RANKID"))
+        return "PALS";
+    return backend == &mdx_bootstrap_torchrun && mdx_variable("TORCHELASTIC_RUN_ID") ? "torchrun"
+                                                                                     : NULL;
+}
+
+/* Two come before their turn, since the others would take an outer launcher's variables. */
 static modex_status_t try_each(const struct mdx_bootstrap_ops **backend)
 {
     struct mdx_buffer reasons = {0};
+    *backend = mdx_rendezvous_is_by_hand()            ? &mdx_bootstrap_rendezvous
+               : mdx_bootstrap_torchrun.detect(false) ? &mdx_bootstrap_torchrun
+                                                      : NULL;
+    if (*backend)
+        return MODEX_OK;
     for (const struct mdx_bootstrap_ops *const *at = mdx_backends; *at; at++) {
         if ((*at)->detect(false)) {
             mdx_buffer_free(&reasons);
@@ -82,15 +95,12 @@ static modex_status_t try_each(const struct mdx_bootstrap_ops **backend)
             return MODEX_OK;
         }
         mdx_trace("not %s: %s", (*at)->name, mdx_error());
-        if (*at == &mdx_bootstrap_pmi1 || *at == &mdx_bootstrap_pmix)
-            mdx_printf(&reasons, " %s: %s.", *at == &mdx_bootstrap_pmi1 ? "PMI" : "PMIx",
-                       mdx_error());
+        if (label_of(*at))
+            mdx_printf(&reasons, " %s: %s.", label_of(*at), mdx_error());
     }
-    mdx_error_append(", but its launcher cannot be reached.%.*s %sSet MODEX_BACKEND=none to run "
-                     "each task alone",
-                     MDX_SPAN_ARGS(mdx_buffer_span(&reasons)),
-                     mdx_variable("SLURM_PROCID") ? "Use srun --mpi=pmi2 or srun --mpi=pmix. "
-                                                  : "");
+    mdx_error_append(", but its launcher cannot be reached.%.*s Set MODEX_RENDEZVOUS to a place "
+                     "where the tasks can meet, or MODEX_BACKEND=none to run each task alone",
+                     MDX_SPAN_ARGS(mdx_buffer_span(&reasons)));
     mdx_buffer_free(&reasons);
     return MODEX_NO_LAUNCHER;
 }

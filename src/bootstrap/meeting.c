@@ -103,15 +103,17 @@ modex_status_t mdx_meeting_open(struct mdx_bootstrap *bootstrap,
     if (plan->rank < 0 || plan->rank >= plan->size)
         return mdx_fail(MODEX_INVALID, "%s must be a rank from 0 to %d", plan->rank_variable,
                         plan->size - 1);
+    bootstrap->rank = plan->rank;
+    bootstrap->size = plan->size;
+    bootstrap->launcher = plan->launcher;
+    if (plan->size == 1)
+        return MODEX_OK;
     struct mdx_meeting *meeting = malloc(sizeof *meeting);
     if (!meeting)
         return mdx_no_memory();
     *meeting = (struct mdx_meeting){
         .job = hash_variables(plan->job_variables, 0), .claim = -1, .listener = -1, .bell = -1};
     bootstrap->state = meeting;
-    bootstrap->rank = plan->rank;
-    bootstrap->size = plan->size;
-    bootstrap->launcher = plan->launcher;
     modex_status_t status = read_secret(meeting);
     if (status == MODEX_OK)
         status = choose_place(meeting, plan);
@@ -176,13 +178,31 @@ modex_status_t mdx_meeting_offer(struct mdx_bootstrap *bootstrap, struct mdx_spa
     return status;
 }
 
+/* Until it has the invitation, no hub knows of this rank. Only one rank gives notice. */
+static modex_status_t fetch(struct mdx_meeting *meeting, bool speaks, struct mdx_wait *wait)
+{
+    struct mdx_settings settings;
+    char notice[MDX_ERROR_MAX];
+    modex_status_t status = mdx_settings_read(&settings);
+    if (status != MODEX_OK)
+        return status;
+    snprintf(notice, sizeof notice,
+             "rank 1 sees no sign of rank 0 %s%s; still waiting (MODEX_TIMEOUT sets a limit)",
+             meeting->place->kind, mdx_escape(mdx_text(meeting->address)).text);
+    meeting->since = mdx_now_ms();
+    wait->notice = speaks && settings.stall_ms > 0 ? notice : NULL;
+    wait->notice_time = meeting->since + settings.stall_ms;
+    status = meeting->place->fetch(meeting, wait);
+    wait->notice = NULL;
+    return status;
+}
+
 modex_status_t mdx_meeting_obtain(struct mdx_bootstrap *bootstrap, struct mdx_buffer *invitation,
                                   struct mdx_wait *wait)
 {
     struct mdx_meeting *meeting = bootstrap->state;
     struct mdx_phrase address = mdx_escape(mdx_text(meeting->address));
-    meeting->since = mdx_now_ms();
-    modex_status_t status = meeting->place->fetch(meeting, wait);
+    modex_status_t status = fetch(meeting, bootstrap->rank == 1, wait);
     if (status == MODEX_OK)
         status = mdx_posting_open(mdx_buffer_span(&meeting->posting), &meeting->key, invitation);
     if (status == MODEX_TIMED_OUT)

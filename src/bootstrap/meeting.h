@@ -71,4 +71,7 @@ void mdx_meeting_close(struct mdx_bootstrap *bootstrap);
 extern const struct mdx_bootstrap_ops mdx_bootstrap_slurm, mdx_bootstrap_pals,
     mdx_bootstrap_torchrun, mdx_bootstrap_rendezvous;
 
+/* Whether the user has given the place and the rank, which no launcher's variables override. */
+bool mdx_rendezvous_is_by_hand(void);
+
 #endif

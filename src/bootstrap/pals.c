@@ -49,8 +49,9 @@ static bool detect(bool demanded)
     }
     if (describe(&info) != MODEX_OK)
         return false;
-    bool inner = mdx_variable("PMI_FD") || mdx_variable("PMI_PORT") ||
-                 (task.size > 1 && (task.size != info.ranks || task.rank != rank));
+    bool inner =
+        mdx_variable("PMI_FD") || mdx_variable("PMI_PORT") ||
+        (task.size > 1 && (task.size != info.ranks || (task.rank >= 0 && task.rank != rank)));
     if (inner && !demanded)
         mdx_set_error("another launcher runs inside PALS");
     return !inner || demanded;

@@ -5,6 +5,12 @@
 #include "base/settings.h"
 #include "launcher/detection.h"
 
+bool mdx_rendezvous_is_by_hand(void)
+{
+    bool ranked_by_modex = mdx_variable("MODEX_MARK");
+    return mdx_variable("MODEX_RENDEZVOUS") && mdx_variable("MODEX_RANK") && !ranked_by_modex;
+}
+
 static bool detect(bool demanded)
 {
     (void)demanded;

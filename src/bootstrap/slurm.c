@@ -8,11 +8,15 @@
 #include "launcher/nesting.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
-/* A step inside such a shell inherits the variable, but has no terminal. */
+/* A shell under --pty gives each command a process group. A step that it starts inherits the
+ * variable, but has no terminal. */
 static bool is_interactive(void)
 {
-    int terminal = mdx_variable("SLURM_PTY_PORT") ? open("/dev/tty", O_RDONLY | O_CLOEXEC) : -1;
+    if (!mdx_variable("SLURM_PTY_PORT") || getpgrp() == getsid(0))
+        return false;
+    int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC);
     bool found = terminal >= 0;
     mdx_close(&terminal);
     return found;

@@ -61,7 +61,8 @@ static modex_status_t reach_launcher(struct keeper *keeper, const struct mdx_boo
     int outer_socket = mdx_variable_number("PMI_FD");
     if (status == MODEX_OK && bootstrap->uplink.text_only && outer_socket >= 0)
         fcntl(outer_socket, F_SETFD, FD_CLOEXEC);
-    if (status != MODEX_NO_LAUNCHER)
+    /* torch.distributed never connects to us, and would run each task alone. */
+    if (status != MODEX_NO_LAUNCHER || keeper->options.doors.master_port)
         return status;
     snprintf(keeper->refusal, sizeof keeper->refusal, "%s", mdx_error());
     keeper->supervisor.calls.refusal = keeper->refusal;
@@ -222,6 +223,17 @@ static bool conclude(struct keeper *keeper)
     return false;
 }
 
+/* Inside modex run or modex exec, every door is open already. */
+static modex_status_t step_aside(const struct mdx_job_options *options)
+{
+    bool has_torch = mdx_variable("MASTER_PORT") &&
+                     mdx_variable_number("RANK") == mdx_variable_number("MODEX_RANK") &&
+                     mdx_variable_number("WORLD_SIZE") == mdx_variable_number("MODEX_SIZE");
+    if (options->doors.master_port && !has_torch)
+        return mdx_fail(MODEX_INVALID, "give --torch to the outer modex run or modex exec");
+    return mdx_become(options->program);
+}
+
 int mdx_exec_main(int argc, char **argv)
 {
     static struct keeper keeper;
@@ -233,8 +245,8 @@ int mdx_exec_main(int argc, char **argv)
     modex_status_t status = mdx_parent_begin(&keeper.parent, false);
     if (status == MODEX_OK)
         status = mdx_backend_choose(NULL, &backend);
-    if (backend == &mdx_backend_native) /* every door is open already */
-        status = mdx_become(keeper.options.program);
+    if (backend == &mdx_backend_native)
+        status = step_aside(&keeper.options);
     else if (status == MODEX_OK || status == MODEX_NO_LAUNCHER)
         status = join(&keeper, backend);
     if (status == MODEX_OK)

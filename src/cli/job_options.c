@@ -1,5 +1,6 @@
 #include "cli/job_options.h"
 
+#include "base/port.h"
 #include "cli/usage.h"
 
 #include <stdio.h>
@@ -11,6 +12,8 @@ static const char shared_help[] =
     "  --timeout SECONDS     end the job when a round has waited that long, naming the\n"
     "                        missing ranks (default: MODEX_TIMEOUT, else no limit)\n"
     "  --grace SECONDS       the wait from a request to end until modex kills a rank\n"
+    "  --torch               also set what torch.distributed reads: RANK, WORLD_SIZE,\n"
+    "                        LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT\n"
     "  --doors LIST          serve only these of native,pmi1,pmi2,pmix (default: all)\n"
     "  --pmi-value-max SIZE  the value limit that PMI-1 advertises (default: 1024)\n"
     "  -h, --help            show this help\n"
@@ -23,7 +26,8 @@ static modex_status_t take_doors(void *options, const struct mdx_given *given)
 {
     struct mdx_door_choice *doors = &((struct mdx_job_options *)options)->doors;
     struct mdx_span rest = mdx_text(given->value);
-    *doors = (struct mdx_door_choice){.demanded = true, .pmi_value_max = doors->pmi_value_max};
+    doors->native = doors->pmi1 = doors->pmi2 = doors->pmix = false;
+    doors->demanded = true;
     do {
         struct mdx_span name = mdx_read_token(&rest, ',');
         bool *door = mdx_is(name, "native") ? &doors->native
@@ -70,6 +74,14 @@ static modex_status_t take_grace(void *target, const struct mdx_given *given)
     return mdx_parse_seconds("--grace", given->value, &options->grace_ms);
 }
 
+/* The port stays reserved until this process ends. */
+static modex_status_t take_torch(void *options, const struct mdx_given *given)
+{
+    (void)given;
+    int kept;
+    return mdx_reserve_port(&kept, &((struct mdx_job_options *)options)->doors.master_port);
+}
+
 static modex_status_t take_help(void *options, const struct mdx_given *given)
 {
     (void)given;
@@ -84,13 +96,14 @@ const struct mdx_option mdx_job_option_table[] = {
     {"pmi-value-max", MDX_ONE_VALUE, take_value_max},
     {"help", MDX_NO_VALUE, take_help},
     {"grace", MDX_ONE_VALUE, take_grace},
+    {"torch", MDX_NO_VALUE, take_torch},
     {0},
 };
 
 modex_status_t mdx_job_options_begin(struct mdx_job_options *options)
 {
-    *options =
-        (struct mdx_job_options){.doors = {true, true, true, true, false, CLASSIC_VALUE_MAX}};
+    *options = (struct mdx_job_options){
+        .doors = {true, true, true, true, .pmi_value_max = CLASSIC_VALUE_MAX}};
     return mdx_settings_read(&options->settings);
 }
 

@@ -201,7 +201,8 @@ static void take_signals(int fd, short events, void *context)
 
 static modex_status_t open_hub(struct run *run)
 {
-    run->supervisor = (struct mdx_supervisor){run, true, .stop = stop, .finished = finished};
+    run->supervisor = (struct mdx_supervisor){run, true, .stop = stop, .finished = finished,
+                                              .master_port = run->options.job.doors.master_port};
     const struct mdx_run_options *options = &run->options;
     int *appnums = calloc((size_t)options->size, sizeof *appnums);
     run->ranks = calloc((size_t)options->size, sizeof *run->ranks);

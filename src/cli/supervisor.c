@@ -81,7 +81,7 @@ void mdx_exec_supervisor_init(struct mdx_exec_supervisor *supervisor, struct mdx
 {
     *supervisor = (struct mdx_exec_supervisor){
         .calls = {supervisor, .opened = opened, .stop = stop, .stopped = remove_files,
-                  .finished = finished},
+                  .finished = finished, .master_port = doors.master_port},
         .host.doors = {doors, start, .context = supervisor},
         .environment = environment,
     };

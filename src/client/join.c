@@ -239,8 +239,9 @@ static modex_status_t await_word(const struct joining *joining, struct mdx_frame
 {
     struct mdx_client *client = joining->client;
     struct mdx_wait *wait = joining->wait;
+    *word = (struct mdx_frame){0};
     modex_status_t status = mdx_channel_receive(&client->channel, word, wait);
-    if (status != MODEX_TIMED_OUT || mdx_now_ms() < wait->deadline)
+    if (status != MODEX_TIMED_OUT || word->type == MDX_FAIL)
         return status;
     tell_hub_of(joining, mdx_barrier_timed_out(client->size));
     wait->deadline = mdx_now_ms() + 2 * (int64_t)mdx_links_patience_ms(client->size) + HUB_SLACK_MS;

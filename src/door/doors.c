@@ -21,6 +21,8 @@ static void start(void *context, int rank, struct mdx_span pmix_variables)
     struct mdx_buffer variables = {0};
     int index = mdx_layout_local_index(mdx_hub_layout(hub), rank);
     mdx_define_place(&variables, mdx_hub_layout(hub), rank);
+    if (doors->choice.master_port)
+        mdx_define_for_torch(&variables, mdx_hub_layout(hub), rank, mdx_hub_master_port(hub));
     mdx_define(&variables, "%s", mdx_host_mark(hub).text);
     mdx_define(&variables, "MODEX_TOKEN=%s", mdx_hub_identity(hub)->token);
     if (doors->choice.native)
@@ -136,6 +138,8 @@ void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *fo
     doors->pmix = (struct mdx_pmix_door){start, pmix_is_unavailable, .context = doors};
     doors->spares_pmix = choice->pmix && can_spare_pmix(doors);
     modex_status_t status = mdx_pmi_door_open(&doors->pmi, mdx_hub_layout(hub));
+    if (!choice->master_port != !mdx_hub_master_port(hub))
+        status = mdx_fail(MODEX_MISMATCH, "only some tasks of the job have --torch");
     if (status != MODEX_OK) {
         mdx_hub_end_job(hub, status, 1, mdx_error());
     } else if (!choice->pmix || doors->spares_pmix) {

@@ -10,6 +10,7 @@ struct mdx_door_choice {
     bool native, pmi1, pmi2, pmix;
     bool demanded; /* by the user, so a door that cannot open is an error */
     int pmi_value_max;
+    uint16_t master_port; /* not 0 with --torch: a port that this process keeps free */
 };
 
 struct mdx_doors {

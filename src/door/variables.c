@@ -1,5 +1,7 @@
 #include "door/variables.h"
 
+#include "base/settings.h"
+
 /* Linux refuses to start a program with one variable of 128 KiB. */
 enum { LISTED_APPLICATIONS_MAX = 8192 };
 
@@ -34,6 +36,21 @@ void mdx_define_place(struct mdx_buffer *variables, const struct mdx_layout *lay
     };
     for (size_t i = 0; i < MDX_COUNT(place); i++)
         mdx_define(variables, "%s=%d", place[i].name, place[i].value);
+}
+
+void mdx_define_for_torch(struct mdx_buffer *variables, const struct mdx_layout *layout, int rank,
+                          uint16_t master_port)
+{
+    mdx_define(variables, "RANK=%d", rank);
+    mdx_define(variables, "WORLD_SIZE=%d", layout->size);
+    mdx_define(variables, "LOCAL_RANK=%d", mdx_layout_local_index(layout, rank));
+    mdx_define(variables, "LOCAL_WORLD_SIZE=%d", layout->local_size);
+    mdx_define(variables, "MASTER_ADDR=%s",
+               layout->host_count > 1 ? mdx_layout_host_name(layout, 0) : "127.0.0.1");
+    mdx_define(variables, "MASTER_PORT=%d", master_port);
+    /* Inside torchrun, rank 0 would otherwise expect the agent to listen there. */
+    if (mdx_variable("TORCHELASTIC_USE_AGENT_STORE"))
+        mdx_define(variables, "TORCHELASTIC_USE_AGENT_STORE=False");
 }
 
 /* Version 4 fills MPI_INFO_ENV from these. */

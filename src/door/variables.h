@@ -8,6 +8,9 @@
 MDX_PRINTF(2, 3) void mdx_define(struct mdx_buffer *variables, const char *format, ...);
 /* The rank's place in the job and on its host, under every launcher's names for it. */
 void mdx_define_place(struct mdx_buffer *variables, const struct mdx_layout *layout, int rank);
+/* What torch.distributed reads. */
+void mdx_define_for_torch(struct mdx_buffer *variables, const struct mdx_layout *layout, int rank,
+                          uint16_t master_port);
 /* What Open MPI reads beside PMIx. `folder` is the job's. */
 void mdx_define_for_open_mpi(struct mdx_buffer *variables, const struct mdx_layout *layout,
                              const struct mdx_description *description, int rank,

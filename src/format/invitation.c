@@ -27,7 +27,7 @@ void mdx_invitation_write(struct mdx_buffer *out, const struct mdx_invitation *i
 {
     mdx_write(out, mdx_text(magic));
     mdx_write32(out, (uint32_t)invitation->size);
-    mdx_write32(out, invitation->supervised);
+    mdx_write32(out, (uint32_t)invitation->master_port << 16 | invitation->supervised);
     mdx_write(out, mdx_span(&invitation->identity, sizeof invitation->identity));
     mdx_endpoints_write(out, &invitation->root);
 }
@@ -36,17 +36,17 @@ modex_status_t mdx_invitation_read(struct mdx_span in, struct mdx_invitation *in
 {
     struct mdx_span identity;
     uint32_t size;
-    uint32_t supervised;
+    uint32_t modes;
     if (!mdx_skip(&in, magic))
         return mdx_fail(MODEX_UNSUPPORTED,
                         "rank 0 sent no invitation that we know; use one modex on all hosts");
-    if (!mdx_read32(&in, &size) || size < 1 || size > MDX_RANKS_MAX ||
-        !mdx_read32(&in, &supervised) ||
+    if (!mdx_read32(&in, &size) || size < 1 || size > MDX_RANKS_MAX || !mdx_read32(&in, &modes) ||
         !mdx_read_span(&in, sizeof invitation->identity, &identity) ||
         !mdx_identity_read(identity, &invitation->identity) ||
         !mdx_endpoints_read(in, &invitation->root))
         return mdx_fail(MODEX_CORRUPT, "rank 0's invitation is malformed");
     invitation->size = (int)size;
-    invitation->supervised = supervised != 0;
+    invitation->supervised = (uint16_t)modes != 0;
+    invitation->master_port = (uint16_t)(modes >> 16);
     return MODEX_OK;
 }

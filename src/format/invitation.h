@@ -24,6 +24,7 @@ struct mdx_invitation {
     struct mdx_identity identity;
     int size;
     bool supervised;           /* rank 0 is under `modex exec` */
+    uint16_t master_port;      /* for --torch, on rank 0's host; 0 for none */
     struct mdx_endpoints root; /* none where the job is to use the launcher */
 };
 

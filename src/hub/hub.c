@@ -120,7 +120,8 @@ modex_status_t mdx_hub_create_alone(const struct mdx_settings *settings,
                                     const struct mdx_supervisor *supervisor, int size,
                                     const int *appnums, struct mdx_hub **hub)
 {
-    struct mdx_invitation invitation = {.size = size};
+    struct mdx_invitation invitation = {.size = size,
+                                        .master_port = supervisor ? supervisor->master_port : 0};
     struct mdx_hub_config config = {*settings, supervisor, size, -1, .invitation = &invitation};
     int listener;
     modex_status_t status = mdx_identity_create(&invitation.identity);
@@ -173,6 +174,11 @@ bool mdx_hub_is_open(const struct mdx_hub *hub)
 const struct mdx_identity *mdx_hub_identity(const struct mdx_hub *hub)
 {
     return &hub->joining.invitation.identity;
+}
+
+uint16_t mdx_hub_master_port(const struct mdx_hub *hub)
+{
+    return hub->joining.invitation.master_port;
 }
 
 const struct mdx_settings *mdx_hub_settings(const struct mdx_hub *hub)

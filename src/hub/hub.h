@@ -22,6 +22,8 @@ struct mdx_supervisor {
     void (*stopped)(void *context, struct mdx_hub *hub);
     /* Every rank has ended, and the other hosts need nothing more. */
     void (*finished)(void *context, struct mdx_hub *hub);
+    /* A free port of this host, or 0. That of rank 0's host becomes mdx_hub_master_port. */
+    uint16_t master_port;
 };
 
 struct mdx_hub_config {
@@ -51,6 +53,7 @@ bool mdx_hub_is_open(const struct mdx_hub *hub);
 /* The rest is for a hub that has opened. */
 
 const struct mdx_identity *mdx_hub_identity(const struct mdx_hub *hub);
+uint16_t mdx_hub_master_port(const struct mdx_hub *hub);
 const struct mdx_settings *mdx_hub_settings(const struct mdx_hub *hub);
 const struct mdx_layout *mdx_hub_layout(const struct mdx_hub *hub);
 /* Borrowed, and sealed. */

@@ -241,6 +241,7 @@ static modex_status_t become_root(struct mdx_connection *rank_0)
     struct mdx_invitation *invitation = &hub->joining.invitation;
     invitation->size = hub->config.size;
     invitation->supervised = hub->config.supervisor;
+    invitation->master_port = hub->config.supervisor ? hub->config.supervisor->master_port : 0;
     modex_status_t status = mdx_identity_create(&invitation->identity);
     if (status == MODEX_OK)
         status = claim_host(hub);

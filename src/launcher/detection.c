@@ -6,6 +6,20 @@
 #include "base/text.h"
 #include "format/fault.h"
 #include "launcher/gather.h"
+#include "launcher/nesting.h"
+
+static struct mdx_task task_by(const char *rank_variable, const char *size_variable)
+{
+    return (struct mdx_task){rank_variable, size_variable, mdx_variable_number(rank_variable),
+                             mdx_variable_number(size_variable)};
+}
+
+/* As torchrun, DeepSpeed and Kubeflow say it. Batch scripts often export the size alone. */
+static struct mdx_task torch_task(void)
+{
+    struct mdx_task task = task_by("RANK", "WORLD_SIZE");
+    return task.rank >= 0 && task.size > 0 ? task : (struct mdx_task){.size = 1};
+}
 
 struct mdx_task mdx_find_task(void)
 {
@@ -14,18 +28,62 @@ struct mdx_task mdx_find_task(void)
         {"PMI_RANK", "PMI_SIZE"},
         {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
         {"MODEX_RANK", "MODEX_SIZE"},
+        {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
         {"FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
         {"JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"},
         {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
     };
-    for (size_t i = 0; i < MDX_COUNT(variables); i++) {
-        struct mdx_task task = {variables[i][0], variables[i][1],
-                                mdx_variable_number(variables[i][0]),
-                                mdx_variable_number(variables[i][1])};
+    size_t count = mdx_torchrun_is_innermost() ? 0 : MDX_COUNT(variables);
+    for (size_t i = 0; i < count; i++) {
+        struct mdx_task task = task_by(variables[i][0], variables[i][1]);
         if (task.size > 0)
             return task;
     }
-    return (struct mdx_task){.size = 1};
+    return torch_task();
+}
+
+/* A rank with no size may be one of any number, rank 0 too. A batch script is Slurm's task 0. */
+static const char *find_rank_without_size(void)
+{
+    static const struct {
+        const char *name;
+        int least;
+    } ranks[] = {
+        {"PMI_RANK", 0},
+        {"PMI_ID", 0},
+        {"OMPI_COMM_WORLD_RANK", 0},
+        {"MV2_COMM_WORLD_RANK", 0},
+        {"PALS_RANKID", 0},
+        {"ALPS_APP_PE", 0},
+        {"FLUX_TASK_RANK", 0},
+        {"JSM_NAMESPACE_RANK", 0},
+        {"MODEX_RANK", 1},
+        {"SLURM_PROCID", 1},
+    };
+    for (size_t i = 0; i < MDX_COUNT(ranks); i++)
+        if (mdx_variable_number(ranks[i].name) >= ranks[i].least)
+            return ranks[i].name;
+    return NULL;
+}
+
+bool mdx_is_only_task(void)
+{
+    struct mdx_task task = mdx_find_task();
+    if (task.size == 1 && torch_task().size > 1)
+        task = torch_task();
+    const char *rank = task.size_variable ? NULL : find_rank_without_size();
+    if (task.size > 1)
+        mdx_set_error("this is one of several tasks (%s=%d, %s=%s)", task.size_variable, task.size,
+                      task.rank_variable, task.rank < 0 ? "?" : mdx_variable(task.rank_variable));
+    else if (!task.size_variable && mdx_variable("PMIX_RANK"))
+        mdx_set_error("a PMIx launcher started this process (PMIX_RANK is set)");
+    else if (!task.size_variable && mdx_variable("PMI_FD"))
+        mdx_set_error("a PMI launcher started this process (PMI_FD is set)");
+    else if (rank)
+        mdx_set_error("this may be one of several tasks (%s=%d)", rank, mdx_variable_number(rank));
+    else
+        return true;
+    return false;
 }
 
 modex_status_t mdx_uplink_open(struct mdx_uplink *uplink, const struct mdx_uplink_ops *backend,

@@ -11,6 +11,8 @@ struct mdx_task {
 };
 
 struct mdx_task mdx_find_task(void);
+/* False at any sign of other tasks, which mdx_error() then names. */
+bool mdx_is_only_task(void);
 
 /* Close the uplink after a failure too. */
 MDX_MUST_USE modex_status_t mdx_uplink_open(struct mdx_uplink *uplink,

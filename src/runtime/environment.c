@@ -72,7 +72,8 @@ static const char *const outer_job[] = {
     NULL,
 };
 
-static const char *const meant_for_exec[] = {"MODEX_BACKEND=*", "MODEX_SECRET=*", NULL};
+static const char *const meant_for_exec[] = {"MODEX_BACKEND=*", "MODEX_RENDEZVOUS=*",
+                                             "MODEX_SECRET=*", NULL};
 
 static bool matches(const char *const *patterns, const char *variable)
 {

@@ -24,8 +24,8 @@ static const char *cure_for(modex_status_t status)
     case MODEX_INVALID:
         return "correct or unset that variable";
     case MODEX_NO_LAUNCHER:
-        return "make the launcher offer PMI or PMIx (srun --mpi=list shows Slurm's), and let "
-               "wrappers and containers pass on its variables and PMI_FD";
+        return "let wrappers and containers pass on the launcher's variables and PMI_FD, or give "
+               "the tasks a place to meet in MODEX_RENDEZVOUS";
     case MODEX_TIMED_OUT:
     case MODEX_PEER_LOST:
         return "check that every task starts modex doctor and that the hosts reach each other; "
@@ -121,7 +121,8 @@ static const char *judge(struct mdx_findings *findings)
                                : "it needs modex exec under a PMI launcher; run modex doctor under "
                                  "yours";
     bool exception = mpi->exception && strcmp(mpi->exception, findings->launcher) == 0;
-    findings->needs_exec = (mpi->speaks_pmi == (offered == &mdx_bootstrap_pmix)) != exception;
+    findings->needs_exec = !findings->job->context->client.bootstrap.uplink.ops ||
+                           (mpi->speaks_pmi == (offered == &mdx_bootstrap_pmix)) != exception;
     return findings->needs_exec ? "it needs modex exec here" : "it needs no modex exec here";
 }
 

@@ -7,7 +7,7 @@
 #include "cli/doctor/linked_mpi.h"
 #include "launcher/uplink.h"
 
-enum { MDX_BACKENDS_MAX = 8, MDX_PROBLEMS_MAX = 4, MDX_DOCTOR_CARD = 4096 };
+enum { MDX_BACKENDS_MAX = 12, MDX_PROBLEMS_MAX = 4, MDX_DOCTOR_CARD = 4096 };
 
 struct mdx_findings {
     struct {

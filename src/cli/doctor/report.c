@@ -97,7 +97,7 @@ void mdx_findings_print(const struct mdx_findings *findings)
     print_line("launcher", "%s", findings->job ? findings->launcher : "not reached");
     for (size_t i = 0; i < findings->backend_count; i++) {
         bool rejected = strcmp(standing(findings, i), "rejected") == 0;
-        print_line(i ? "" : "backends", "%-8s%s%s%s", findings->backends[i].name,
+        print_line(i ? "" : "backends", "%-11s%s%s%s", findings->backends[i].name,
                    standing(findings, i), rejected ? ": " : "",
                    rejected ? findings->backends[i].refusal : "");
     }
