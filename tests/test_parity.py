@@ -1,6 +1,8 @@
 """A program sees behind modex what it sees under its MPI's own launcher."""
 
 import os
+import re
+import sys
 
 import pytest
 
@@ -11,6 +13,7 @@ from harness import (
     ROOT,
     build_with_mpi,
     in_cluster,
+    mock_command,
     need,
     ok,
     our_lines,
@@ -66,6 +69,10 @@ def assert_alike(mpi, ours, theirs, but=()):
     assert ours == theirs
 
 
+def foreign_launcher(mpi):
+    return [OWN_LAUNCHERS["mpich5" if "ompi" in mpi else "ompi5"]]
+
+
 def two_cpus():
     cpus = sorted(os.sched_getaffinity(0))
     need(len(cpus) >= 2, "two CPUs")
@@ -92,7 +99,7 @@ def test_two_programs_bound_to_cores(mpi):
         return launch(launcher, "core", first, second)
 
     theirs = job([OWN_LAUNCHERS[mpi]])
-    for ours in [job([MODEX, "run"])]:
+    for ours in (job([MODEX, "run"]), job(foreign_launcher(mpi), *EXEC)):
         # Open MPI 5's launcher gives all programs the first one's arguments.
         assert_alike(mpi, ours, theirs, but=["info.argv"] if mpi == "ompi5" else [])
         assert column(ours, "appnum") == ["0", "1"]
@@ -108,6 +115,50 @@ def test_more_ranks_than_cores(mpi):
     job = ["-n", 3, observer(mpi), "a"]
     theirs = launch([OWN_LAUNCHERS[mpi]], "none", job)
     assert_alike(mpi, launch([MODEX, "run"], "none", job), theirs)
+    assert_alike(
+        mpi,
+        launch(foreign_launcher(mpi), "none", [*job[:2], *EXEC, *job[2:]]),
+        theirs,
+        but=["universe"],
+    )
+
+
+@pytest.mark.parametrize(
+    ("mpi", "own", "foreign"),
+    [
+        ("mpich4", "hydra4", "srun-pmix"),
+        ("mpich5", "hydra5", "mpirun4"),
+        ("mvapich", "hydra5", "prterun"),
+        ("impi", "hydra-intel", "mpirun4"),
+        ("ompi4", "mpirun4", "srun-pmi2"),
+        ("ompi5", "prterun", "hydra5"),
+    ],
+)
+def test_two_hosts(mpi, own, foreign):
+    options = {"hosts": (0, 0, 1), "env": {"I_MPI_PIN": 0}}
+    theirs = observed(under(own, observer(mpi), "a", **options))
+    ours = observed(under(foreign, *EXEC, observer(mpi), "a", **options))
+    assert_alike(mpi, ours, theirs, but=["universe"])
+    assert column(ours, "host") == ["n1", "n1", "n2"]
+
+
+@pytest.mark.parametrize("mpi", ["ompi4", "ompi5"])
+def test_exec_behind_open_mpis_own_launcher(mpi):
+    """A socket may be all of the machine, so only the launcher knows that the ranks are bound."""
+    job = ["-n", 2, observer(mpi)]
+    theirs = launch([OWN_LAUNCHERS[mpi]], "socket", job)
+    ours = launch([OWN_LAUNCHERS[mpi]], "socket", [*job[:2], *EXEC, job[2]])
+    assert_alike(mpi, ours, theirs)
+    assert_alike(mpi, launch([MODEX, "run"], "socket", job), theirs)
+
+
+def test_application_numbers_and_sizes_across_hosts():
+    job = [*EXEC, observer("ompi5")]
+    hydra = ["mpiexec.mpich", "-hosts", "n1:2,n2:2"]
+    facts = observed(in_cluster(2, *hydra, "-n", 1, *job, ":", "-n", 2, *job, ":", "-n", 1, *job))
+    assert column(facts, "appnum") == ["0", "1", "1", "2"]
+    assert column(facts, "info.ompi_np") == ["1 2 1"] * 4
+    assert column(facts, "info.ompi_first_rank") == ["0 1 3"] * 4
 
 
 @pytest.mark.parametrize("server", ["", "ompi5", "pmix6"])
@@ -174,3 +225,57 @@ def test_the_pmix_server_starts_unless_the_program_cannot_need_it(mpi, words, st
     done = in_cluster(1, MODEX, "run", "-n", 1, *words, observer(mpi), env=env)
     assert ("the PMIx door cannot open" in done.stderr) == starts
     assert starts or column(observed(done), "size") == ["1"]
+
+
+def test_the_interface_that_hydra_has_chosen_is_kept():
+    """Each host gets a first interface that reaches nobody, and a name for its address."""
+    prepare = """for n in 1 2; do cp $CLUSTER_DIR/ns/n$n $CLUSTER_DIR/ns/192.0.2.$n
+        $CLUSTER_RSH n$n "ip link add dead index 900 type veth peer name end index 901
+            ip link set eth0 down; ip link set eth0 name good; ip link set good up
+            ip link set dead name eth0; ip link set eth0 up; ip link set end up
+            ip address add 198.51.100.$((n * 8 + 1))/29 dev eth0"
+        done; exec "$@" """
+    hydra = [OWN_LAUNCHERS["mpich5"], "-hosts", "192.0.2.1,192.0.2.2", "-n", 2]
+    show = ["sh", "-c", 'echo $PMI_RANK interface=$PMI_HOSTNAME; exec "$0"', observer("mpich5")]
+    env = {"MPIR_CVAR_CH4_NETMOD": "ofi", "FI_PROVIDER": "tcp"}
+    done = in_cluster(2, "sh", "-c", prepare, "sh", *hydra, *EXEC, *show, env=env, timeout=20)
+    assert column(observed(done), "interface") == ["192.0.2.1", "192.0.2.2"]
+
+
+@pytest.mark.parametrize("launcher", ["hydra5", "hydra-intel", "prterun", "mpirun4", "srun-pmix"])
+def test_exec_removes_only_what_leads_to_the_launcher(launcher):
+    def names(*wrapper):
+        env = {"PMIX_OF_MINE": 1, "PMI_OF_MINE": 1}
+        said = ok(under(launcher, *wrapper, "env", "-0", hosts=(0,), env=env))
+        return {variable.partition("=")[0] for variable in said.split("\0")}
+
+    removed = names() - names(*EXEC)
+    assert all(re.match(r"PMIX_(DSTORE_.*|ID|SERVER_URI\d+)$", name) for name in removed), removed
+
+
+@pytest.mark.parametrize(
+    "inner",
+    ["mpiexec.mpich", OWN_LAUNCHERS["impi"], "mpirun.openmpi", "srun", "mock"],
+    ids=os.path.basename,
+)
+def test_an_inner_job_with_the_outer_ones_rank_and_size(inner):
+    start = {"mock": mock_command(2, "none"), "srun": ["srun", "--mpi=pmi2", "-n", 2]}.get(
+        inner, [inner, "-n", 2]
+    )
+    job = ["sh", "-c", '[ $MODEX_RANK = 1 ] || "$@"', "sh", *start, program("api"), "sizes", 5]
+    done = in_cluster(1, MODEX, "run", "-n", 2, *job, slurm=inner == "srun", timeout=20)
+    assert ok(done) == "ok 2\n"
+
+
+def test_a_wrapper_that_closes_descriptors_is_no_launcher():
+    wrap = "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))"
+    done = run(MODEX, "run", "-n", 2, sys.executable, "-Sc", wrap, program("api"), "layout")
+    assert ok(done) == "native 0 0\nok 2\n"
+
+
+@pytest.mark.parametrize("inner", ["mock", "modex"])
+def test_a_launcher_that_hydra_has_started_is_not_taken_for_hydra(inner):
+    start = mock_command(1, "none") if inner == "mock" else [*EXEC, "env", "MODEX_BACKEND=pmi1"]
+    said = ok(under("hydra5", *start, MODEX, "doctor", hosts=(0,)))
+    assert "an unknown launcher, PMI 1.1 on PMI_FD" in said
+    assert "pipelined" not in said

@@ -5,6 +5,7 @@
 #include "base/settings.h"
 #include "bootstrap/meeting.h"
 #include "launcher/detection.h"
+#include "launcher/pmi_peer.h"
 
 static bool detect_native(bool demanded)
 {
@@ -16,7 +17,7 @@ static bool detect_native(bool demanded)
                   (space && strncmp(space, "modex-", strlen("modex-")) != 0);
     if (!mdx_variable("MODEX_HUB"))
         mdx_set_error("MODEX_HUB is not set");
-    else if (nested && !demanded)
+    else if (!demanded && (nested || mdx_pmi_launcher_is_inner()))
         mdx_set_error("MODEX_HUB belongs to an outer job");
     else
         return true;

@@ -24,6 +24,8 @@
 
 /* A launcher that ends a job kills its processes one by one, and none of those is to blame. */
 enum { TEARDOWN_MS = 300 };
+/* A launcher signals its processes one by one, too: a rank before its keeper, or host by host. */
+enum { OWN_SIGNAL_MS = 100, OTHER_HOSTS_SIGNAL_MS = 1000 };
 enum { CLOSING_BARRIER_MS = 3000, FLUSH_MS = 100, AWAIT_KILL_MS = 3000 };
 
 static const char help[] =
@@ -33,6 +35,8 @@ static const char help[] =
     "and PMIx, so that any MPI runs under any launcher: srun modex exec ./a.out\n"
     "\n";
 
+enum stop { RUN_ON, STOP_FOR_FAULT, STOP_ON_REQUEST };
+
 struct keeper {
     struct mdx_job_options options;
     struct mdx_parent parent;
@@ -41,10 +45,13 @@ struct keeper {
     char refusal[MDX_ERROR_MAX];
     pid_t child; /* 0 while it does not run */
     struct mdx_ending_of_rank ending;
-    bool cancelled; /* the launcher is ending the job already */
+    sigset_t received;
+    atomic_bool signalled; /* the rank has been asked from outside to end */
 
-    int bell; /* rung after each change of the next two */
-    atomic_bool must_stop, over;
+    int bell; /* rung after each change of `stop` or `over` */
+    _Atomic enum stop stop;
+    struct mdx_phrase request; /* what has asked for STOP_ON_REQUEST */
+    atomic_bool over;
     enum mdx_ending how; /* valid once `over` */
     int fault_code;
 };
@@ -70,6 +77,16 @@ static modex_status_t reach_launcher(struct keeper *keeper, const struct mdx_boo
     return mdx_bootstrap_open(bootstrap, &mdx_backend_none, &request, wait);
 }
 
+static modex_status_t find_facts(const struct keeper *keeper, struct mdx_buffer *facts)
+{
+    struct mdx_cpus cpus;
+    modex_status_t status = mdx_cpus_allowed(&cpus);
+    if (status == MODEX_OK)
+        mdx_facts_write(facts, &cpus, keeper->client.bootstrap.uplink.bound, NULL,
+                        keeper->options.program);
+    return status == MODEX_OK ? mdx_buffer_status(facts) : status;
+}
+
 static modex_status_t join(struct keeper *keeper, const struct mdx_bootstrap_ops *backend)
 {
     struct mdx_client *client = &keeper->client;
@@ -79,8 +96,13 @@ static modex_status_t join(struct keeper *keeper, const struct mdx_bootstrap_ops
                              keeper->parent.environment);
     modex_status_t status = reach_launcher(keeper, backend, &wait);
     keeper->supervisor.own_rank = client->bootstrap.rank;
+    keeper->supervisor.host.doors.universe = client->bootstrap.uplink.universe;
+    struct mdx_buffer facts = {0};
     if (status == MODEX_OK)
-        status = mdx_join_others(client, &keeper->supervisor.calls, mdx_span(NULL, 0), &wait);
+        status = find_facts(keeper, &facts);
+    if (status == MODEX_OK)
+        status = mdx_join_others(client, &keeper->supervisor.calls, mdx_buffer_span(&facts), &wait);
+    mdx_buffer_free(&facts);
     if (status == MODEX_OK)
         status = mdx_bell_create(&keeper->bell);
     return status == MODEX_OK ? mdx_parent_catch_signals(&keeper->parent) : status;
@@ -91,9 +113,8 @@ static void report_end(struct keeper *keeper, struct mdx_ending_of_rank ending)
     struct mdx_wait wait = mdx_wait_for(0);
     struct mdx_frame frame = {.type = MDX_EXITED,
                               .exited = {(uint32_t)ending.code, (uint32_t)ending.signal}};
-    keeper->child = 0;
     keeper->ending = ending;
-    if (mdx_channel_send(&keeper->client.channel, &frame, &wait) != MODEX_OK)
+    if (mdx_channel_send(&keeper->client.channel, &frame, &wait) != MODEX_OK && !keeper->signalled)
         mdx_say("%s", mdx_error());
 }
 
@@ -135,14 +156,20 @@ static void take_order(struct keeper *keeper)
         start_rank(keeper, &order);
         return;
     }
-    if (!heard) {
+    bool requested = heard ? order.type == MDX_STOP && order.stop.requested : keeper->signalled;
+    if (heard && requested)
+        keeper->request = mdx_escape(order.body);
+    else if (!heard && !requested)
         lose_hub(keeper, mdx_error());
-    } else if (order.type == MDX_END) {
+    if (heard && order.type == MDX_END) {
         keeper->how = (enum mdx_ending)order.end.ending;
         keeper->fault_code = (int)order.end.code;
     }
-    keeper->must_stop = true;
-    keeper->over = !heard || order.type == MDX_END;
+    if (keeper->stop == RUN_ON)
+        keeper->stop = requested ? STOP_ON_REQUEST : STOP_FOR_FAULT;
+    /* After a request the launcher decides, so it must see each rank end. The hub stays for those
+     * that are still saving. */
+    keeper->over = !heard || order.type == MDX_END || (requested && !keeper->client.hub.hub);
     mdx_bell_ring(keeper->bell);
 }
 
@@ -154,35 +181,109 @@ static void *take_orders(void *context)
     return NULL;
 }
 
+static void report_signal(struct keeper *keeper)
+{
+    struct mdx_wait wait = mdx_wait_for(0);
+    if (!atomic_exchange(&keeper->signalled, true) &&
+        mdx_channel_send(&keeper->client.channel, &(struct mdx_frame){.type = MDX_SIGNALLED},
+                         &wait) != MODEX_OK)
+        mdx_trace("%s", mdx_error());
+}
+
 static void take_signals(struct keeper *keeper)
 {
     bool forward;
     for (int signal; (signal = mdx_parent_next_signal(&keeper->parent, &forward));) {
-        keeper->cancelled |= signal == SIGTERM;
+        sigaddset(&keeper->received, signal);
+        if (mdx_asks_to_end(signal))
+            report_signal(keeper);
         if (forward)
             mdx_child_signal(&keeper->parent, keeper->child, signal);
     }
+}
+
+static void reap(struct keeper *keeper)
+{
     int status;
-    if (keeper->child && waitpid(keeper->child, &status, WNOHANG) == keeper->child)
-        report_end(keeper, mdx_child_ending(status));
+    if (waitpid(keeper->child, &status, WNOHANG) != keeper->child)
+        return;
+    keeper->child = 0;
+    struct mdx_ending_of_rank ending = mdx_child_ending(status);
+    struct mdx_wait wait = mdx_wait_for(OWN_SIGNAL_MS);
+    while (
+        ending.signal && ending.signal != SIGKILL && !keeper->signalled && keeper->stop == RUN_ON &&
+        !sigismember(&keeper->received, ending.signal) &&
+        (mdx_asks_to_end(ending.signal) || ending.signal == SIGUSR1 || ending.signal == SIGUSR2) &&
+        mdx_await(keeper->parent.signals, POLLIN, &wait, "a signal") == MODEX_OK)
+        take_signals(keeper);
+    if (ending.signal && sigismember(&keeper->received, ending.signal))
+        report_signal(keeper);
+    report_end(keeper, ending);
+}
+
+/* When the rank gets each of our own signals. */
+struct schedule {
+    int64_t term_at, kill_at;
+    bool has_stop, has_signal; /* which of the two it takes into account */
+};
+
+static void plan_end(const struct keeper *keeper, struct schedule *schedule)
+{
+    const struct mdx_job_options *options = &keeper->options;
+    int64_t now = mdx_now_ms();
+    enum stop stop = keeper->stop;
+    if (keeper->signalled && !schedule->has_signal) {
+        schedule->has_signal = true;
+        if (stop != STOP_FOR_FAULT) {
+            schedule->term_at = MDX_NEVER;
+            schedule->kill_at = options->has_grace ? now + options->grace_ms : MDX_NEVER;
+        }
+    }
+    if (stop == RUN_ON || schedule->has_stop)
+        return;
+    schedule->has_stop = true;
+    if (stop == STOP_ON_REQUEST && schedule->has_signal)
+        return;
+    schedule->term_at = now + (stop == STOP_ON_REQUEST ? OTHER_HOSTS_SIGNAL_MS : 0);
+    schedule->kill_at =
+        schedule->term_at + (options->has_grace ? options->grace_ms : MDX_KILL_DELAY_MS);
+}
+
+static void follow(const struct keeper *keeper, struct schedule *schedule)
+{
+    int64_t now = mdx_now_ms();
+    if (now >= schedule->term_at) {
+        if (keeper->stop == STOP_ON_REQUEST && keeper->client.rank == 0)
+            mdx_say("%s", keeper->request.text);
+        mdx_child_signal(&keeper->parent, keeper->child, SIGTERM);
+        schedule->term_at = MDX_NEVER;
+    } else if (now >= schedule->kill_at) {
+        mdx_child_signal(&keeper->parent, keeper->child, SIGKILL);
+        schedule->kill_at = MDX_NEVER;
+    }
 }
 
 static void watch_rank(struct keeper *keeper)
 {
-    int64_t kill_at = MDX_NEVER;
-    bool stopping = false;
+    struct schedule schedule = {MDX_NEVER, MDX_NEVER, false, false};
     while (keeper->child) {
-        struct mdx_wait wait = {.deadline = kill_at, .interrupter = stopping ? -1 : keeper->bell};
-        if (mdx_await(keeper->parent.signals, POLLIN, &wait, "the rank") == MODEX_TIMED_OUT) {
-            mdx_child_signal(&keeper->parent, keeper->child, SIGKILL);
-            kill_at = MDX_NEVER;
-        } else if (keeper->must_stop && !stopping) {
-            stopping = true;
-            mdx_child_signal(&keeper->parent, keeper->child, SIGTERM);
-            kill_at = mdx_now_ms() + MDX_KILL_DELAY_MS;
-        }
+        struct mdx_wait wait = {.deadline = schedule.term_at != MDX_NEVER ? schedule.term_at
+                                                                          : schedule.kill_at,
+                                .interrupter = schedule.has_stop ? -1 : keeper->bell};
+        if (mdx_await(keeper->parent.signals, POLLIN, &wait, "the rank") == MODEX_TIMED_OUT)
+            follow(keeper, &schedule);
         take_signals(keeper);
+        plan_end(keeper, &schedule);
+        reap(keeper);
     }
+}
+
+/* With no rank to pass it to, a signal ends the keeper as it would any program. But the hub's
+ * keeper stays, since the host's other ranks may be saving their work, and die with the hub. */
+static void await_end(struct keeper *keeper)
+{
+    if (!keeper->client.hub.hub || keeper->client.layout.local_size == 1)
+        pthread_sigmask(SIG_SETMASK, &keeper->parent.signal_mask, NULL);
 }
 
 /* The rank is started from the main thread, since it dies with the thread that forked it. */
@@ -196,8 +297,7 @@ static modex_status_t keep(struct keeper *keeper)
     if (status != MODEX_OK)
         return status;
     watch_rank(keeper);
-    /* With no rank to pass it to, a signal ends the keeper as it would any program. */
-    pthread_sigmask(SIG_SETMASK, &keeper->parent.signal_mask, NULL);
+    await_end(keeper);
     pthread_join(thread, NULL);
     return MODEX_OK;
 }
@@ -216,9 +316,11 @@ static bool conclude(struct keeper *keeper)
         mdx_trace("leaving without the last barrier: %s", mdx_error());
     if (keeper->how == MDX_END_AS_RANK || keeper->how == MDX_END_WITH_CODE)
         return true;
+    if (keeper->how == MDX_END_BY_ABORT && *keeper->request.text && keeper->client.rank != 0)
+        mdx_say("%s", keeper->request.text);
     mdx_sleep_ms(FLUSH_MS); /* Hydra drops output that it has not passed on yet */
     bool doomed = keeper->how == MDX_END_AWAIT_KILL || mdx_uplink_abort(uplink, keeper->fault_code);
-    if (doomed && !keeper->cancelled)
+    if (doomed && !keeper->signalled)
         mdx_sleep_ms(AWAIT_KILL_MS);
     return false;
 }
@@ -239,7 +341,8 @@ int mdx_exec_main(int argc, char **argv)
     static struct keeper keeper;
     const struct mdx_bootstrap_ops *backend = NULL;
     int code = EXIT_FAILURE;
-    if (!mdx_job_options_read(argc, argv, false, help, &keeper.options, &code))
+    (void)argc;
+    if (!mdx_job_options_read(argv, help, &keeper.options, &code))
         return code;
     keeper.client = MDX_NO_CLIENT;
     modex_status_t status = mdx_parent_begin(&keeper.parent, false);

@@ -112,10 +112,9 @@ void mdx_job_options_help(const char *help)
     printf("%s%s", help, shared_help);
 }
 
-bool mdx_job_options_read(int argc, char **argv, bool takes_size, const char *help,
-                          struct mdx_job_options *options, int *exit_status)
+bool mdx_job_options_read(char **argv, const char *help, struct mdx_job_options *options,
+                          int *exit_status)
 {
-    (void)argc, (void)takes_size;
     char **words = argv + 1;
     modex_status_t status = mdx_job_options_begin(options);
     while (status == MODEX_OK && !options->wants_help && mdx_is_option(*words)) {

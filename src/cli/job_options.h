@@ -22,7 +22,7 @@ MDX_MUST_USE modex_status_t mdx_job_options_begin(struct mdx_job_options *option
 void mdx_job_options_help(const char *help);
 /* The command line of `modex exec`. False if the command is over, with `*exit_status`: the help or
  * an error has been printed. */
-bool mdx_job_options_read(int argc, char **argv, bool takes_size, const char *help,
-                          struct mdx_job_options *options, int *exit_status);
+bool mdx_job_options_read(char **argv, const char *help, struct mdx_job_options *options,
+                          int *exit_status);
 
 #endif

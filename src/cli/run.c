@@ -155,6 +155,8 @@ static void interrupt(struct run *run, int signal)
 {
     if (!run->interrupt)
         kill_ranks_after(run, INTERRUPT_GRACE_MS);
+    for (int rank = 0; rank < run->options.size; rank++)
+        mdx_hub_signalled(run->hub, rank);
     run->interrupt = signal;
 }
 

@@ -20,6 +20,11 @@ static void start(void *context, int rank, struct mdx_span variables)
     mdx_close(&pmi);
 }
 
+static struct mdx_span facts_of(void *context, int rank)
+{
+    return mdx_hub_facts(((struct mdx_exec_supervisor *)context)->host.doors.hub, rank);
+}
+
 static void opened(void *context, struct mdx_hub *hub)
 {
     struct mdx_exec_supervisor *supervisor = context;
@@ -46,7 +51,11 @@ static bool tell_keepers(struct mdx_hub *hub, int except, const struct mdx_frame
 static void stop(void *context, struct mdx_hub *hub)
 {
     (void)context;
-    tell_keepers(hub, -1, &(struct mdx_frame){.type = MDX_STOP});
+    const struct mdx_fault *fault = mdx_hub_fault(hub);
+    tell_keepers(hub, -1,
+                 &(struct mdx_frame){.type = MDX_STOP,
+                                     .stop.requested = fault->requested,
+                                     .body = mdx_text(fault->requested ? fault->text : "")});
 }
 
 static void remove_files(void *context, struct mdx_hub *hub)
@@ -56,7 +65,11 @@ static void remove_files(void *context, struct mdx_hub *hub)
 
 static enum mdx_ending choose_ending(struct mdx_hub *hub)
 {
-    if (!mdx_hub_fault(hub)->fatal)
+    const struct mdx_fault *fault = mdx_hub_fault(hub);
+    if (!fault->fatal)
+        return MDX_END_AS_RANK;
+    /* A request that only some ranks have had must still reach the other hosts. */
+    if (fault->requested && (mdx_hub_fault_is_known(hub) || mdx_hub_all_are_signalled(hub)))
         return MDX_END_AS_RANK;
     return mdx_hub_fault_is_known(hub) && tell_keepers(hub, -1, NULL) ? MDX_END_WITH_CODE
                                                                       : MDX_END_AWAIT_KILL;
@@ -82,7 +95,7 @@ void mdx_exec_supervisor_init(struct mdx_exec_supervisor *supervisor, struct mdx
     *supervisor = (struct mdx_exec_supervisor){
         .calls = {supervisor, .opened = opened, .stop = stop, .stopped = remove_files,
                   .finished = finished, .master_port = doors.master_port},
-        .host.doors = {doors, start, .context = supervisor},
+        .host.doors = {doors, start, .context = supervisor, .facts = facts_of},
         .environment = environment,
     };
 }

@@ -3,6 +3,7 @@
 #include "core/failure.h"
 #include "core/group.h"
 
+#include <signal.h>
 #include <stdio.h>
 
 enum {
@@ -62,6 +63,13 @@ void mdx_rank_end(struct mdx_core *core, int process, struct mdx_ending_of_rank 
     set_state(core, rank, MDX_RANK_ENDED);
 }
 
+void mdx_rank_signalled(struct mdx_core *core, int process)
+{
+    struct mdx_rank *rank = mdx_local_rank(core, process);
+    if (rank)
+        rank->signalled = true;
+}
+
 void mdx_rank_abandon(struct mdx_core *core, int process, struct mdx_span reason)
 {
     if (core->abandoned.rank || !mdx_is_healthy(core))
@@ -119,6 +127,14 @@ static const struct mdx_round *round_of(const struct mdx_core *core, const struc
     return NULL;
 }
 
+/* A rank may take such a signal as a cue to save, and run on. A crash is then still its own. */
+static bool ended_on_request(const struct mdx_rank *rank)
+{
+    int signal = rank->ending.signal;
+    return rank->signalled && signal != SIGSEGV && signal != SIGBUS && signal != SIGABRT &&
+           signal != SIGFPE && signal != SIGILL;
+}
+
 static struct mdx_fault blame(const struct mdx_core *core, const struct mdx_rank *rank,
                               bool awaited)
 {
@@ -135,6 +151,11 @@ static struct mdx_fault blame(const struct mdx_core *core, const struct mdx_rank
         mdx_fault(MODEX_PEER_LOST, true, "rank %d on %s %s%s%s", rank->process,
                   mdx_where_is(core, rank->process), name_ending(rank).text, circumstance,
                   after_error ? core->failure.fault.text : round.text);
+    if (ended_on_request(rank)) {
+        fault = mdx_fault(MODEX_PEER_LOST, true, "a signal from outside has ended rank %d on %s",
+                          rank->process, mdx_where_is(core, rank->process));
+        fault.requested = true;
+    }
     if (has_failed(rank))
         fault.exit_code = (uint8_t)mdx_ending_status(rank->ending);
     fault.time_us = rank->since_us;

@@ -10,6 +10,8 @@ void mdx_rank_leave_door(struct mdx_core *core, int process, enum mdx_door door)
 /* The rank's connection to that door has closed. */
 void mdx_rank_hang_up(struct mdx_core *core, int process, enum mdx_door door);
 void mdx_rank_end(struct mdx_core *core, int process, struct mdx_ending_of_rank ending);
+/* The rank has been asked from outside to end. */
+void mdx_rank_signalled(struct mdx_core *core, int process);
 /* The rank has left the job on purpose. */
 void mdx_rank_abandon(struct mdx_core *core, int process, struct mdx_span reason);
 void mdx_rank_abort(struct mdx_core *core, int process, int code, struct mdx_span message);

@@ -56,7 +56,7 @@ static void make_fatal_for_foreign_doors(struct mdx_core *core)
 
 static void print_once(struct mdx_core *core)
 {
-    if (core->failure.unprinted)
+    if (core->failure.unprinted && !core->failure.fault.requested)
         core->actions.say(core->actions.context, core->failure.fault.text);
     core->failure.unprinted = false;
 }

@@ -50,6 +50,7 @@ struct mdx_rank {
     uint64_t since_us;
     bool joined;               /* has ever come through a door */
     bool open[MDX_DOOR_COUNT]; /* and has not finalized it */
+    bool signalled;            /* has been asked from outside to end */
     struct mdx_ending_of_rank ending;
     void *parting; /* the client that waits, in its exit handler, for the other ranks to end */
 };

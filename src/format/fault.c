@@ -4,11 +4,11 @@
 
 #include <stdio.h>
 
-enum { FATAL = 1 << 8 };
+enum { FATAL = 1 << 8, REQUESTED = 1 << 9 };
 
 struct mdx_fault mdx_fault(modex_status_t status, bool fatal, const char *format, ...)
 {
-    struct mdx_fault fault = {status, 1, fatal, 0, ""};
+    struct mdx_fault fault = {status, 1, fatal, 0, "", false};
     char text[2 * MDX_ERROR_MAX];
     va_list arguments;
     va_start(arguments, format);
@@ -21,7 +21,8 @@ struct mdx_fault mdx_fault(modex_status_t status, bool fatal, const char *format
 void mdx_fault_write(struct mdx_buffer *out, const struct mdx_fault *fault)
 {
     mdx_write32(out, (uint32_t)fault->status);
-    mdx_write32(out, fault->exit_code | (fault->fatal ? (uint32_t)FATAL : 0));
+    mdx_write32(out, fault->exit_code | (fault->fatal ? (uint32_t)FATAL : 0) |
+                         (fault->requested ? (uint32_t)REQUESTED : 0));
     mdx_write64(out, fault->time_us);
     mdx_write(out, mdx_text(fault->text));
 }
@@ -35,6 +36,7 @@ bool mdx_fault_read(struct mdx_span in, struct mdx_fault *fault)
     fault->status = mdx_failure_from_wire(status);
     fault->exit_code = (uint8_t)ending;
     fault->fatal = ending & FATAL;
+    fault->requested = ending & REQUESTED;
     mdx_escape_into(fault->text, sizeof fault->text, in);
     return true;
 }

@@ -13,6 +13,7 @@ struct mdx_fault {
     bool fatal;            /* whoever started the ranks must end them */
     uint64_t time_us;      /* wall clock: of several hosts' faults, the earliest is the cause */
     char text[MDX_ERROR_MAX];
+    bool requested; /* by a signal from outside, so no rank is to blame */
 };
 
 /* One with an exit code of 1, and no time yet. */

@@ -39,10 +39,11 @@ enum mdx_frame_type {
     MDX_FALLBACK = 27,   /* body: the invitation. Go on through the launcher */
 
     /* Within one installation of the modex program. */
-    MDX_START = 32,   /* body: the rank's variables, each ended by NUL; with its PMI socket */
-    MDX_STOP = 33,    /* end the rank */
-    MDX_END = 34,     /* the keeper may go */
-    MDX_SESSION = 35, /* a rank has opened or closed PMIx */
+    MDX_START = 32,     /* body: the rank's variables, each ended by NUL; with its PMI socket */
+    MDX_STOP = 33,      /* end the rank */
+    MDX_END = 34,       /* the keeper may go */
+    MDX_SESSION = 35,   /* a rank has opened or closed PMIx */
+    MDX_SIGNALLED = 47, /* from a keeper: its rank has been asked from outside to end */
 };
 
 enum mdx_role {
@@ -115,6 +116,9 @@ struct mdx_frame {
         struct {
             uint32_t rank;
         } start;
+        struct {
+            uint32_t requested; /* as in fault.h; the body is then the fault's text */
+        } stop;
         struct {
             uint32_t ending, code;
         } end;

@@ -244,6 +244,20 @@ void mdx_hub_started(struct mdx_hub *hub)
         core->life = MDX_SERVING;
 }
 
+void mdx_hub_signalled(struct mdx_hub *hub, int rank)
+{
+    mdx_rank_signalled(mdx_hub_core(hub), rank);
+}
+
+bool mdx_hub_all_are_signalled(const struct mdx_hub *hub)
+{
+    const struct mdx_rank *rank;
+    TAILQ_FOREACH (rank, &hub->core.ranks, next)
+        if (!rank->signalled)
+            return false;
+    return true;
+}
+
 void mdx_hub_depart(struct mdx_hub *hub, int rank, struct mdx_ending_of_rank ending)
 {
     mdx_rank_end(mdx_hub_core(hub), rank, ending);

@@ -73,6 +73,9 @@ bool mdx_hub_tell_keeper(struct mdx_hub *hub, int rank, const struct mdx_frame *
 
 /* The supervisor has started the host's last rank. */
 void mdx_hub_started(struct mdx_hub *hub);
+/* The rank has been asked from outside to end. When it does, the fault is a `requested` one. */
+void mdx_hub_signalled(struct mdx_hub *hub, int rank);
+bool mdx_hub_all_are_signalled(const struct mdx_hub *hub);
 void mdx_hub_depart(struct mdx_hub *hub, int rank, struct mdx_ending_of_rank ending);
 /* Raises a fault that ends the ranks, and the job with `exit_code`. */
 void mdx_hub_end_job(struct mdx_hub *hub, modex_status_t status, int exit_code, const char *cause);

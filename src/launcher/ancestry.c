@@ -11,8 +11,7 @@
 
 enum { CHUNK = 16384 };
 
-/* Replaces `content`, and leaves a NUL behind it. */
-static bool read_entry(pid_t pid, const char *name, struct mdx_buffer *content)
+bool mdx_process_read(pid_t pid, const char *name, struct mdx_buffer *content)
 {
     char path[64];
     snprintf(path, sizeof path, "/proc/%d/%s", (int)pid, name);
@@ -35,7 +34,7 @@ static bool read_entry(pid_t pid, const char *name, struct mdx_buffer *content)
 static pid_t parent_of(pid_t pid, struct mdx_buffer *scratch)
 {
     int parent = 0;
-    if (!read_entry(pid, "status", scratch))
+    if (!mdx_process_read(pid, "status", scratch))
         return 0;
     for (struct mdx_span rest = mdx_buffer_span(scratch), line; mdx_read_until(&rest, '\n', &line);)
         if (mdx_skip(&line, "PPid:\t") && mdx_parse_int(line, 0, INT_MAX, &parent))
@@ -46,7 +45,7 @@ static pid_t parent_of(pid_t pid, struct mdx_buffer *scratch)
 bool mdx_ancestor_next(struct mdx_ancestor *ancestor)
 {
     ancestor->pid = ancestor->pid ? parent_of(ancestor->pid, &ancestor->environment) : getppid();
-    return ancestor->pid > 0 && read_entry(ancestor->pid, "environ", &ancestor->environment);
+    return ancestor->pid > 0 && mdx_process_read(ancestor->pid, "environ", &ancestor->environment);
 }
 
 void mdx_ancestor_free(struct mdx_ancestor *ancestor)
@@ -98,7 +97,8 @@ bool mdx_ancestor_has_modex(const struct mdx_ancestor *ancestor)
     struct mdx_buffer ours = {0};
     struct mdx_buffer theirs = {0};
     bool found = false;
-    if (read_entry(getpid(), "maps", &ours) && read_entry(ancestor->pid, "maps", &theirs)) {
+    if (mdx_process_read(getpid(), "maps", &ours) &&
+        mdx_process_read(ancestor->pid, "maps", &theirs)) {
         struct mdx_span file = file_at(mdx_buffer_span(&ours), (uintptr_t)mdx_ancestor_has_modex);
         struct mdx_span rest = mdx_buffer_span(&theirs);
         for (struct mdx_span line; !found && file.size > 0 && mdx_read_until(&rest, '\n', &line);)

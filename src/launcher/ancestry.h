@@ -13,6 +13,9 @@ struct mdx_ancestor {
     struct mdx_buffer environment; /* as it was when its program started */
 };
 
+/* A file of /proc/PID. Replaces `content`, and leaves a NUL behind it. */
+bool mdx_process_read(pid_t pid, const char *name, struct mdx_buffer *content);
+
 /* Moves up to the parent. False at one that cannot be read, such as another user's. */
 bool mdx_ancestor_next(struct mdx_ancestor *ancestor);
 void mdx_ancestor_free(struct mdx_ancestor *ancestor);

@@ -5,6 +5,7 @@
 #include "base/settings.h"
 #include "base/text.h"
 #include "launcher/loaded_mpi.h"
+#include "launcher/pmi_peer.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -20,13 +21,25 @@ enum {
     SAFE_WINDOW = 32,
 };
 
-enum mdx_pmi_server mdx_pmi_server(void)
+/* Where the process at the other end is hidden, the variables are all that we have. */
+static enum mdx_pmi_peer guess_peer(void)
 {
-    if (mdx_variable("MPI_LOCALRANKID"))
-        return mdx_variable("I_MPI_HYDRA_UUID") ? MDX_INTEL_HYDRA : MDX_HYDRA;
+    bool by_modex = mdx_variable("MODEX_MARK") && !mdx_variable("PMI_PORT");
+    if (mdx_variable("MPI_LOCALRANKID") && !by_modex && !mdx_variable("FLUX_JOB_ID"))
+        return MDX_PEER_HYDRA;
     bool slurm = mdx_variable("PMI_JOBID") && mdx_variable("SLURM_PROCID") &&
                  mdx_variable_number("SLURM_PROCID") == mdx_variable_number("PMI_RANK");
-    return slurm ? MDX_SLURM : MDX_UNKNOWN_SERVER;
+    return slurm ? MDX_PEER_SLURM : MDX_PEER_OTHER;
+}
+
+enum mdx_pmi_server mdx_pmi_server(void)
+{
+    enum mdx_pmi_peer peer = mdx_pmi_peer();
+    if (peer == MDX_PEER_UNSEEN)
+        peer = guess_peer();
+    if (peer == MDX_PEER_HYDRA)
+        return mdx_variable("I_MPI_HYDRA_UUID") ? MDX_INTEL_HYDRA : MDX_HYDRA;
+    return peer == MDX_PEER_SLURM ? MDX_SLURM : MDX_UNKNOWN_SERVER;
 }
 
 static int number_in(const struct mdx_pmi_message *reply, const char *name, int otherwise)

@@ -182,6 +182,17 @@ static modex_status_t claim_task(void)
     return put_value(key, mdx_pmix_u32((uint32_t)self));
 }
 
+static bool has_locality(const pmix_info_t *optional)
+{
+    pmix_value_t *value;
+    if (client.lib.Get(&client.me, PMIX_LOCALITY_STRING, optional, 1, &value) != PMIX_SUCCESS)
+        return false;
+    bool has = value->type == PMIX_STRING && value->data.string && *value->data.string;
+    client.lib.Value_destruct(value);
+    free(value);
+    return has;
+}
+
 static modex_status_t pmix_open(struct mdx_uplink *uplink, const struct mdx_uplink_request *request,
                                 struct mdx_wait *wait)
 {
@@ -197,6 +208,10 @@ static modex_status_t pmix_open(struct mdx_uplink *uplink, const struct mdx_upli
     uplink->size = get_number(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, NULL, 0, -1);
     pmix_info_t optional = mdx_pmix_info(PMIX_OPTIONAL, mdx_pmix_true());
     uplink->appnum = get_number(client.me.rank, PMIX_APPNUM, &optional, 1, 0);
+    if (request->sole_client) {
+        uplink->universe = get_number(PMIX_RANK_WILDCARD, PMIX_UNIV_SIZE, &optional, 1, 0);
+        uplink->bound = has_locality(&optional);
+    }
     uplink->value_max = VALUE_MAX;
     uplink->needs_closing_barrier = uplink->resends_keys = true;
     /* A namespace may come again on another server; the server's address is its own. */

@@ -59,6 +59,8 @@ struct mdx_uplink {
 
     /* Set by open: */
     int rank, size, appnum;
+    int universe; /* 0 if the launcher does not say */
+    bool bound;   /* it says that it has chosen our CPUs */
     char launcher[128];
     /* The same for the ranks that one daemon of the launcher has started for this job, and for no
      * other process of this machine. Empty where that cannot be assured. */

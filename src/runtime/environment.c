@@ -73,7 +73,7 @@ static const char *const outer_job[] = {
 };
 
 static const char *const meant_for_exec[] = {"MODEX_BACKEND=*", "MODEX_RENDEZVOUS=*",
-                                             "MODEX_SECRET=*", NULL};
+                                             "MODEX_SECRET=*", "OMPI_ARGV=*", NULL};
 
 static bool matches(const char *const *patterns, const char *variable)
 {

@@ -154,5 +154,7 @@ int main(void)
     splits();
     process_sets();
     yielding();
+    MPI_Barrier(MPI_COMM_WORLD);
+    usleep(100000); /* see "MPICH 4.0" in docs/launchers.md */
     return MPI_Finalize();
 }
