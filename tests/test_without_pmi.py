@@ -303,6 +303,16 @@ def test_a_task_of_another_job_is_told_so_and_does_no_harm(place, stranger, word
     assert ok(done) == f"refused {REFUSED}\nrendezvous 0 1\nok 2\n" and words in done.stderr
 
 
+@pytest.mark.parametrize("head_start", [0, 0.7])
+def test_two_jobs_that_nothing_tells_apart_both_fail(head_start, tmp_path):
+    """With its head start, the first job's rank 0 waits for just the rank that the second has."""
+    late = f"[ {{}} = 0 ] || sleep {head_start}; MODEX_RANK=$(({{}} % 2)) exec {ROUNDS} 1 1"
+    env = {"MODEX_RENDEZVOUS": tmp_path, "MODEX_SIZE": 2}
+    done = in_cluster(4, EACH_HOST, "n1,n2,n3,n4", "sh", "-c", late, env=env, timeout=20)
+    assert done.stderr.count("another job's rank 0 is there too") == 4, done.stderr
+    assert not os.listdir(tmp_path)
+
+
 @pytest.mark.parametrize("hosts", ["n1,n2,n3", "n1,n2,n2"])
 def test_a_rank_that_comes_twice_is_told_so(hosts, tmp_path):
     twice = f"MODEX_RANK=$(({{}} > 0)) exec {ROUNDS} 1 1"
@@ -359,6 +369,15 @@ def test_a_store_that_answers_wrongly(answer, status):
         store = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": 2}
         done = run(ROUNDS, 1, 1, env=worker | store, timeout=10)
     assert f"MODEX_{status}: " in done.stderr and "torchrun's store" in done.stderr
+
+
+def test_rank_0_fails_when_its_folder_goes(tmp_path):
+    (tmp_path / "here").mkdir()
+    with task(told(tmp_path / "here", 0, 2)) as root:
+        assert eventually(lambda: os.listdir(tmp_path / "here"))
+        (tmp_path / "here").rename(tmp_path / "gone")
+        status, output = outcome(root)
+    assert status == REFUSED and "cannot write a file" in output
 
 
 def test_a_long_wait_for_rank_0_is_announced(tmp_path):

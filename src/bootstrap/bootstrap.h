@@ -15,7 +15,8 @@ struct mdx_bootstrap_ops {
     bool (*detect)(bool demanded);
     modex_status_t (*open)(struct mdx_bootstrap *, const struct mdx_uplink_request *,
                            struct mdx_wait *);
-    /* On rank 0. The invitation holds the job's secret. */
+    /* On rank 0. The invitation holds the job's secret. It may give the wait an interrupter,
+     * which is valid until withdraw; that then says what has failed. */
     modex_status_t (*offer)(struct mdx_bootstrap *, struct mdx_span invitation, struct mdx_wait *);
     /* On any other rank: waits for the invitation, and appends it. */
     modex_status_t (*obtain)(struct mdx_bootstrap *, struct mdx_buffer *invitation,

@@ -111,10 +111,14 @@ modex_status_t mdx_meeting_open(struct mdx_bootstrap *bootstrap,
     struct mdx_meeting *meeting = malloc(sizeof *meeting);
     if (!meeting)
         return mdx_no_memory();
-    *meeting = (struct mdx_meeting){
-        .job = hash_variables(plan->job_variables, 0), .claim = -1, .listener = -1, .bell = -1};
+    *meeting = (struct mdx_meeting){.job = hash_variables(plan->job_variables, 0),
+                                    .claim = -1,
+                                    .listener = -1,
+                                    .bell = -1,
+                                    .alarm = -1};
     bootstrap->state = meeting;
     modex_status_t status = read_secret(meeting);
+    meeting->anonymous = !meeting->has_secret && !*plan->job_variables;
     if (status == MODEX_OK)
         status = choose_place(meeting, plan);
     if (status != MODEX_OK)
@@ -125,14 +129,19 @@ modex_status_t mdx_meeting_open(struct mdx_bootstrap *bootstrap,
                           plan->rank_variable, &meeting->claim);
 }
 
-/* Each posting differs from the last, which is how a reader sees that rank 0 lives. */
-static modex_status_t renew_posting(struct mdx_meeting *meeting)
+modex_status_t mdx_meeting_renew(struct mdx_meeting *meeting)
 {
     uint8_t nonce[MDX_POSTING_NONCE];
     randombytes_buf(nonce, sizeof nonce);
     meeting->posting.size = 0;
     return mdx_posting_write(&meeting->posting, mdx_buffer_span(&meeting->invitation),
                              &meeting->key, nonce);
+}
+
+static void explain_failed_offer(const struct mdx_meeting *meeting)
+{
+    mdx_error_prepend("rank 0 cannot invite the others %s%s: ", meeting->place->kind,
+                      mdx_escape(mdx_text(meeting->address)).text);
 }
 
 static void *tend(void *context)
@@ -145,12 +154,15 @@ static void *tend(void *context)
         status = meeting->listener >= 0 ? mdx_await(meeting->listener, POLLIN, &wait, "a rank")
                                         : mdx_await_beat(meeting->since, &wait);
         if (status == MODEX_OK)
-            status = renew_posting(meeting);
+            status = mdx_meeting_renew(meeting);
         if (status == MODEX_OK)
             status = meeting->place->tend(meeting, &wait);
     }
-    if (!mdx_is_readable(meeting->bell))
-        mdx_say("rank 0 no longer offers its invitation: %s", mdx_error());
+    if (mdx_is_readable(meeting->bell))
+        return NULL;
+    explain_failed_offer(meeting);
+    snprintf(meeting->failure, sizeof meeting->failure, "%s", mdx_error());
+    mdx_bell_ring(meeting->alarm);
     return NULL;
 }
 
@@ -163,18 +175,21 @@ modex_status_t mdx_meeting_offer(struct mdx_bootstrap *bootstrap, struct mdx_spa
     mdx_write(&meeting->invitation, invitation);
     modex_status_t status = mdx_buffer_status(&meeting->invitation);
     if (status == MODEX_OK)
-        status = renew_posting(meeting);
+        status = mdx_meeting_renew(meeting);
     if (status == MODEX_OK)
         status = mdx_bell_create(&meeting->bell);
+    if (status == MODEX_OK)
+        status = mdx_bell_create(&meeting->alarm);
     meeting->posted = status == MODEX_OK;
     if (status == MODEX_OK)
         status = meeting->place->post(meeting, wait);
     if (status == MODEX_OK)
         status = mdx_thread_start(&meeting->thread, tend, meeting);
     meeting->tended = status == MODEX_OK;
-    if (status != MODEX_OK)
-        mdx_error_prepend("rank 0 cannot invite the others %s%s: ", meeting->place->kind,
-                          mdx_escape(mdx_text(meeting->address)).text);
+    if (status == MODEX_OK)
+        wait->interrupter = meeting->alarm;
+    else
+        explain_failed_offer(meeting);
     return status;
 }
 
@@ -230,7 +245,9 @@ void mdx_meeting_withdraw(struct mdx_bootstrap *bootstrap)
     meeting->posted = meeting->tended = false;
     mdx_close(&meeting->listener);
     mdx_close(&meeting->bell);
-    mdx_set_error("%s", error);
+    mdx_close(&meeting->alarm);
+    mdx_set_error("%s", *meeting->failure ? meeting->failure : error);
+    *meeting->failure = '\0';
 }
 
 void mdx_meeting_close(struct mdx_bootstrap *bootstrap)

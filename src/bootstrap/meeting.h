@@ -4,6 +4,7 @@
 #ifndef MDX_BOOTSTRAP_MEETING_H
 #define MDX_BOOTSTRAP_MEETING_H
 
+#include "base/error.h"
 #include "bootstrap/bootstrap.h"
 #include "format/posting.h"
 
@@ -44,6 +45,7 @@ struct mdx_meeting {
     char address[PATH_MAX];
     uint64_t job; /* a hash of the user and the job's variables */
     bool has_secret;
+    bool anonymous; /* nothing but the place tells this job from another */
     struct mdx_posting_key key;
     struct mdx_buffer invitation, posting;
     int64_t since; /* when the post or the fetch began */
@@ -52,7 +54,9 @@ struct mdx_meeting {
 
     bool posted, tended;
     pthread_t thread;
-    int bell; /* stops the thread */
+    int bell;  /* stops the thread */
+    int alarm; /* the thread has failed, which ends the wait that offer was given */
+    char failure[MDX_ERROR_MAX];
 };
 
 MDX_MUST_USE modex_status_t mdx_meeting_open(struct mdx_bootstrap *bootstrap,
@@ -63,6 +67,9 @@ modex_status_t mdx_meeting_obtain(struct mdx_bootstrap *bootstrap, struct mdx_bu
                                   struct mdx_wait *wait);
 void mdx_meeting_withdraw(struct mdx_bootstrap *bootstrap);
 void mdx_meeting_close(struct mdx_bootstrap *bootstrap);
+
+/* For places: makes `posting` anew. Each differs from the last, which shows that rank 0 lives. */
+MDX_MUST_USE modex_status_t mdx_meeting_renew(struct mdx_meeting *meeting);
 
 #define MDX_MEETING_OPS                                                                         \
     .offer = mdx_meeting_offer, .obtain = mdx_meeting_obtain, .withdraw = mdx_meeting_withdraw, \

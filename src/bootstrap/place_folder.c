@@ -21,6 +21,7 @@ enum { OPEN_FLAGS = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK };
 /* A file that has not changed for this long has lost its rank 0. If that was only suspended, it
  * makes the file again. */
 enum { DEAD_AFTER_MS = 8 * MDX_BEAT_MAX_MS, SWEEP_AFTER_SECONDS = 10 };
+enum { OBJECTION_MS = 2 * MDX_BEAT_MAX_MS + 100 };
 
 struct path {
     char text[PATH_MAX + sizeof prefix + 17];
@@ -107,17 +108,37 @@ static modex_status_t await_live_posting(const struct mdx_meeting *meeting, int6
     return status;
 }
 
+static modex_status_t is_taken(void)
+{
+    return mdx_fail(MODEX_EXISTS, "another job's rank 0 is there too; give each job a folder of "
+                                  "its own in MODEX_RENDEZVOUS, or its own MODEX_SECRET");
+}
+
+/* A task of an anonymous job cannot know whose rank 0 it sees, so it gives a second one time to
+ * object, by a posting with no invitation. */
+static modex_status_t await_objection(const struct mdx_meeting *meeting, struct mdx_wait *wait)
+{
+    struct mdx_buffer seen = {0};
+    struct mdx_span first = mdx_buffer_span(&meeting->posting);
+    int64_t until = mdx_now_ms() + OBJECTION_MS;
+    modex_status_t status = first.size == MDX_POSTING_OVERHEAD ? is_taken() : MODEX_OK;
+    while (status == MODEX_OK) {
+        status = await_change(meeting, first, until, &seen, wait);
+        if (status == MODEX_OK && seen.size == MDX_POSTING_OVERHEAD)
+            status = is_taken();
+    }
+    mdx_buffer_free(&seen);
+    if (status == MODEX_TIMED_OUT) /* the root can name whoever is really missing */
+        return MODEX_OK;
+    return status == MODEX_NOT_FOUND ? MODEX_OK : status;
+}
+
 static modex_status_t fetch(struct mdx_meeting *meeting, struct mdx_wait *wait)
 {
     if (access(meeting->address, X_OK) != 0)
         return mdx_fail_system("use that folder");
-    return await_live_posting(meeting, MDX_NEVER, &meeting->posting, wait);
-}
-
-static modex_status_t is_taken(void)
-{
-    return mdx_fail(MODEX_EXISTS, "another job's rank 0 is there too; give each job a folder of "
-                                  "its own in MODEX_RENDEZVOUS");
+    modex_status_t status = await_live_posting(meeting, MDX_NEVER, &meeting->posting, wait);
+    return status == MODEX_OK && meeting->anonymous ? await_objection(meeting, wait) : status;
 }
 
 /* Closing is what sends the bytes to an NFS server. */
@@ -158,6 +179,24 @@ static void sweep(const struct mdx_meeting *meeting)
     closedir(folder);
 }
 
+/* The other job's tasks could be taken for ours, and ours for theirs, so both jobs must fail. */
+static modex_status_t object(struct mdx_meeting *meeting, struct mdx_wait *wait)
+{
+    struct posted *posted = meeting->state;
+    int64_t until = mdx_now_ms() + OBJECTION_MS;
+    modex_status_t status = MODEX_OK;
+    posted->remover = mdx_remover_start(path_of(meeting).text);
+    meeting->invitation.size = 0;
+    while (status == MODEX_OK && mdx_now_ms() < until) {
+        status = mdx_meeting_renew(meeting);
+        if (status == MODEX_OK)
+            status = write_file(meeting, O_CREAT | O_TRUNC);
+        if (status == MODEX_OK)
+            status = mdx_await_beat(meeting->since, wait);
+    }
+    return status == MODEX_INTERRUPTED ? status : is_taken();
+}
+
 static modex_status_t take_over(struct mdx_meeting *meeting, struct mdx_wait *wait)
 {
     struct posted *posted = meeting->state;
@@ -165,8 +204,10 @@ static modex_status_t take_over(struct mdx_meeting *meeting, struct mdx_wait *wa
         await_live_posting(meeting, mdx_now_ms() + DEAD_AFTER_MS, &posted->seen, wait);
     if (status == MODEX_TIMED_OUT)
         mdx_set_error("timed out while checking that the invitation there is an old one");
+    if (status == MODEX_OK)
+        return meeting->anonymous ? object(meeting, wait) : is_taken();
     if (status != MODEX_NOT_FOUND)
-        return status == MODEX_OK ? is_taken() : status;
+        return status;
     unlink(path_of(meeting).text);
     return write_file(meeting, O_CREAT | O_EXCL);
 }

@@ -275,6 +275,7 @@ modex_status_t mdx_join_others(struct mdx_client *client, const struct mdx_super
 {
     struct mdx_bootstrap *bootstrap = &client->bootstrap;
     struct joining joining = {client, supervisor, facts, wait, {0}};
+    int interrupter = wait->interrupter;
     client->rank = bootstrap->rank;
     client->size = bootstrap->size;
     if (bootstrap->ops == &mdx_bootstrap_callback)
@@ -293,6 +294,7 @@ modex_status_t mdx_join_others(struct mdx_client *client, const struct mdx_super
         status = mdx_barrier_finish(&bootstrap->uplink, wait);
     if (client->rank == 0 && bootstrap->ops->withdraw)
         bootstrap->ops->withdraw(bootstrap);
+    wait->interrupter = interrupter;
     mdx_buffer_free(&joining.invitation);
     return status == MODEX_OK ? check_own_place(client, status) : tell_hub_of(&joining, status);
 }
