@@ -15,7 +15,7 @@ _modex() {
     *:exec) options=$job ;;
     *:doctor) options="--timeout --json" ;;
     *:conform) options="--only --timeout --patience --json" ;;
-    *:bench) options="--sizes --repeats --incompressible --simulate --per-host --json" ;;
+    *:bench) options="--sizes --repeats --incompressible --simulate --per-host --peers --json" ;;
     *) return ;;
     esac
 

@@ -29,7 +29,7 @@ MPIS = ["mpich4", "mpich5", "mvapich", "impi", "ompi4", "ompi5"]
 # What "./check --all" installs from Debian and a plain "./check" does not.
 PEER_PROGRAMS = {
     *(f"{tool}.{mpi}" for tool in ("mpicc", "mpiexec", "mpirun") for mpi in ("mpich", "openmpi")),
-    *("mpiexec.hydra", "salloc", "sbatch", "srun", "lmp", "nft"),
+    *("mpiexec.hydra", "salloc", "sbatch", "srun", "lmp", "nft", "strace"),
 }
 SANITIZED = bool(os.environ.get("MODEX_SANITIZED"))
 WITH_LIBMODEX = [f"-I{ROOT}/include", f"-L{BUILD}/lib", "-lmodex", f"-Wl,-rpath,{BUILD}/lib"]

@@ -32,6 +32,7 @@ def test_the_programs_that_the_pages_show_run(tmp_path):
         ["rank 0 read: hello from 1", "rank 1 read: hello from 0"],
         ["rank 0 is at /ring-7", "rank 1 is at /ring-7"],
         ["rank 0 gave 5 bytes"] * 2,
+        ["rank 0 maps /segment", "rank 1 maps /segment"],
     ]
 
 

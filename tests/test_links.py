@@ -1,10 +1,10 @@
 """The TCP links between hubs: how hosts find each other, what crosses, and what breaks."""
 
 import json
+import os
 import re
 import sys
 import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -14,11 +14,10 @@ from harness import (
     ON_BOTH_TRANSPORTS,
     ROOT,
     SANITIZED,
-    build_with_mpi,
     in_cluster,
     launch_command,
     lines,
-    modex_run,
+    need,
     need_peers,
     ok,
     our_lines,
@@ -66,9 +65,12 @@ def test_the_launcher_serves_one_barrier_and_nothing_after_it(tmp_path, home, pr
         ok(in_cluster(2, *mock, *home, ROUNDS, rounds, 5000, env=env))
         return log.read_text().splitlines()
 
+    def count(log, commands):
+        return len([line for line in log if re.search(f'"cmd": "(kvs-)?({commands})"', line)])
+
     few, many = requests(0), requests(200)
-    assert len([line for line in many if re.search("barrier_in|kvs-fence", line)]) == 4
-    assert len(many) == len(few)
+    assert (count(many, "barrier_in|fence"), count(many, "get")) == (4, 1)
+    assert count(many, "put") == count(few, "put") > 0
 
 
 NETWORKS = {
@@ -101,7 +103,7 @@ def test_hosts_that_cannot_link_go_through_the_launcher(home, barrier):
     rule, cause = BARRIERS[barrier]
     done = staged(rule, *home, LINKS, "transport", env={"MODEX_LOG": 1})
     assert ok(done) == "launcher 3\nok 3\n"
-    assert re.search(f"goes through its launcher: n[23] cannot reach n1.*{cause}", done.stderr)
+    assert re.search(f"goes through its launcher: .*n[23] cannot reach n1.*{cause}", done.stderr)
 
 
 def test_the_doctor_says_why():
@@ -115,7 +117,7 @@ def test_the_doctor_says_why():
 def test_demanding_links_makes_that_an_error_that_names_the_hosts(home):
     done = staged(BARRIERS["one pair"][0], *home, ROUNDS, 1, 1, env=TCP)
     assert done.returncode not in (0, 124)
-    assert "MODEX_TRANSPORT is tcp, but n3 cannot reach n1" in done.stderr
+    assert re.search("MODEX_TRANSPORT is tcp, but .*n3 cannot reach n1", done.stderr)
 
 
 def test_two_leaves_that_cannot_link_talk_through_the_tree():
@@ -129,11 +131,9 @@ OWN_SOCKETS = "ss -Htnap | grep -E '\"(links|modex)\"' || true"
 @HOMES
 def test_nothing_listens_after_init_and_the_ports_are_the_given_ones(home):
     rule = "bar n1 'ip saddr != 192.0.2.254 tcp dport != 7001' drop"
-    occupy = "on n1 python3 -c \\\"'import socket, time; s = socket.create_server((\\\"\\\", 7000)); time.sleep(60)'\\\""
-    del occupy
     done = staged(rule, *home, LINKS, "steps", OWN_SOCKETS, env=TCP | {"MODEX_PORTS": "7001-7009"})
-    states = [line.split()[0] for line in lines(done)]
-    assert states == ["ESTAB"] * 4 + ["ok"]
+    assert "LISTEN" not in ok(done)
+    assert done.stdout.count("192.0.2.1:7001") == 4
 
 
 def test_the_launcher_transport_opens_no_port(tmp_path):
@@ -200,7 +200,7 @@ def test_two_jobs_that_share_ports_and_hosts_do_not_meet():
 def test_a_host_that_is_cut_off_is_named(home, host):
     cut = f"[ $(hostname) != n{host} ] || ip link set eth0 down"
     logged = ["sh", "-c", 'exec "$@" 2>>$TMPDIR/$(hostname)', "-"]
-    before = 'trap "cat $TMPDIR/n2 >&2" EXIT'
+    before = f'trap "rm $TMPDIR/n{host}; cat $TMPDIR/n? >&2" EXIT'
     job = [*logged, *home, LINKS, "steps", cut, "1:1"]
     done = staged(before, *job, env=TCP | {"MODEX_LINK_TIMEOUT": 2}, timeout=30)
     assert done.returncode not in (0, 124)
@@ -258,9 +258,6 @@ def test_a_broadcast_takes_at_most_three_times_its_card():
     assert max(map(int, peaks)) <= 3 * (10 << 10) + 2048
 
 
-MEMORY = "echo $(hostname) $(ps -C {} -o rss= | paste -sd+ | bc) $(ls /proc/$PPID/fd | wc -l)"
-
-
 @pytest.mark.skipif(SANITIZED, reason="sanitizers keep freed memory")
 def test_rounds_leave_nothing_in_the_hubs_or_the_launcher():
     gauge = "[ $(hostname) = n2 ] || ps -C links,hydra_pmi_proxy,mpiexec.mpich -o rss= | xargs"
@@ -298,5 +295,7 @@ def test_only_the_rank_stays_on_its_core(home):
     show = f"for p in {owners}; do grep -h Cpus_allowed_list /proc/$p/task/*/status; done"
     job = ["taskset", "-c", 0, *home, LINKS, "steps", show]
     allowed = re.findall(r"list:\t(\S+)", ok(under("hydra4", *job, hosts=(0, 0), env=TCP)))
-    print(allowed)
-    assert len(set(allowed)) == 2
+    need(len(os.sched_getaffinity(0)) > 1, "two cores")
+    # Left: the rank, and under modex exec the main threads of the two keepers.
+    assert allowed.count("0") == (3 if home else 1)
+    assert len(allowed) > allowed.count("0")

@@ -44,7 +44,7 @@ def test_without_links_what_crosses_hosts_is_refused_with_its_cause(home):
     done = under("hydra4", *home, SUBSETS, "without-links", env={"MODEX_TRANSPORT": "launcher"})
     *refusals, end = ok(done).splitlines()
     assert (len(refusals), end) == (2, "ok 4")
-    assert all("MODEX_TRANSPORT is launcher" in line for line in refusals)
+    assert all("needs TCP links" in line and "modex doctor" in line for line in refusals)
 
 
 def test_a_member_that_has_ended_is_named():

@@ -52,7 +52,7 @@ void mdx_joining_welcome(struct mdx_connection *connection, int layout_fd)
     client->stage = MDX_CLIENT_WELCOMED;
     if (client->role != MDX_ROLE_KEEPER)
         mdx_hub_enter_door(hub, connection->rank, MDX_DOOR_NATIVE);
-    if (client->role != MDX_ROLE_KEEPER && !mdx_is_healthy(&hub->core))
+    if (!is_proxy && !mdx_is_healthy(&hub->core))
         return; /* the core's progress tells it why */
     uint8_t body[sizeof hub->joining.remark + sizeof *identity];
     size_t size = client->wants_remark ? strlen(hub->joining.remark) + 1 : 0;
@@ -92,21 +92,26 @@ static modex_status_t open_transport(struct mdx_hub *hub)
                                                   hub->config.needs_closing_barrier});
 }
 
-static void account_for_transport(struct mdx_hub *hub)
+/* Returns whether the job may go on. Keepers need an open hub, to agree on who prints the fault. */
+static bool account_for_transport(struct mdx_hub *hub)
 {
     enum mdx_transport_kind kind = hub->core.transport.ops->kind;
     if (kind != MDX_THROUGH_LAUNCHER) {
         *hub->joining.remark = '\0';
         mdx_trace("the job has %d hosts%s", hub->core.layout.host_count,
                   kind == MDX_LINKS ? ", with TCP links" : "");
-        return;
+        return true;
     }
     mdx_trace("the job goes through its launcher: %s", hub->joining.remark);
-    if (hub->config.settings.transport == MDX_LINKS_ONLY) {
-        struct mdx_fault fault = mdx_fault(MODEX_UNSUPPORTED, true,
-                                           "MODEX_TRANSPORT is tcp, but %s", hub->joining.remark);
+    if (hub->config.settings.transport != MDX_LINKS_ONLY)
+        return true;
+    struct mdx_fault fault =
+        mdx_fault(MODEX_UNSUPPORTED, true, "MODEX_TRANSPORT is tcp, but %s", hub->joining.remark);
+    if (hub->config.supervisor)
         mdx_failure_raise(&hub->core, &fault);
-    }
+    else
+        mdx_hub_fail(hub, fault.status, fault.text);
+    return hub->config.supervisor;
 }
 
 /* A rank that got the layout before its roll call's answer would take it for that. */
@@ -127,9 +132,10 @@ static void take_plan(void *context, struct mdx_span plan)
         mdx_hub_fail(hub, status, mdx_error());
         return;
     }
+    if (!account_for_transport(hub))
+        return;
     hub->stage = MDX_HUB_OPEN;
     mdx_listener_close(&hub->early_listener);
-    account_for_transport(hub);
     struct mdx_connection *connection;
     TAILQ_FOREACH (connection, &hub->connections, next) {
         int index = mdx_layout_local_index(&hub->core.layout, connection->rank);
