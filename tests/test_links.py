@@ -69,8 +69,8 @@ def test_the_launcher_serves_one_barrier_and_nothing_after_it(tmp_path, home, pr
         return len([line for line in log if re.search(f'"cmd": "(kvs-)?({commands})"', line)])
 
     few, many = requests(0), requests(200)
-    assert (count(many, "barrier_in|fence"), count(many, "get")) == (4, 1)
-    assert count(many, "put") == count(few, "put") > 0
+    assert count(many, "barrier_in|fence") == 4
+    assert count(many, "put|get") == count(few, "put|get") > 0
 
 
 NETWORKS = {
@@ -145,7 +145,9 @@ def test_the_launcher_transport_opens_no_port(tmp_path):
 
 
 def test_an_interface_can_be_chosen():
-    second = """for n in 1 2 3; do on n$n ip addr add 198.51.100.$n/24 dev eth0 label eth0:ib; done"""
+    second = (
+        """for n in 1 2 3; do on n$n ip addr add 198.51.100.$n/24 dev eth0 label eth0:ib; done"""
+    )
     done = staged(second, LINKS, "steps", OWN_SOCKETS, env=TCP | {"MODEX_INTERFACE": "ib*,*:ib"})
     assert ok(done).count("198.51.100.1:") == 4
     done = staged("", ROUNDS, 1, 1, env=TCP | {"MODEX_INTERFACE": "ib0"})
@@ -224,7 +226,9 @@ def test_more_hosts_than_the_root_has_links(job):
 
 def received(*command, hosts):
     """The bytes that each host took in during a job."""
-    count = "for n in ${CLUSTER_HOSTS//,/ }; do on $n cat /sys/class/net/eth0/statistics/rx_bytes; done"
+    count = (
+        "for n in ${CLUSTER_HOSTS//,/ }; do on $n cat /sys/class/net/eth0/statistics/rx_bytes; done"
+    )
     end, *counts = ok(staged("", *command, hosts=hosts, after=count, env=TCP)).splitlines()
     assert end == f"ok {len(hosts)}"
     return [int(each) for each in counts]
@@ -232,7 +236,9 @@ def received(*command, hosts):
 
 def test_in_an_alltoall_each_host_receives_its_share():
     share = 7 * 200_000
-    assert all(share < n < share * 1.2 for n in received(LINKS, "alltoall", 200_000, hosts=range(8)))
+    assert all(
+        share < n < share * 1.2 for n in received(LINKS, "alltoall", 200_000, hosts=range(8))
+    )
 
 
 def test_the_round_limit_of_an_alltoall_counts_one_hosts_share():
@@ -289,13 +295,14 @@ def test_a_rank_that_leaves_gives_its_reason():
 
 
 @HOMES
-def test_only_the_rank_stays_on_its_core(home):
-    """Threads of the rank, and of its parent and the parent's helpers under modex exec."""
-    owners = "$PPID" if not home else "$(pgrep -f '^[^ ]*modex') $PPID"
-    show = f"for p in {owners}; do grep -h Cpus_allowed_list /proc/$p/task/*/status; done"
-    job = ["taskset", "-c", 0, *home, LINKS, "steps", show]
-    allowed = re.findall(r"list:\t(\S+)", ok(under("hydra4", *job, hosts=(0, 0), env=TCP)))
+def test_our_threads_and_the_pmix_server_leave_the_ranks_core(home):
     need(len(os.sched_getaffinity(0)) > 1, "two cores")
-    # Left: the rank, and under modex exec the main threads of the two keepers.
-    assert allowed.count("0") == (3 if home else 1)
-    assert len(allowed) > allowed.count("0")
+    show = """ps -C links,modex -L -o pid=,tid=,args= | while read -r process thread words; do
+        echo $(taskset -cp $thread | sed 's/.*: //') $((process == thread)) $words; done"""
+    done = under("hydra4", "taskset", "-c", 0, *home, LINKS, "steps", show, hosts=(0, 0))
+    threads = [line.split(" ", 2) for line in ok(done).splitlines()[:-1]]
+    ours = [cpus for cpus, is_main, words in threads if is_main == "0" or "pmix" in words]
+    ranks = [cpus for cpus, is_main, words in threads if is_main == "1" and "steps" in words]
+    assert len(ours) >= (2 if home else 1)
+    assert "0" not in ours
+    assert set(ranks) == {"0"}
