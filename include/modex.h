@@ -2,7 +2,8 @@
  * modex: the business-card exchange of a parallel job.
  *
  * Every process of a job (a rank) publishes some bytes (a card) and reads those of the others,
- * under any launcher that speaks PMI-1, PMI-2 or PMIx, under `modex run`, or alone.
+ * under any launcher that speaks PMI-1, PMI-2 or PMIx, under `modex run`, under srun, PALS or
+ * torchrun without those, wherever MODEX_RENDEZVOUS says, or alone.
  *
  * Rounds. Fence, allgather, broadcast, all-to-all and finalize are rounds. Every rank must make
  * the same rounds on the same handles in the same order, and must open its handles in the same
@@ -27,6 +28,7 @@
  * its notice of a stalled round and the traces that MODEX_LOG asks for. In the forked child of a
  * process that has called modex_init(), every call that returns a status gives MODEX_BAD_STATE.
  * A program that a rank starts inherits its place in the job: give it MODEX_BACKEND=none.
+ * Where tasks meet in a folder, rank 0 has a child, /bin/sh, during its first modex_init().
  *
  * Exit. A rank that exits with a handle open waits for the others to end, or makes their round
  * fail. With a non-zero status it waits only briefly. Exiting inside a round ends the job.

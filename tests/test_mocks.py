@@ -147,7 +147,7 @@ def test_tasks_of_a_launcher_that_offers_nothing_are_no_singletons():
     done = run(ROUNDS, 1, 1, env={"SLURM_STEP_NUM_TASKS": 4, "SLURM_PROCID": 2})
     assert done.stderr.startswith("MODEX_NO_LAUNCHER: ")
     assert "SLURM_STEP_NUM_TASKS=4, SLURM_PROCID=2" in done.stderr
-    assert "srun --mpi=pmi2" in done.stderr
+    assert "SLURM_STEP_ID" in done.stderr and "MODEX_RENDEZVOUS" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -118,7 +118,8 @@ def test_one_host_of_slurm_needs_no_file():
 def test_another_folder_in_place_of_the_home(tmp_path):
     env = {"HOME": "/nonexistent"}
     done = under("srun-none", ROUNDS, 1, 1, env=env, timeout=20)
-    assert done.returncode == REFUSED and "MODEX_RENDEZVOUS" in done.stderr
+    assert done.returncode == REFUSED and done.stderr.count("MODEX_RENDEZVOUS") == 4
+    assert ok(under("srun-none", MODEX, "exec", "echo", "runs", env=env)) == "runs\n" * 4
     assert ok(under("srun-none", API, "tour", env=env | {"MODEX_RENDEZVOUS": tmp_path}))
 
 

@@ -38,9 +38,12 @@ static modex_status_t meet_at_home(struct mdx_meeting *meeting)
     struct passwd *user = NULL;
     if (!home && getpwuid_r(geteuid(), &entry, room, sizeof room, &user) == 0 && user)
         home = user->pw_dir;
-    return home ? set_address(meeting, home)
-                : mdx_fail(MODEX_NO_LAUNCHER, "this user has no home; set MODEX_RENDEZVOUS to a "
-                                              "folder that the hosts share");
+    /* Every rank checks, or the others would wait for a rank 0 that has failed. */
+    if (!home || access(home, W_OK) != 0)
+        return mdx_fail(MODEX_NO_LAUNCHER,
+                        "the tasks cannot meet in this user's home, which takes no file; set "
+                        "MODEX_RENDEZVOUS to a folder that the hosts share");
+    return set_address(meeting, home);
 }
 
 static modex_status_t meet_as_told(struct mdx_meeting *meeting, const char *told)

@@ -27,7 +27,7 @@ static bool detect(bool demanded)
     struct mdx_task task = mdx_find_task();
     int size = mdx_variable_number("SLURM_STEP_NUM_TASKS");
     if (size < 1 || !mdx_variable("SLURM_JOB_ID") || !mdx_variable("SLURM_STEP_ID"))
-        mdx_set_error("srun did not start this process");
+        mdx_set_error("SLURM_JOB_ID, SLURM_STEP_ID or SLURM_STEP_NUM_TASKS is not set");
     else if (!demanded && size == 1)
         mdx_set_error("the step has one task");
     else if (!demanded && (task.size != size || task.rank != mdx_variable_number("SLURM_PROCID") ||
