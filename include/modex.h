@@ -23,15 +23,19 @@
  * them together. The library may run threads of its own, with all signals blocked, until the
  * process ends.
  *
- * The process. The library never exits, modex_abort() aside. It raises no SIGPIPE, installs no
- * signal handler, resumes after EINTR and opens every descriptor close-on-exec. It prints only
- * its notice of a stalled round and the traces that MODEX_LOG asks for. In the forked child of a
- * process that has called modex_init(), every call that returns a status gives MODEX_BAD_STATE.
- * A program that a rank starts inherits its place in the job: give it MODEX_BACKEND=none.
+ * The process. The library never exits, some rank's modex_abort() aside. It raises no SIGPIPE,
+ * installs no signal handler, resumes after EINTR and opens every descriptor close-on-exec. It
+ * prints only its notice of a stalled round and the traces that MODEX_LOG asks for. One rank of
+ * each host holds a descriptor for each of the others; only where its soft limit on open files has
+ * no room for those does the library raise it. In the forked child of a process that has called
+ * modex_init(), every call that returns a status gives MODEX_BAD_STATE. So does init in a program
+ * that a rank starts (give it MODEX_BACKEND=none), and in a second copy of the library in a rank.
+ * After its first init the library stays loaded, and so does a plug-in that contains it.
  * Where tasks meet in a folder, rank 0 has a child, /bin/sh, during its first modex_init().
  *
  * Exit. A rank that exits with a handle open waits for the others to end, or makes their round
  * fail. With a non-zero status it waits only briefly. Exiting inside a round ends the job.
+ * Before _exit() or exec, see modex_release_launcher().
  */
 #ifndef MODEX_H
 #define MODEX_H
@@ -110,6 +114,20 @@ MODEX_API modex_status_t modex_init_with(modex_t **job, const modex_options_t *o
  * subset would outlive the last handle from modex_init() (MODEX_BAD_STATE). NULL is allowed.
  */
 MODEX_API modex_status_t modex_finalize(modex_t *job);
+
+/**
+ * Say goodbye to the launcher now, as exit() would. Without that, launchers take _exit() or exec
+ * for a crash, and kill the other ranks. A later init, but for one with the caller's own allgather,
+ * gives MODEX_BAD_STATE if this process had joined through a launcher. An MPI that is running keeps
+ * its connection, and one that has yet to start may find none. Not collective.
+ *
+ * The last modex_finalize() makes this call needless, and leaves a later init possible, except
+ * where modex_transport() is "launcher" or an MPI might need the connection: one is loaded, or
+ * modex was loaded by dlopen(), and modex_options_set_sole_client() has not ruled that out.
+ *
+ * @retval MODEX_BAD_STATE  A handle is open.
+ */
+MODEX_API modex_status_t modex_release_launcher(void);
 
 /**
  * Leave the job at once, with no round, also from inside a begun one. The job fails, and its error

@@ -28,6 +28,7 @@ foreach(source IN LISTS programs)
     target_link_libraries(${name} PRIVATE modex::modex Threads::Threads)
 endforeach()
 
+add_subdirectory(plug_in)
 add_subdirectory(shims)
 
 file(GLOB job_tests CONFIGURE_DEPENDS test_*.py)

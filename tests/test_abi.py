@@ -20,7 +20,7 @@ SYMBOLS = {
     """,
     "MODEX_1.1": """
         fetch job_rank leave local_rank_of name_lookup_bytes name_publish_bytes
-        options_set_interrupt publish release retain subset transport
+        options_set_interrupt publish release release_launcher retain subset transport
     """,
 }
 # In the order of their numbers, from 0.

@@ -29,6 +29,15 @@ size_t mdx_count_descriptors(void)
     return count;
 }
 
+/* Processes that differ by a few open files should name one figure. */
+enum { FIGURE_STEP = 32 };
+static atomic_size_t expected;
+
+void mdx_expect_descriptors(size_t extra)
+{
+    expected = mdx_count_descriptors() + extra;
+}
+
 modex_status_t mdx_reserve_descriptors(size_t extra)
 {
     struct rlimit limit;
@@ -41,7 +50,8 @@ modex_status_t mdx_reserve_descriptors(size_t extra)
         return mdx_fail(MODEX_SYSTEM,
                         "this needs %zu open files, but the hard limit is %ju; raise it "
                         "(ulimit -Hn) or start fewer ranks on each host",
-                        needed, (uintmax_t)limit.rlim_max);
+                        (mdx_max(needed, expected) / FIGURE_STEP + 1) * FIGURE_STEP,
+                        (uintmax_t)limit.rlim_max);
     /* What the program had free before stays free. */
     rlim_t generous = limit.rlim_cur + needed;
     limit.rlim_cur = generous < limit.rlim_max ? generous : limit.rlim_max;
@@ -50,7 +60,7 @@ modex_status_t mdx_reserve_descriptors(size_t extra)
 }
 
 /* Not opendir, which allocates; and not a loop up to the limit, which may be a billion. */
-void mdx_close_from(int first)
+void mdx_each_descriptor(int first, void (*visit)(int fd))
 {
     _Alignas(struct dirent64) char entries[4096];
     int listing = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -59,10 +69,20 @@ void mdx_close_from(int first)
             const struct dirent64 *entry = (const void *)(entries + at);
             int fd;
             if (mdx_parse_int(mdx_text(entry->d_name), first, INT_MAX, &fd) && fd != listing)
-                close(fd);
+                visit(fd);
             at += entry->d_reclen;
         }
     close(listing);
+}
+
+static void close_descriptor(int fd)
+{
+    close(fd);
+}
+
+void mdx_close_from(int first)
+{
+    mdx_each_descriptor(first, close_descriptor);
 }
 
 int mdx_mark_private(int fd)

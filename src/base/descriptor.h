@@ -8,11 +8,15 @@
 
 /* Those that are open, and a few more. */
 size_t mdx_count_descriptors(void);
+/* How many more the process may come to need in all, for the message of the next function. */
+void mdx_expect_descriptors(size_t extra);
 /* Raises the soft limit so that `extra` more can be opened, or says how many are needed. */
 MDX_MUST_USE modex_status_t mdx_reserve_descriptors(size_t extra);
 
 /* Closes it unless it is -1, and sets it to -1. */
 void mdx_close(int *fd);
+/* Those that are open, from `first` on. */
+void mdx_each_descriptor(int first, void (*visit)(int fd));
 /* Closes every descriptor from `first` on. Safe in the forked child of a threaded process. */
 void mdx_close_from(int first);
 

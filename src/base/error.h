@@ -33,4 +33,8 @@ MDX_MUST_USE static inline modex_status_t mdx_fail_system(const char *what)
     return code == ENOMEM || code == ENOSPC ? MODEX_NO_MEMORY : MODEX_SYSTEM;
 }
 
+#define MDX_SECOND_COPY                                                                        \
+    "this process has two copies of libmodex, and the other one has joined the job; link all " \
+    "its parts with one libmodex.so"
+
 #endif

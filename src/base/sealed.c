@@ -4,12 +4,18 @@
 #include "base/error.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum { SEALS = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE };
+
+/* A process has 65,530 mappings, and most are its own to use. */
+enum { MAPPINGS_SHARE = 4096, COPY_MAX = 1 << 20 };
+static atomic_int mappings;
 
 modex_status_t mdx_sealed_create(int *fd)
 {
@@ -63,13 +69,24 @@ modex_status_t mdx_map(int fd, struct mdx_mapping *mapping)
     void *address = mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (address == MAP_FAILED)
         return mdx_fail_system("map this host's table (see ulimit -v and vm.max_map_count)");
-    *mapping = (struct mdx_mapping){address, (size_t)file.st_size};
+    size_t size = (size_t)file.st_size;
+    void *copy = mappings >= MAPPINGS_SHARE && size <= COPY_MAX ? malloc(size) : NULL;
+    if (copy) {
+        *mapping = (struct mdx_mapping){memcpy(copy, address, size), size, MDX_COPIED};
+        munmap(address, size);
+    } else {
+        *mapping = (struct mdx_mapping){address, size, MDX_MAPPED};
+        mappings++;
+    }
     return MODEX_OK;
 }
 
 void mdx_unmap(struct mdx_mapping *mapping)
 {
-    if (mapping->address)
+    mappings -= mapping->origin == MDX_MAPPED;
+    if (mapping->origin == MDX_COPIED)
+        free(mapping->address);
+    else if (mapping->address)
         munmap(mapping->address, mapping->size);
     *mapping = (struct mdx_mapping){0};
 }

@@ -10,6 +10,7 @@
 struct mdx_mapping {
     void *address;
     size_t size;
+    enum { MDX_MAPPED_ELSEWHERE, MDX_MAPPED, MDX_COPIED } origin;
 };
 
 MDX_MUST_USE modex_status_t mdx_sealed_create(int *fd);
@@ -18,7 +19,8 @@ MDX_MUST_USE modex_status_t mdx_seal(int fd);
 /* The three steps in one. */
 MDX_MUST_USE modex_status_t mdx_seal_copy(struct mdx_span bytes, int *fd);
 
-/* Refuses a descriptor that could still change or shrink. */
+/* Refuses a descriptor that could still change or shrink. Once mappings grow scarce, it makes
+ * private copies of small files instead. */
 MDX_MUST_USE modex_status_t mdx_map(int fd, struct mdx_mapping *mapping);
 void mdx_unmap(struct mdx_mapping *mapping);
 

@@ -51,6 +51,13 @@ bool mdx_peer_is_our_user(int fd)
     return getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == geteuid();
 }
 
+pid_t mdx_peer_process(int fd)
+{
+    struct ucred peer = {0};
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return peer.pid;
+}
+
 /* A full backlog gives EAGAIN. A refusal may only mean that the hub is between bind and listen. */
 static modex_status_t connect_patiently(int fd, const struct sockaddr_un *address, socklen_t length,
                                         const struct mdx_wait *wait)

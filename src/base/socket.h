@@ -16,6 +16,8 @@ MDX_MUST_USE modex_status_t mdx_listen(const char *name, int *fd);
 /* Refuses a listener of another user. */
 MDX_MUST_USE modex_status_t mdx_connect(const char *name, struct mdx_wait *wait, int *fd);
 bool mdx_peer_is_our_user(int fd);
+/* 0 where it is in a namespace that we cannot see. */
+pid_t mdx_peer_process(int fd);
 
 /* One attempt that never blocks, with errno as from sendmsg. `passed` is a descriptor, or -1. */
 ssize_t mdx_try_send(int fd, const struct mdx_span *parts, size_t count, int passed);

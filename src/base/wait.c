@@ -1,7 +1,7 @@
 #include "base/wait.h"
 
 #include "base/error.h"
-#include "base/log.h"
+#include "base/notice.h"
 
 #include <limits.h>
 #include <poll.h>
@@ -75,7 +75,7 @@ modex_status_t mdx_await(int fd, short events, struct mdx_wait *wait, const char
         if (now >= wait->deadline)
             return mdx_fail(MODEX_TIMED_OUT, "timed out waiting for %s", whom);
         if (wait->notice && now >= wait->notice_time) {
-            mdx_say("%s", wait->notice);
+            mdx_notice(wait->notice);
             wait->notice = NULL;
         }
     }

@@ -1,5 +1,7 @@
 #include "bootstrap/launcher.h"
 
+#include "base/descriptor.h"
+#include "bootstrap/claim.h"
 #include "launcher/detection.h"
 #include "launcher/gather.h"
 
@@ -40,6 +42,19 @@ static modex_status_t open_uplink(struct mdx_bootstrap *bootstrap,
     return status;
 }
 
+/* The claim lasts as long as the process, since the connection cannot be made again. */
+static modex_status_t open_launcher(struct mdx_bootstrap *bootstrap,
+                                    const struct mdx_uplink_request *request, struct mdx_wait *wait)
+{
+    int claim = -1;
+    modex_status_t status = mdx_claim_task(bootstrap->ops == &mdx_bootstrap_pmix, &claim);
+    if (status == MODEX_OK)
+        status = open_uplink(bootstrap, request, wait);
+    if (status != MODEX_OK)
+        mdx_close(&claim);
+    return status;
+}
+
 static modex_status_t offer(struct mdx_bootstrap *bootstrap, struct mdx_span invitation,
                             struct mdx_wait *wait)
 {
@@ -52,9 +67,13 @@ static modex_status_t obtain(struct mdx_bootstrap *bootstrap, struct mdx_buffer 
     return mdx_collect(&bootstrap->uplink, 0, MDX_INVITATION_MAX, invitation, wait);
 }
 
-#define SHARED_OPS .open = open_uplink, .offer = offer, .obtain = obtain
+#define SHARED_OPS .offer = offer, .obtain = obtain
 
-const struct mdx_bootstrap_ops mdx_bootstrap_pmi1 = {"pmi1", detect_pmi1, SHARED_OPS};
-const struct mdx_bootstrap_ops mdx_bootstrap_pmi2 = {"pmi2", detect_pmi2, SHARED_OPS};
-const struct mdx_bootstrap_ops mdx_bootstrap_pmix = {"pmix", detect_pmix, SHARED_OPS};
-const struct mdx_bootstrap_ops mdx_bootstrap_callback = {"callback", SHARED_OPS};
+const struct mdx_bootstrap_ops mdx_bootstrap_pmi1 = {"pmi1", detect_pmi1, open_launcher,
+                                                     SHARED_OPS};
+const struct mdx_bootstrap_ops mdx_bootstrap_pmi2 = {"pmi2", detect_pmi2, open_launcher,
+                                                     SHARED_OPS};
+const struct mdx_bootstrap_ops mdx_bootstrap_pmix = {"pmix", detect_pmix, open_launcher,
+                                                     SHARED_OPS};
+const struct mdx_bootstrap_ops mdx_bootstrap_callback = {"callback", .open = open_uplink,
+                                                         SHARED_OPS};

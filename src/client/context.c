@@ -23,7 +23,7 @@ bool mdx_context_is_for_good(const struct mdx_context *context)
 {
     const struct mdx_bootstrap *bootstrap = &context->client.bootstrap;
     return bootstrap->ops != &mdx_bootstrap_callback &&
-           (bootstrap->uplink.state || bootstrap->state);
+           (bootstrap->uplink.state || bootstrap->uplink.released || bootstrap->state);
 }
 
 static bool is_alone(const struct mdx_context *context)

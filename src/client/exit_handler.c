@@ -53,6 +53,18 @@ static bool settle_failure(struct mdx_context *context, int exit_code)
     return met && !stranded && !timed_out;
 }
 
+/* The hubs stay, and serve a later init without the launcher. */
+void mdx_say_goodbye_early(struct mdx_context *context)
+{
+    struct mdx_uplink *uplink = &context->client.bootstrap.uplink;
+    if (!uplink->state || !uplink->needs_goodbye || context->failure != MODEX_OK ||
+        mdx_client_needs_barriers(&context->client) ||
+        (!context->sole_client && mdx_launcher_may_be_shared()))
+        return;
+    mdx_uplink_close(uplink, true);
+    uplink->released = true;
+}
+
 void mdx_handle_exit(struct mdx_context *context, int exit_code)
 {
     struct mdx_client *client = &context->client;
@@ -90,29 +102,38 @@ void mdx_abandon_job(struct mdx_context *context, const char *reason, bool is_wa
         shutdown(client->channel.fd, SHUT_RD);
 }
 
-/* The hub prints the message, so that a job in which every rank aborts shows it once. */
 static bool abort_through_hub(struct mdx_context *context, int status, struct mdx_span message)
 {
     struct mdx_wait wait = mdx_wait_for(AWAIT_KILL_MS);
     struct mdx_frame frame = {.type = MDX_ABORT, .abort.code = (uint32_t)status, .body = message};
-    return context->client.bootstrap.ops == &mdx_backend_native &&
+    return context->client.channel.fd >= 0 &&
            mdx_channel_send(&context->client.channel, &frame, &wait) == MODEX_OK &&
            !mdx_is_readable(context->client.channel.fd);
 }
 
+/* Returns whether somebody will end this process. With no launcher to ask, the hubs kill. */
+static bool abort_unsupervised(struct mdx_context *context, int status, struct mdx_span message)
+{
+    struct mdx_client *client = &context->client;
+    mdx_sleep_ms(LINGER_MS); /* Hydra drops output that it has not passed on yet */
+    return mdx_uplink_abort(&client->bootstrap.uplink, status) ||
+           (client->bootstrap.ops != &mdx_bootstrap_callback &&
+            abort_through_hub(context, status, message) && client->hub.hub);
+}
+
+/* A supervisor's hub prints the message, so that a job in which every rank aborts shows it once. */
 void mdx_abort_job(struct mdx_context *context, int status, const char *message)
 {
     struct mdx_span text = mdx_span(message, message ? strnlen(message, MDX_ERROR_MAX) : 0);
     fflush(NULL);
-    bool asked = context && abort_through_hub(context, status, text);
+    bool asked = context && context->client.bootstrap.ops == &mdx_backend_native &&
+                 abort_through_hub(context, status, text);
     if (!asked) {
         int rank = context ? context->client.rank : mdx_find_task().rank;
         mdx_say("%s", mdx_abort_fault(rank, mdx_this_host().text, status, text).text);
     }
-    if (!asked && context && context->client.bootstrap.uplink.size > 1) {
-        mdx_sleep_ms(LINGER_MS); /* Hydra drops output that it has not passed on yet */
-        asked = mdx_uplink_abort(&context->client.bootstrap.uplink, status);
-    }
+    if (!asked && context && context->client.bootstrap.size > 1)
+        asked = abort_unsupervised(context, status, text);
     if (asked)
         mdx_sleep_ms(AWAIT_KILL_MS);
     _exit(mdx_exit_code(status));

@@ -4,6 +4,8 @@
 
 #include "client/context.h"
 
+/* With no handle open: lets the process end by _exit or exec, if nothing is lost by that. */
+void mdx_say_goodbye_early(struct mdx_context *context);
 /* At exit, with the context claimed for good. */
 void mdx_handle_exit(struct mdx_context *context, int exit_code);
 /* Has the hub blame this rank, and breaks the context. Where another thread `is_waiting` on the

@@ -1,6 +1,7 @@
 #include "client/process.h"
 
 #include "base/descriptor.h"
+#include "base/library.h"
 #include "client/exit_handler.h"
 #include "core/group.h"
 
@@ -14,7 +15,7 @@ static struct {
     uint32_t handles_made;
     struct mdx_dict subsets; /* that are open: their top, and what the hub knows them by */
     pthread_key_t main_thread;
-    bool hooked, forked, main_has_ended;
+    bool hooked, forked, main_has_ended, has_left;
     int exit_code;
 } process = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -37,13 +38,19 @@ static void note_exit_code(int code, void *unused)
     process.exit_code = code;
 }
 
+static bool holds_a_place(void)
+{
+    return process.context.is_open && mdx_context_is_for_good(&process.context) &&
+           !process.has_left;
+}
+
 /* Later than any atexit handler or C++ destructor, since those may still call modex_finalize. */
 __attribute__((destructor(101))) static void before_exit(void)
 {
     if (process.forked || pthread_mutex_trylock(&process.lock) != 0)
         return;
     struct mdx_context *context = &process.context;
-    if (context->is_open && mdx_context_is_for_good(context)) {
+    if (holds_a_place()) {
         if (!atomic_exchange(&context->busy, true))
             mdx_handle_exit(context, process.exit_code);
         else if (context->client.layout.size > 1)
@@ -53,17 +60,37 @@ __attribute__((destructor(101))) static void before_exit(void)
     pthread_mutex_unlock(&process.lock);
 }
 
+/* Does now what exit would. Call with the lock held, and no handle open. */
+static void leave_for_good(const char *why)
+{
+    if (!holds_a_place())
+        return;
+    mdx_handle_exit(&process.context, 0);
+    process.has_left = true;
+    mdx_context_break(&process.context,
+                      mdx_fail(MODEX_BAD_STATE, "this process has left the job, since %s", why));
+}
+
 /* After pthread_exit in main, a process ends with its last thread, and the hub's and libpmix's
- * never would. So the launcher is left as soon as no handle is open. Call with the lock held. */
+ * never would. Call with the lock held. */
 static void leave_if_orphaned(void)
 {
-    struct mdx_context *context = &process.context;
-    if (!process.main_has_ended || context->handles > 0 || !context->is_open ||
-        !mdx_context_is_for_good(context))
-        return;
-    mdx_handle_exit(context, 0);
-    mdx_context_break(context, mdx_fail(MODEX_BAD_STATE, "this process has left the job, since its "
-                                                         "main thread has ended"));
+    if (process.main_has_ended && process.context.handles == 0)
+        leave_for_good("its main thread has ended");
+}
+
+modex_status_t modex_release_launcher(void)
+{
+    modex_status_t status = mdx_process_check();
+    if (status != MODEX_OK)
+        return status;
+    pthread_mutex_lock(&process.lock);
+    if (process.context.handles > 0)
+        status = mdx_fail(MODEX_BAD_STATE, "this process has a handle open; finalize that first");
+    else
+        leave_for_good("it has called modex_release_launcher");
+    pthread_mutex_unlock(&process.lock);
+    return status;
 }
 
 static void after_main_thread(void *unused)
@@ -77,8 +104,17 @@ static void after_main_thread(void *unused)
     pthread_mutex_unlock(&process.lock);
 }
 
+/* Our hooks and threads outlive a dlclose, so a plug-in that holds libmodex.a must too. */
+static void stay_loaded(void)
+{
+    if (*mdx_own_object())
+        dlopen(mdx_own_object(), RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
+}
+
 static modex_status_t install_hooks(void)
 {
+    if (!process.hooked)
+        stay_loaded();
     if (!process.hooked &&
         (pthread_key_create(&process.main_thread, after_main_thread) != 0 ||
          pthread_atfork(NULL, NULL, after_fork) != 0 || on_exit(note_exit_code, NULL) != 0))
@@ -128,6 +164,8 @@ void mdx_process_detach(struct mdx_context *context)
     bool unused = --context->handles == 0;
     if (unused && !mdx_context_is_for_good(context))
         mdx_context_close(context, false);
+    else if (unused)
+        mdx_say_goodbye_early(context);
     leave_if_orphaned();
     pthread_mutex_unlock(&process.lock);
     if (unused && context != &process.context)

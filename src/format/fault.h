@@ -14,6 +14,7 @@ struct mdx_fault {
     uint64_t time_us;      /* wall clock: of several hosts' faults, the earliest is the cause */
     char text[MDX_ERROR_MAX];
     bool requested; /* by a signal from outside, so no rank is to blame */
+    bool is_abort;  /* so hubs end the ranks that nobody else will */
 };
 
 /* One with an exit code of 1, and no time yet. */

@@ -1,6 +1,7 @@
 #include "hub/hub.h"
 
 #include "base/descriptor.h"
+#include "base/notice.h"
 #include "base/socket.h"
 #include "hub/admission.h"
 #include "hub/frames.h"
@@ -15,6 +16,16 @@
 
 /* The loop's own, a table, the layout, and a few strangers. */
 enum { OWN_DESCRIPTORS = 16 };
+/* Those, the links and the doors; and under a supervisor a keeper's, a rank's and a PMI socket. */
+enum { HOST_DESCRIPTORS = 64, SUPERVISED_RANK_DESCRIPTORS = 3, UNKNOWN_HOST_RANKS = 1024 };
+
+/* The ranks of this host are not known until all have connected, so this may be too many. */
+static void expect_descriptors(const struct mdx_hub_config *config)
+{
+    size_t ranks = mdx_min((size_t)config->size, UNKNOWN_HOST_RANKS);
+    mdx_expect_descriptors(HOST_DESCRIPTORS +
+                           ranks * (config->supervisor ? SUPERVISED_RANK_DESCRIPTORS : 1));
+}
 
 /* Strangers must not use up the descriptors that ranks need. The oldest has had its chance. */
 static bool make_room(struct mdx_hub *hub)
@@ -82,6 +93,8 @@ modex_status_t mdx_hub_create(const struct mdx_hub_config *config, int listener,
     made->accept = accept_clients;
     made->listener.fd = made->early_listener.fd = made->layout_fd = -1;
     TAILQ_INIT(&made->connections);
+    if (config->own_rank >= 0)
+        expect_descriptors(config);
     modex_status_t status = start_loop(made);
     if (status == MODEX_OK)
         status = mdx_listener_open(
@@ -159,6 +172,7 @@ void mdx_hub_free(struct mdx_hub *hub)
         event_base_free(hub->loop);
     free(hub->proxies);
     free(hub);
+    mdx_notices_finish();
 }
 
 struct event_base *mdx_hub_loop(const struct mdx_hub *hub)

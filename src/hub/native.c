@@ -205,25 +205,27 @@ static bool role_fits(const struct mdx_hub *hub, uint32_t role)
     return role == (supervised ? MDX_ROLE_KEEPER : MDX_ROLE_PROXY_RANK);
 }
 
-/* By a process that still runs, such as the parent of one that inherited the variables. */
-static bool is_taken(const struct mdx_hub *hub, int rank, enum mdx_role role)
+/* A process that still runs, such as the parent of one that inherited the variables. */
+static const struct mdx_connection *holder_of(const struct mdx_hub *hub, int rank,
+                                              enum mdx_role role)
 {
     const struct mdx_connection *other;
     if (role == MDX_ROLE_SUBSET ||
         (role == MDX_ROLE_RANK && !mdx_local_rank(&hub->core, rank)->open[MDX_DOOR_NATIVE]))
-        return false;
+        return NULL;
     TAILQ_FOREACH (other, &hub->connections, next)
         if (other->rank == rank && other->door == &native_door && client_of(other)->role == role &&
             !other->stream.dropped &&
             poll(&(struct pollfd){other->stream.fd, POLLRDHUP, 0}, 1, 0) == 0)
-            return true;
-    return false;
+            return other;
+    return NULL;
 }
 
 /* At the early address, being the same user is all that a client can show. */
-static modex_status_t check_hello(const struct mdx_hub *hub, const struct mdx_frame *hello,
-                                  bool early)
+static modex_status_t check_hello(const struct mdx_connection *connection,
+                                  const struct mdx_frame *hello, bool early)
 {
+    const struct mdx_hub *hub = connection->hub;
     bool is_open = hub->stage == MDX_HUB_OPEN;
     if (hello->type != MDX_HELLO || (early ? is_open : !has_token(hub, hello->body)))
         return mdx_fail(MODEX_DENIED, "the hub refuses a client without the job's token");
@@ -234,8 +236,11 @@ static modex_status_t check_hello(const struct mdx_hub *hub, const struct mdx_fr
         (is_open && !mdx_local_rank(&hub->core, (int)hello->hello.rank)))
         return mdx_fail(MODEX_INVALID, "this hub serves no rank %u of %u", hello->hello.rank,
                         hello->hello.size);
-    if (!role_fits(hub, hello->hello.role) ||
-        is_taken(hub, (int)hello->hello.rank, hello->hello.role))
+    const struct mdx_connection *holder = holder_of(hub, (int)hello->hello.rank, hello->hello.role);
+    pid_t process = holder ? mdx_peer_process(holder->stream.fd) : 0;
+    if (process > 0 && process == mdx_peer_process(connection->stream.fd))
+        return mdx_fail(MODEX_BAD_STATE, MDX_SECOND_COPY);
+    if (holder || !role_fits(hub, hello->hello.role))
         return mdx_fail(MODEX_BAD_STATE,
                         "another process is rank %u already; set MODEX_BACKEND=none to run a "
                         "rank's child alone",
@@ -273,7 +278,7 @@ static bool take_hello(struct mdx_connection *connection, struct mdx_span *in, b
     struct mdx_frame hello;
     if (!mdx_native_next(connection, in, HELLO_BODY_MAX, &hello))
         return false;
-    modex_status_t status = check_hello(connection->hub, &hello, early);
+    modex_status_t status = check_hello(connection, &hello, early);
     if (status == MODEX_OK)
         status = admit(connection, &hello);
     if (status != MODEX_OK)

@@ -120,7 +120,9 @@ bool mdx_uplink_is_open(const struct mdx_uplink *uplink)
 
 bool mdx_uplink_abort(struct mdx_uplink *uplink, int status)
 {
-    if (!mdx_uplink_is_open(uplink) || !uplink->ops->abort)
+    bool connected = uplink->released ? uplink->ops->reconnect && uplink->ops->reconnect()
+                                      : mdx_uplink_is_open(uplink);
+    if (!connected || !uplink->ops->abort)
         return false;
     uplink->ops->abort(uplink, mdx_exit_code(status));
     return true;

@@ -4,6 +4,7 @@
 #include "base/text.h"
 
 #include <dlfcn.h>
+#include <link.h>
 
 /* MPI allows these calls at any time, before MPI_Init too. */
 static bool ask_mpi(const char *question)
@@ -45,4 +46,29 @@ bool mdx_libpmi2_is_initialized(void)
     bool answer = ask && ask();
     dlclose(library);
     return answer;
+}
+
+/* By name, since RTLD_LOCAL hides symbols. libpmix counts its users by itself. */
+static int is_launchers_client(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    const char *slash = strrchr(object->dlpi_name, '/');
+    struct mdx_span name = mdx_text(slash ? slash + 1 : object->dlpi_name);
+    return mdx_skip(&name, "libmpi") || (mdx_skip(&name, "libpmi") && !mdx_skip(&name, "x"));
+}
+
+static bool is_plug_in(void)
+{
+    void *program = dlopen(NULL, RTLD_LAZY);
+    bool is_global = program && dlsym(program, "modex_init");
+    if (program)
+        dlclose(program);
+    return *mdx_own_object() && !is_global;
+}
+
+/* A program that loads modex while it runs, as an interpreter does, may load an MPI next. */
+bool mdx_launcher_may_be_shared(void)
+{
+    return mdx_find_mpi().family != MDX_NO_MPI || dl_iterate_phdr(is_launchers_client, NULL) ||
+           is_plug_in();
 }

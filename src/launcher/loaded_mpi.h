@@ -20,6 +20,8 @@ struct mdx_mpi {
 struct mdx_mpi mdx_find_mpi(void);
 /* Whether a libpmi2 has opened the connection already. */
 bool mdx_libpmi2_is_initialized(void);
+/* Whether some other library may want the launcher's connection, now or later. In doubt it may. */
+bool mdx_launcher_may_be_shared(void);
 
 #define MDX_MPI_ORDER_CURE                                                  \
     "call MPI_Init before modex_init, give modex the MPI's allgather with " \

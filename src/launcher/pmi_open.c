@@ -187,6 +187,7 @@ static void apply_quirks(struct mdx_uplink *uplink, struct version version)
     /* Intel's Hydra and Slurm's PMI-1 hang on a second request before the first is answered. */
     if (pmi2 ? pmi->server == MDX_SLURM : pmi->server == MDX_HYDRA)
         pmi->window = SAFE_WINDOW;
+    uplink->needs_goodbye = pmi->server != MDX_SLURM;
     /* Only Hydra 5 answers 1.2 and sets PMI_HOSTNAME. */
     if (!pmi2 && pmi->server == MDX_HYDRA && version.minor == 2 && mdx_variable("PMI_HOSTNAME"))
         uplink->value_max = HYDRA5_VALUE_MAX;

@@ -2,12 +2,16 @@
  * another process is made in its non-blocking form, and we do the waiting. */
 #include "launcher/uplink.h"
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/settings.h"
 #include "base/thread.h"
 #include "launcher/libpmix.h"
 #include "launcher/loaded_mpi.h"
 
+#include <fcntl.h>
+#include <limits.h>
+#include <netdb.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -17,6 +21,7 @@ enum {
     VALUE_MAX = 1 << 20,          /* 4 MiB corrupts the heap of libpmix 4's shared store */
     SLURM_FENCE_BUDGET = 8 << 20, /* much more runs into Slurm's message time-out */
     SLURM_DEFAULT_LIMIT_S = 300,
+    RECONNECT_MS = 2000,
 };
 
 /* Operations whose callbacks are still due. */
@@ -88,9 +93,41 @@ static void call_done(pmix_status_t status, void *unused)
     complete(&client.call);
 }
 
+/* The server's URI ends in its address and port. */
+static bool leads_to_server(int fd)
+{
+    const char *uri = mdx_variable("PMIX_SERVER_URI2");
+    const char *server = uri ? strstr(uri, "://") : NULL;
+    struct sockaddr_storage peer;
+    socklen_t size = sizeof peer;
+    char host[INET6_ADDRSTRLEN];
+    char port[sizeof "65535"];
+    return server && getpeername(fd, (struct sockaddr *)&peer, &size) == 0 &&
+           getnameinfo((struct sockaddr *)&peer, size, host, sizeof host, port, sizeof port,
+                       NI_NUMERICHOST | NI_NUMERICSERV) == 0 &&
+           strstr(server, host) && strcmp(strrchr(uri, ':') + 1, port) == 0;
+}
+
+static bool is_shared_topology(int fd)
+{
+    char link[sizeof "/proc/self/fd/2147483647"];
+    char path[PATH_MAX] = "";
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    return readlink(link, path, sizeof path - 1) > 0 && strcmp(basename(path), "hwloc.sm") == 0;
+}
+
+/* libpmix leaves these two open across exec. */
+static void protect_if_libpmixs(int fd)
+{
+    if (fcntl(fd, F_GETFD) == 0 && (leads_to_server(fd) || is_shared_topology(fd)))
+        fcntl(fd, F_SETFD, FD_CLOEXEC);
+}
+
 static void *initialize(void *unused)
 {
-    call_done(client.lib.Init(&client.me, NULL, 0), unused);
+    pmix_status_t status = client.lib.Init(&client.me, NULL, 0);
+    mdx_each_descriptor(0, protect_if_libpmixs);
+    call_done(status, unused);
     return NULL;
 }
 
@@ -213,7 +250,7 @@ static modex_status_t pmix_open(struct mdx_uplink *uplink, const struct mdx_upli
         uplink->bound = has_locality(&optional);
     }
     uplink->value_max = VALUE_MAX;
-    uplink->needs_closing_barrier = uplink->resends_keys = true;
+    uplink->needs_goodbye = uplink->needs_closing_barrier = uplink->resends_keys = true;
     /* A namespace may come again on another server; the server's address is its own. */
     if (mdx_variable("PMIX_SERVER_URI2"))
         snprintf(uplink->job_key, sizeof uplink->job_key, "%.255s %.255s", client.me.nspace,
@@ -376,6 +413,13 @@ static void pmix_abort(struct mdx_uplink *uplink, int status)
     client.lib.Abort(status, "modex ends the job", NULL, 0);
 }
 
+static bool pmix_reconnect(void)
+{
+    struct mdx_wait wait = mdx_wait_for(RECONNECT_MS);
+    return call_on_thread(initialize, &client.call, &wait) == MODEX_OK &&
+           client.call_status == PMIX_SUCCESS;
+}
+
 static void pmix_close(struct mdx_uplink *uplink, bool goodbye)
 {
     (void)uplink;
@@ -393,5 +437,6 @@ const struct mdx_uplink_ops mdx_uplink_pmix = {
     .get = pmix_get,
     .name_service = pmix_name_service,
     .abort = pmix_abort,
+    .reconnect = pmix_reconnect,
     .close = pmix_close,
 };

@@ -49,6 +49,8 @@ struct mdx_uplink_ops {
     modex_status_t (*name_service)(struct mdx_uplink *, enum mdx_question, const char *name,
                                    const char *value, struct mdx_buffer *found, struct mdx_wait *);
     void (*abort)(struct mdx_uplink *, int status);
+    /* Connects once more after a release, only to abort. */
+    bool (*reconnect)(void);
     /* A launcher takes a goodbye for success, so a failed process leaves without one. */
     void (*close)(struct mdx_uplink *, bool goodbye);
 };
@@ -71,7 +73,10 @@ struct mdx_uplink {
     size_t barrier_budget;     /* bytes that one barrier can carry from all hosts; 0 for any */
     uint32_t barrier_limit_ms; /* after which the launcher may give a barrier up; 0 for never */
     bool gave_up;
+    bool needs_goodbye;         /* or the launcher kills the other ranks when this one ends */
     bool needs_closing_barrier; /* a get hangs once the value's owner has gone */
+
+    bool released; /* closed with a goodbye while the process stays in the job */
 
     /* Kept by gather.h: */
     bool in_barrier;

@@ -3,6 +3,7 @@
 #include "transport/links_state.h"
 
 #include "base/log.h"
+#include "base/notice.h"
 
 #include <event2/event.h>
 #include <stdio.h>
@@ -104,8 +105,10 @@ void mdx_growth_lose_patience(int fd, short events, void *context)
     if (links->config.has_launcher)
         fall_back(links, why);
     else
-        mdx_say("%s did not join the job; still waiting (MODEX_TIMEOUT sets a limit)",
-                missing.text);
+        mdx_notice(mdx_fault(MODEX_TIMED_OUT, false,
+                             "%s did not join the job; still waiting (MODEX_TIMEOUT sets a limit)",
+                             missing.text)
+                       .text);
 }
 
 void mdx_links_time_out(struct mdx_links *links)

@@ -121,14 +121,15 @@ TEST(a_lying_frame_shows_its_claim_and_then_fails_to_unpack)
 
 TEST(a_fault_round_trips_and_needs_its_whole_header)
 {
-    struct mdx_fault sent = {MODEX_PEER_LOST, 255, true, UINT64_MAX - 1, "rank 2 was killed", true};
+    struct mdx_fault sent = {MODEX_PEER_LOST,     255,  true, UINT64_MAX - 1,
+                             "rank 2 was killed", true, true};
     struct mdx_fault got;
     struct mdx_buffer bytes = {0};
     mdx_fault_write(&bytes, &sent);
     for (size_t size = 0; size <= bytes.size; size++)
         assert_int_equal(mdx_fault_read(mdx_span(bytes.data, size), &got), size >= 16);
     assert_true(got.status == sent.status && got.exit_code == sent.exit_code && got.fatal &&
-                got.time_us == sent.time_us && got.requested);
+                got.time_us == sent.time_us && got.requested && got.is_abort);
     assert_string_equal(got.text, sent.text);
     mdx_buffer_free(&bytes);
 }

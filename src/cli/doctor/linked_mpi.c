@@ -22,7 +22,7 @@ static struct mdx_mapping map_file(int fd)
                       ? mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0)
                       : MAP_FAILED;
     return bytes == MAP_FAILED ? (struct mdx_mapping){0}
-                               : (struct mdx_mapping){bytes, (size_t)file.st_size};
+                               : (struct mdx_mapping){bytes, .size = (size_t)file.st_size};
 }
 
 static bool mentions(const struct mdx_mapping *file, const char *text)
