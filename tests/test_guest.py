@@ -203,3 +203,8 @@ def test_the_soft_limit_is_raised_only_where_it_must_be():
 
     assert limits(4) == [32] * 4
     assert limits(40).count(32) == 39
+
+
+def test_a_job_that_needs_no_pmix_hears_nothing_of_a_door_that_cannot_open():
+    done = under_mock(2, "none", *APART, *EXEC, ROUNDS, 1, 1)
+    assert (done.returncode, done.stderr) == (0, "")

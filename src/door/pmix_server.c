@@ -1,11 +1,17 @@
 #include "door/pmix_server.h"
 
+#include "base/descriptor.h"
 #include "base/dict.h"
 #include "base/error.h"
 #include "base/library.h"
 
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 enum { SHARE_TOPOLOGY_FROM = 8, SHARE_STORE_FROM = 512 };
 
@@ -97,6 +103,44 @@ static modex_status_t initialize(const struct mdx_pmix_server *server,
                           "PMIx_server_init");
 }
 
+static bool has_network(void)
+{
+    struct ifaddrs *all;
+    bool found = false;
+    if (getifaddrs(&all) != 0)
+        return true;
+    for (const struct ifaddrs *at = all; at; at = at->ifa_next)
+        found |= at->ifa_flags & IFF_UP && at->ifa_addr && at->ifa_addr->sa_family != AF_PACKET;
+    freeifaddrs(all);
+    return found;
+}
+
+/* libpmix ends its complaints with "We cannot continue", but a job that needs no PMIx does. So they
+ * are held back: after a failure, the first becomes part of the error. */
+static modex_status_t initialize_quietly(const struct mdx_pmix_server *server,
+                                         const struct mdx_layout *layout, const char *host,
+                                         pmix_server_module_t *upcalls)
+{
+    char said[MDX_ERROR_MAX] = "";
+    int held = memfd_create("libpmix", MFD_CLOEXEC);
+    int stream = fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
+    bool holding = held >= 0 && stream >= 0 && dup2(held, STDERR_FILENO) >= 0;
+    modex_status_t status = initialize(server, layout, host, upcalls);
+    bool has_said = holding && pread(held, said, sizeof said - 1, 0) > 0;
+    if (status == MODEX_OK && holding) {
+        dup2(stream, STDERR_FILENO);
+        fputs(said, stderr);
+    } else if (status != MODEX_OK && !has_network()) {
+        mdx_error_append("; no network interface is up, not even lo");
+    } else if (has_said) {
+        const char *line = said + strspn(said, "-\n");
+        mdx_error_append("; it said: %.*s", (int)strcspn(line, "\n"), line);
+    }
+    mdx_close(&held);
+    mdx_close(&stream);
+    return status;
+}
+
 modex_status_t mdx_pmix_server_start(struct mdx_pmix_server *server,
                                      const struct mdx_layout *layout, pmix_server_module_t *upcalls)
 {
@@ -104,8 +148,8 @@ modex_status_t mdx_pmix_server_start(struct mdx_pmix_server *server,
     if (status != MODEX_OK)
         return status;
     struct mdx_pmix_host *hosts = mdx_pmix_name_hosts(layout);
-    status =
-        hosts ? initialize(server, layout, hosts[layout->here].name, upcalls) : mdx_no_memory();
+    status = hosts ? initialize_quietly(server, layout, hosts[layout->here].name, upcalls)
+                   : mdx_no_memory();
     free(hosts);
     return status;
 }
