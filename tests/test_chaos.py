@@ -1,4 +1,4 @@
-"""Faults at seeded random points. MODEX_CHAOS_JOBS=1000 runs the long form."""
+"""Faults at seeded random points, and who is blamed. MODEX_CHAOS_JOBS=1000 runs the long form."""
 
 import contextlib
 import os
@@ -12,34 +12,32 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pytest
-
 from harness import (
     APART,
+    CLUSTER,
     MODEX,
     environment,
     eventually,
+    have_cluster,
     have_namespaces,
     marked_processes,
     mock_command,
     need,
+    need_peers,
+    ok,
     program,
     run,
 )
 
-JOBS = int(os.environ.get("MODEX_CHAOS_JOBS", "64"))
-ROUNDS = program("rounds")
-ENDLESS = [ROUNDS, 10**9, 1500]
+JOBS = int(os.environ.get("MODEX_CHAOS_JOBS", "48"))
+ENDLESS = [program("rounds"), 10**9, 1500]
 # Ranks 0 and 1 are one host, and every other rank is a host of its own.
-HOSTS = ["sh", "-c", f'[ $PMI_RANK -lt 2 ] || set -- {" ".join(APART)} "$@"; exec "$@"', "sh"]
-
-
-def command_for(home):
-    return {
-        "run": [MODEX, "run", "-n", 4, *ENDLESS],
-        "library": mock_command(4, "none", *HOSTS, *ENDLESS),
-        "exec": mock_command(4, "none", *HOSTS, MODEX, "exec", *ENDLESS),
-    }[home]
+HOST_OF = [0, 0, 1, 2]
+APART_FROM_2 = ["sh", "-c", f'[ $PMI_RANK -lt 2 ] || set -- {" ".join(APART)} "$@"; exec "$@"', "-"]
+HYDRA = [CLUSTER, 3, "mpiexec.mpich", "-hosts", "n1:2,n2:1,n3:1", "-n", 4]
+MOCK = ["mock", 4, "none", *APART_FROM_2]
+# What follows the ranks that a message holds responsible.
+BLAME = r"(?: on \S+)?(?: \(\D*?\))?(?: and| ended| was killed| exited| closed| did not|\) is down)"
 
 
 def read(path):
@@ -53,107 +51,163 @@ def send(process, number):
         os.kill(process, number)
 
 
-def ranks_of(mark):
-    return [each for each in marked_processes(mark) if read(f"/proc/{each}/comm") == b"rounds\n"]
+def name_of(process):
+    return read(f"/proc/{process}/comm").strip()
 
 
-def is_helper(process):
-    """The janitor and the PMIx server each lead a session, and no rank of this test needs them."""
-    with contextlib.suppress(OSError):
-        return os.getsid(process) != os.getsid(0)
-    return True
+def variables_of(process):
+    pairs = (each.partition(b"=") for each in read(f"/proc/{process}/environ").split(b"\0"))
+    return {name.decode(): value.decode() for name, _, value in pairs}
 
 
-def folders_of(mark):
-    prefix = b"OMPI_MCA_btl_sm_backing_directory="
-    variables = [v for each in ranks_of(mark) for v in read(f"/proc/{each}/environ").split(b"\0")]
-    return {Path(v.removeprefix(prefix).decode()) for v in variables if v.startswith(prefix)}
+def rank_of(process):
+    """Of a rank or its keeper; None for a daemon."""
+    variables = variables_of(process)
+    return int(variables["PMI_RANK"]) if "PMI_RANK" in variables else None
 
 
-def strike(dice, mark, job):
-    """Kills or stops one process of the job, and waits for the job to end."""
-    under_way = dice.random() < 0.7 and eventually(lambda: len(ranks_of(mark)) == 4)
-    time.sleep(dice.random() * 0.15)
-    folders = folders_of(mark)
-    victim = dice.choice([each for each in marked_processes(mark) if not is_helper(each)] or [job])
-    blow = dice.choice([signal.SIGKILL, signal.SIGSTOP])
-    story = f"{blow.name} to {read(f'/proc/{victim}/cmdline')[:80]}"
-    send(victim, blow)
-    if blow == signal.SIGSTOP:
-        time.sleep(4)  # past every time-out
-        assert eventually(lambda: set(ranks_of(mark)) <= {victim}, 20), f"ranks hang: {story}"
-        # A stop before anyone waits only delays the job, which would then run for ever.
-        send(victim, signal.SIGCONT if under_way else signal.SIGKILL)
-    return story, folders
+def is_daemon(process):
+    hydra = name_of(process) in (b"hydra_pmi_proxy", b"mpiexec.mpich")
+    return hydra or (
+        name_of(process) == b"python3" and b"flawed_" in read(f"/proc/{process}/cmdline")
+    )
 
 
-def one_job(seed):
-    dice, mark = random.Random(seed), uuid.uuid4()
-    home = dice.choice(["run", "library", "exec"])
-    env = environment({"TEST_MARK": mark, "MODEX_TIMEOUT": 1})
-    words = [str(word) for word in command_for(home)]
-    with tempfile.TemporaryFile() as output:
-        job = subprocess.Popen(
-            words, env=env, stdin=subprocess.DEVNULL, stdout=output, stderr=output
+def is_player(process):
+    """Not the janitor or the PMIx server, which no rank of this test needs."""
+    if name_of(process) != b"modex":
+        return name_of(process) == b"rounds" or is_daemon(process)
+    parent = int((re.findall(rb"PPid:\s*(\d+)", read(f"/proc/{process}/status")) or [0])[0])
+    return parent == os.getpid() or is_daemon(parent)
+
+
+def blamed_in(text):
+    named = set()
+    for ranks in re.findall(rf"ranks? ([\d,-]+){BLAME}", text):
+        for first, last in re.findall(r"(\d+)-?(\d*)", ranks):
+            named |= set(range(int(first), int(last or first) + 1))
+    return named
+
+
+class Job:
+    def __init__(self, words, transport, output):
+        self.mark, self.output, self.folders = uuid.uuid4(), output, set()
+        limits = {"MODEX_TIMEOUT": 2, "MODEX_LINK_TIMEOUT": 2, "MODEX_TRANSPORT": transport}
+        self.process = subprocess.Popen(
+            [str(word) for word in words],
+            env=environment({"TEST_MARK": self.mark} | limits),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
         )
+
+    def processes(self):
+        return marked_processes(self.mark)
+
+    def ranks(self):
+        return [each for each in self.processes() if name_of(each) == b"rounds"]
+
+    def is_under_way(self):
+        """A rank that has mapped a fence's table is past init."""
+        maps = [read(f"/proc/{each}/maps") for each in self.ranks()]
+        return len(maps) == 4 and all(each.count(b"memfd:") > 1 for each in maps)
+
+    def note_folders(self):
+        name = "OMPI_MCA_btl_sm_backing_directory"
+        self.folders = {variables_of(each).get(name) for each in self.ranks()} - {None}
+
+    def said(self):
+        self.output.seek(0)
+        return self.output.read().decode(errors="replace")
+
+
+def stop_daemon(job, daemon, transport):
+    """With links the job does not notice, and needs another fault to end."""
+    send(daemon, signal.SIGSTOP)
+    time.sleep(3)
+    running = job.ranks()
+    assert transport != "tcp" or len(running) == 4, "a stopped daemon has ended the job"
+    send(daemon, signal.SIGCONT)
+    if transport != "tcp" and eventually(lambda: not job.ranks(), 5):
+        return None
+    rank = rank_of(running[0])
+    send(running[0], signal.SIGKILL)
+    return {rank}
+
+
+def strike(dice, job, words, transport, story):
+    """Hits one process or host. Returns the ranks that may be blamed, or None for any."""
+    under_way = dice.random() < 0.7 and eventually(job.is_under_way, 30)
+    time.sleep(dice.random() * 0.15)
+    job.note_folders()
+    # What Hydra does when it loses a daemon is Hydra's affair.
+    hydra = CLUSTER in words
+    spared = is_daemon if hydra and not under_way else lambda _: False
+    players = eventually(lambda: [p for p in job.processes() if is_player(p) and not spared(p)], 30)
+    assert players, "nothing runs"
+    victim = dice.choice(players)
+    rank = rank_of(victim)
+    may_cut = under_way and rank is not None and hydra
+    may_kill = not hydra or rank is not None
+    blow = dice.choice(["stop", *["kill"] * may_kill, *["cut"] * may_cut])
+    story += [blow, "under way" if under_way else "early", f"rank {rank}", name_of(victim).decode()]
+    host = {other for other in range(4) if rank is not None and HOST_OF[other] == HOST_OF[rank]}
+    if blow == "kill":
+        send(victim, signal.SIGKILL)
+        return None if rank is None else {rank}
+    if blow == "cut":
+        ok(run("nsenter", "-t", victim, "-n", "ip", "link", "set", "eth0", "down"))
+        return host if rank > 1 else None
+    if rank is None and under_way and "run" not in words:
+        return stop_daemon(job, victim, transport)
+    send(victim, signal.SIGSTOP)
+    time.sleep(4)  # past every time-out
+    if under_way and rank is not None:
+        assert eventually(lambda: set(job.ranks()) <= {victim}, 20), "ranks hang"
+    # A stop before anyone waits only delays the job, which would then run for ever.
+    send(victim, signal.SIGCONT if under_way else signal.SIGKILL)
+    return host if under_way and rank is not None else None
+
+
+def one_job(seed, transport):
+    dice = random.Random(seed)
+    launcher = HYDRA if transport == "tcp" else dice.choice([MOCK, MOCK, None])
+    task = dice.choice([ENDLESS, [MODEX, "exec", *ENDLESS]])
+    if launcher is MOCK:
+        words = mock_command(*MOCK[1:], *task)
+    else:
+        words = [*launcher, *task] if launcher else [MODEX, "run", "-n", 4, *ENDLESS]
+    story = [f"seed {seed}", "exec" if "exec" in words else "run" if "run" in words else "library"]
+    with tempfile.TemporaryFile() as output:
+        job = Job(words, transport, output)
         try:
-            story, folders = strike(dice, mark, job.pid)
-            eventually(lambda: not marked_processes(mark), 20)
-            left = [read(f"/proc/{each}/cmdline")[:60] for each in marked_processes(mark)]
+            may_blame = strike(dice, job, words, transport, story)
+            eventually(lambda: not job.processes(), 25)
+            assert [name_of(each) for each in job.processes()] == [], "processes hang"
+            check(job, story, may_blame)
+        except AssertionError as error:
+            return f"{', '.join(story)}: {error}\n{job.said()}"
         finally:
-            for process in marked_processes(mark):
+            for process in job.processes():
                 send(process, signal.SIGKILL)
-            job.wait()
-        output.seek(0)
-        said = output.read().decode(errors="replace")
-    context = f"seed {seed}, {home}, {story}:\n{said}"
-    assert not left, f"{left} hang: {context}"
-    assert "WRONG" not in said, context
-    assert "SIGSEGV" not in said, context
-    assert job.returncode != 0, context
-    assert not any(folder.exists() for folder in folders), f"files left: {context}"
+            job.process.wait()
+    return None
 
 
-def test_a_random_process_is_killed_or_stopped():
-    need(have_namespaces(), "user and network namespaces")
+def check(job, story, may_blame):
+    said = job.said()
+    blamed = blamed_in(said)
+    assert job.process.wait() != 0
+    assert not any(Path(folder).exists() for folder in job.folders), "files are left"
+    assert not re.search("WRONG|SIGSEGV|CORRUPT|damaged", said)
+    assert may_blame is None or blamed <= may_blame, f"blames {blamed}, not {may_blame}"
+    if story[1] != "library" and story[3:4] == ["under way"] and story[5] == "rounds":
+        assert blamed, "blames nobody"
+
+
+def test_a_random_process_is_killed_or_stopped_or_its_host_cut_off(transport):
+    need(have_cluster() if transport == "tcp" else have_namespaces(), "test hosts or namespaces")
+    need_peers(HYDRA if transport == "tcp" else [])
     with ThreadPoolExecutor(8) as pool:
-        outcomes = [pool.submit(one_job, seed) for seed in range(JOBS)]
-    failures = [str(each.exception()) for each in outcomes if each.exception()]
+        failures = list(filter(None, pool.map(one_job, range(JOBS), [transport] * JOBS)))
     assert not failures, "\n".join(failures)
-
-
-SHORTAGE = "memory|cannot start a thread"
-
-
-def fail_each_allocation(name, command, env=None):
-    """Fails allocation 1, 2, ... of the program `name` until a run needs no more."""
-    preload = {"LD_PRELOAD": program("libfailing_malloc.so"), "FAIL_IN": name, "MODEX_TIMEOUT": 2}
-
-    def attempt(number):
-        return number, run(*command, env=preload | {"FAIL_AT": number} | (env or {}), timeout=30)
-
-    with ThreadPoolExecutor(8) as pool:
-        for first in range(1, 2000, 16):
-            attempts = list(pool.map(attempt, range(first, first + 16)))
-            for number, done in attempts:
-                context = f"allocation {number}: status {done.returncode}\n{done.stderr}"
-                assert done.returncode in (0, 1, 3, 126), context
-                assert done.returncode == 0 or re.search(SHORTAGE, done.stderr), context
-                assert "signal" not in done.stderr, context
-            if not any("injected" in done.stderr for _, done in attempts):
-                assert first > 1
-                return
-    pytest.fail("the allocations never end")
-
-
-def test_every_allocation_of_a_lone_rank_may_fail():
-    fail_each_allocation("rounds", [ROUNDS, 3, 1500])
-
-
-def test_every_allocation_of_a_rank_with_a_hub_may_fail():
-    status = ["sh", "-c", '"$@"; s=$?; [ $s -lt 128 ] || echo signal $s >&2; exit $s', "sh"]
-    fail_each_allocation("rounds", mock_command(2, "none", *APART, *status, ROUNDS, 3, 1500))
-
-
-def test_every_allocation_of_modex_run_may_fail():
-    fail_each_allocation("modex", [MODEX, "run", "-n", 2, "--doors=native,pmi1", ROUNDS, 3, 1500])

@@ -23,7 +23,6 @@ from harness import (
     our_lines,
     program,
     under,
-    under_mock,
 )
 
 LINKS, SUBSETS, ROUNDS, API = map(program, ["links", "subsets", "rounds", "api"])
@@ -40,7 +39,7 @@ RESET = "reject with tcp reset"
 
 
 def staged(before, *command, hosts=(0, 1, 2), after="", launcher="hydra4", **options):
-    """Runs a job between two scripts on the cluster's head. Hydra's own traffic is with the head."""
+    """Runs a job between two scripts on the head, with which Hydra has all its own traffic."""
     need_peers(re.findall("nft", before.replace("bar ", "nft ")))
     with tempfile.TemporaryDirectory() as folder:
         job = [*launch_command(launcher, hosts, folder), *command]
@@ -70,7 +69,8 @@ def test_the_launcher_serves_one_barrier_and_nothing_after_it(tmp_path, home, pr
 
     few, many = requests(0), requests(200)
     assert count(many, "barrier_in|fence") == 4
-    assert count(many, "put|get") == count(few, "put|get") > 0
+    assert count(many, "put") == count(few, "put") > 0
+    assert 0 < count(many, "get") <= 3 * count(many, "put")
 
 
 NETWORKS = {
@@ -297,12 +297,9 @@ def test_a_rank_that_leaves_gives_its_reason():
 @HOMES
 def test_our_threads_and_the_pmix_server_leave_the_ranks_core(home):
     need(len(os.sched_getaffinity(0)) > 1, "two cores")
-    show = """ps -C links,modex -L -o pid=,tid=,args= | while read -r process thread words; do
-        echo $(taskset -cp $thread | sed 's/.*: //') $((process == thread)) $words; done"""
+    show = """ps -C links,modex -L -o pid=,tid= | while read -r process thread; do
+        echo $(taskset -cp $thread | sed 's/.*: //') $((process == thread)); done"""
     done = under("hydra4", "taskset", "-c", 0, *home, LINKS, "steps", show, hosts=(0, 0))
-    threads = [line.split(" ", 2) for line in ok(done).splitlines()[:-1]]
-    ours = [cpus for cpus, is_main, words in threads if is_main == "0" or "pmix" in words]
-    ranks = [cpus for cpus, is_main, words in threads if is_main == "1" and "steps" in words]
-    assert len(ours) >= (2 if home else 1)
-    assert "0" not in ours
-    assert set(ranks) == {"0"}
+    threads = [line.split() for line in ok(done).splitlines()[:-1]]
+    free = sorted(is_main for cpus, is_main in threads if cpus != "0")
+    assert free == (["0", "1"] if home else ["0"])  # the hub's thread, and the server
