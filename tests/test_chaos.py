@@ -121,18 +121,24 @@ class Job:
         return self.output.read().decode(errors="replace")
 
 
+def kill_a_rank(job):
+    """For a job that has lived through a blow. Returns who may be blamed."""
+    running = job.ranks()
+    rank = rank_of(running[0]) if len(running) == 4 and not job.said() else None
+    for process in running[:1]:
+        send(process, signal.SIGKILL)
+    return None if rank is None else {rank}
+
+
 def stop_daemon(job, daemon, transport):
     """With links the job does not notice, and needs another fault to end."""
     send(daemon, signal.SIGSTOP)
     time.sleep(3)
-    running = job.ranks()
-    assert transport != "tcp" or len(running) == 4, "a stopped daemon has ended the job"
+    assert transport != "tcp" or len(job.ranks()) == 4, "a stopped daemon has ended the job"
     send(daemon, signal.SIGCONT)
     if transport != "tcp" and eventually(lambda: not job.ranks(), 5):
         return None
-    rank = rank_of(running[0])
-    send(running[0], signal.SIGKILL)
-    return {rank}
+    return kill_a_rank(job)
 
 
 def strike(dice, job, words, transport, story):
@@ -162,6 +168,9 @@ def strike(dice, job, words, transport, story):
         return stop_daemon(job, victim, transport)
     send(victim, signal.SIGSTOP)
     time.sleep(4)  # past every time-out
+    if under_way and transport == "tcp" and name_of(victim) == b"modex" and not job.said():
+        send(victim, signal.SIGCONT)  # a keeper without the hub has no part in rounds
+        return kill_a_rank(job)
     if under_way and rank is not None:
         assert eventually(lambda: set(job.ranks()) <= {victim}, 20), "ranks hang"
     # A stop before anyone waits only delays the job, which would then run for ever.

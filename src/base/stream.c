@@ -204,7 +204,8 @@ modex_status_t mdx_stream_open(struct mdx_stream *stream, struct event_base *loo
     STAILQ_INIT(&stream->out);
     stream->readable = event_new(loop, fd, EV_READ | EV_PERSIST, on_readable, stream);
     stream->writable = event_new(loop, fd, EV_WRITE | EV_PERSIST, on_writable, stream);
-    bool ready = stream->in && stream->readable && stream->writable &&
-                 event_add(stream->readable, NULL) == 0;
+    /* With room for the first read, a shortage shows while the owner can still tell the peer. */
+    bool ready = stream->in && mdx_buffer_reserve(&stream->in->bytes, READ_LEAST) &&
+                 stream->readable && stream->writable && event_add(stream->readable, NULL) == 0;
     return ready ? MODEX_OK : mdx_no_memory();
 }
