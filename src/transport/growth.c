@@ -250,12 +250,14 @@ void mdx_growth_dialled(struct mdx_links *links, struct mdx_link *link, const ch
     mdx_buffer_free(&body);
 }
 
+/* A hub that the parent has sent on may be here before the parent's own word that we are adopted. */
 static void admit(struct mdx_links *links, struct mdx_link *link, const struct mdx_frame *join)
 {
     struct mdx_frame answer = mdx_link_frame(MDX_LINK_ADOPTED, 0, (uint32_t)links->config.hub_rank);
     struct mdx_buffer body = {0};
     struct mdx_peer child = {link, .hub_rank = (int)join->link.number};
-    if (join->type != MDX_LINK_JOIN || links->stage != MDX_LINKS_IN_TREE ||
+    if (join->type != MDX_LINK_JOIN || links->stage == MDX_LINKS_UNUSED ||
+        (!links->is_root && !links->parent.link) ||
         !mdx_endpoints_read(join->body, &child.endpoints)) {
         mdx_link_close(link);
         return;
@@ -281,7 +283,8 @@ static bool hear_answer(struct mdx_links *links, const struct mdx_frame *frame)
         mdx_links_register(links, NULL, 0);
         return true;
     }
-    if (frame->type != MDX_LINK_REDIRECT || !mdx_endpoints_read(frame->body, &next))
+    if (frame->type != MDX_LINK_REDIRECT || links->child_count > 0 ||
+        !mdx_endpoints_read(frame->body, &next))
         return false;
     mdx_link_close(links->parent.link);
     links->parent.link = NULL;
@@ -312,12 +315,13 @@ static bool hear_in_tree(struct mdx_links *links, bool from_parent, const struct
 void mdx_growth_receive(struct mdx_links *links, struct mdx_link *link,
                         const struct mdx_frame *frame, struct mdx_blob *blob)
 {
+    bool from_parent = link->peer == &links->parent;
     if (!link->peer)
         admit(links, link, frame);
     else if (links->stage != MDX_LINKS_UNUSED &&
-             !(links->stage == MDX_LINKS_SEEKING
+             !(links->stage == MDX_LINKS_SEEKING && from_parent
                    ? hear_answer(links, frame)
-                   : hear_in_tree(links, link->peer == &links->parent, frame, blob)))
+                   : hear_in_tree(links, from_parent, frame, blob)))
         fail(links, MODEX_CORRUPT, "a hub sent an unexpected message; use one modex on all hosts");
 }
 
@@ -328,11 +332,11 @@ void mdx_growth_lose(struct mdx_links *links, struct mdx_peer *peer, int error)
     struct mdx_phrase host = mdx_escape(mdx_text(peer->endpoints.host.text));
     if (error == ENOMEM && links->stage != MDX_LINKS_UNUSED) {
         fail(links, MODEX_NO_MEMORY, "out of memory");
-    } else if (links->stage == MDX_LINKS_SEEKING) {
+    } else if (links->stage == MDX_LINKS_SEEKING && peer == &links->parent) {
         snprintf(cause, sizeof cause, "%s did not take the link from %s", host.text,
                  mdx_this_host().text);
         fall_back(links, cause);
-    } else if (links->stage == MDX_LINKS_IN_TREE) {
+    } else if (links->stage != MDX_LINKS_UNUSED) {
         snprintf(cause, sizeof cause, "rank %d on %s ended or was cut off while joining the job",
                  peer->hub_rank, host.text);
         fail(links, MODEX_PEER_LOST, cause);
