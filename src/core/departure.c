@@ -220,8 +220,10 @@ static bool ended_wrongly(struct mdx_core *core, const struct mdx_rank *rank, bo
     if (!rank->ending.known)
         return mdx_is_supervised(core) || has_door_open(rank) || parting;
     bool may_be_awaited = !rank->joined && rank->job->unseen_waiters > 0;
+    /* A finalize closes the door as it begins, and may still end in an error. */
     if (has_failed(rank))
-        return has_door_open(rank) || may_be_awaited || core->supervision == MDX_UNDER_RUN;
+        return has_door_open(rank) || may_be_awaited || core->failure.ranks_told ||
+               core->supervision == MDX_UNDER_RUN;
     bool all_over = core->ended == core->rank_count && core->released;
     return (has_foreign_door_open(rank) || may_be_awaited) && !all_over &&
            mdx_is_due(core, rank->since + (may_be_awaited ? HELPER_LAG_MS : GRACE_MS));

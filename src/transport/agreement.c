@@ -70,6 +70,17 @@ static void decide(struct mdx_tree *tree)
     agreement->candidate = (struct mdx_fault){0};
 }
 
+/* Left untold, the hosts below would blame this one when it ends. Told, they print nothing. */
+void mdx_agreement_give_up_on_root(struct mdx_tree *tree, bool speaks)
+{
+    struct mdx_fault fault = tree->core->failure.fault;
+    if (tree->core->failure.state != MDX_REPORTED)
+        return;
+    tree->agreement.broken = true;
+    send_fault(tree, MDX_LINK_AGREED, -1, &fault);
+    accept_fault(tree, &fault, speaks || tree->branch.child_count > 0);
+}
+
 static struct mdx_phrase name_ranks_of(const struct mdx_layout *layout, int host)
 {
     struct mdx_buffer ranks = {0};
@@ -226,12 +237,12 @@ void mdx_agreement_progress(struct mdx_tree *tree)
     struct mdx_core *core = tree->core;
     if (agreement->candidate.status != MODEX_OK && mdx_is_due(core, agreement->decide_at))
         decide(tree);
-    if (core->failure.state == MDX_REPORTED &&
-        (core->released || mdx_is_due(core, core->failure.at + ROOT_MS)))
-        mdx_failure_settle(core, &core->failure.fault, true,
-                           core->released ? MDX_TOLD : MDX_STRANDED);
-    if (core->released)
+    if (core->released) {
+        end(tree);
         return;
+    }
+    if (core->failure.state == MDX_REPORTED && mdx_is_due(core, core->failure.at + ROOT_MS))
+        mdx_agreement_give_up_on_root(tree, true);
     if (agreement->stray_at && mdx_is_healthy(core) &&
         mdx_is_due(core, agreement->stray_at + STRAY_LOSS_MS))
         blame_host(tree, agreement->stray_host, agreement->stray_loss);

@@ -3,6 +3,7 @@
 #include "core/failure.h"
 #include "core/round.h"
 #include "core/stall.h"
+#include "transport/agreement.h"
 
 enum {
     DEPARTURE_PATIENCE_MS = 20, /* a round that is merely under way needs no inquiry */
@@ -140,21 +141,23 @@ static void add_silent_hosts(const struct mdx_tree *tree, const struct mdx_group
     }
 }
 
-/* Every host that waits would say the same, so one speaks. */
+/* Every host that waits would say the same, so the group's first speaks. That one may be waiting in
+ * another group, and so the job's first speaks too. */
 static void conclude_without_coordinator(struct mdx_tree *tree, struct mdx_round *round,
                                          const struct mdx_stall_report *report)
 {
     struct mdx_core *core = tree->core;
     struct mdx_buffer absentees = {0};
     int coordinator = mdx_coordinator(tree, round->group);
-    bool speaks = round->group->layout.here == (mdx_group_host(round->group, 0) == coordinator);
+    bool speaks = round->group->layout.here == (mdx_group_host(round->group, 0) == coordinator) ||
+                  (coordinator == 0 && core->layout.here == 1);
     mdx_stall_find_absentees(core, round->group, round->sequence, report, &absentees);
     add_silent_hosts(tree, round->group, NULL, &absentees);
     round->stall.noticed = true;
     if (speaks || report->purpose == MDX_FOR_TIME_OUT)
         mdx_stall_conclude(core, report, &absentees);
-    if (report->purpose == MDX_FOR_TIME_OUT && core->failure.state == MDX_REPORTED)
-        mdx_failure_settle(core, &core->failure.fault, speaks, MDX_STRANDED);
+    if (report->purpose == MDX_FOR_TIME_OUT && coordinator == 0) /* else the root may answer */
+        mdx_agreement_give_up_on_root(tree, speaks);
     mdx_buffer_free(&absentees);
 }
 
