@@ -9,6 +9,7 @@
 #include "format/pmi.h"
 #include "format/segment.h"
 #include "format/table.h"
+#include "link_readers.h"
 #include "sample.h"
 #include "unit.h"
 
@@ -231,17 +232,22 @@ static enum mdx_step step_pmi2(struct mdx_span *in, struct mdx_buffer *out)
     return step_pmi(in, MDX_PMI2, out);
 }
 
-/* A stream has `step`; any other format has `read`. */
+/* A stream has `step`; any other format has `read`, or `tell` if every refusal has a status. */
 static const struct format {
     const char *file;
     bool (*read)(const struct sample *, struct mdx_buffer *out);
     enum mdx_step (*step)(struct mdx_span *in, struct mdx_buffer *out);
+    modex_status_t (*tell)(const struct sample *, struct mdx_buffer *out);
 } formats[] = {
     {"base85.txt", .read = read_base85},
     {"bundle.txt", .read = read_bundle},
     {"frames.txt", .step = step_frame},
+    {"handshake.txt", .tell = tell_handshake},
+    {"invitation.txt", .tell = tell_invitation},
     {"layout.txt", .read = read_layout},
+    {"links.txt", .tell = tell_messages},
     {"mapping.txt", .read = read_mapping},
+    {"plan.txt", .tell = tell_plan},
     {"pmi1-replies.txt", .step = step_pmi1_reply},
     {"pmi1-requests.txt", .step = step_pmi1_request},
     {"pmi2.txt", .step = step_pmi2},
@@ -299,8 +305,10 @@ static void replay(const struct format *format, const struct sample *sample)
 {
     struct mdx_buffer reading = {0};
     struct mdx_span bytes = mdx_buffer_span(sample->parts);
-    if (format->read) {
-        check_reading(sample, format->read(sample, &reading), &reading);
+    if (!format->step) {
+        bool accepted = format->read ? format->read(sample, &reading)
+                                     : tell_status(&reading, format->tell(sample, &reading));
+        check_reading(sample, accepted, &reading);
         return;
     }
     for (size_t split = 0; split <= bytes.size; split++)
