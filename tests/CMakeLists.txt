@@ -19,6 +19,10 @@ foreach(source IN LISTS unit_tests)
 endforeach()
 target_sources(test_json PRIVATE ../src/cli/json.c)
 target_sources(test_lines PRIVATE ../src/runtime/lines.c)
+file(GLOB simulation CONFIGURE_DEPENDS unit/simulation/*.c)
+target_sources(test_schedules PRIVATE ${simulation})
+target_compile_definitions(test_schedules PRIVATE
+    SCHEDULES=$<IF:$<BOOL:${CMAKE_CROSSCOMPILING}>,500,10000>)
 
 file(GLOB programs CONFIGURE_DEPENDS programs/*.c)
 foreach(source IN LISTS programs)
