@@ -250,7 +250,8 @@ void mdx_growth_dialled(struct mdx_links *links, struct mdx_link *link, const ch
     mdx_buffer_free(&body);
 }
 
-/* A hub that the parent has sent on may be here before the parent's own word that we are adopted. */
+/* A hub that the parent has sent on may be here before the parent's own word that we are adopted.
+ */
 static void admit(struct mdx_links *links, struct mdx_link *link, const struct mdx_frame *join)
 {
     struct mdx_frame answer = mdx_link_frame(MDX_LINK_ADOPTED, 0, (uint32_t)links->config.hub_rank);

@@ -103,7 +103,8 @@ static inline modex_status_t open_lone_core(struct lone_core *lone, struct mdx_s
                                             int own_rank)
 {
     struct mdx_core *core = &lone->core;
-    core->settings = (struct mdx_settings){4 * LONE_STALL_MS, LONE_STALL_MS, .round_max = LONE_ROUND_MAX};
+    core->settings =
+        (struct mdx_settings){4 * LONE_STALL_MS, LONE_STALL_MS, .round_max = LONE_ROUND_MAX};
     core->actions =
         (struct mdx_actions){lone, lone_deliver, lone_answer, lone_fail, lone_say, lone_enter};
     core->now = 1;
@@ -122,7 +123,8 @@ enum { CHAIN_RANKS = 4, CHAIN_HOSTS = 3 };
 
 static inline void write_chain_plan(struct mdx_buffer *plan)
 {
-    mdx_registration_write(plan, &(struct mdx_registration){0}, "n0", &(struct mdx_applicant){0}, 1);
+    mdx_registration_write(plan, &(struct mdx_registration){0}, "n0", &(struct mdx_applicant){0},
+                           1);
     mdx_registration_write(plan, &(struct mdx_registration){.hub = 1}, "n1",
                            (struct mdx_applicant[]){{.rank = 1}, {.rank = 2}}, 2);
     mdx_registration_write(plan, &(struct mdx_registration){3, .parent = 1}, "n2",

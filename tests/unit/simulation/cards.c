@@ -36,11 +36,11 @@ static bool name_card(const struct simulation *simulation, int index, int member
     struct mdx_tag tag = script->steps[index].tag;
     bool must = script->mishap == ROUND_IS_TOO_BIG && index == script->fateful_step;
     uint64_t form = must ? 2 : (hash_card(simulation, index, member, topic) >> 32) % 4;
-    *record = (struct mdx_record){
-        .rank = (uint32_t)member,
-        .destination = tag.kind == MDX_ALLTOALL ? (uint32_t)topic : 0,
-        .key = mdx_text(tag.kind == MDX_FENCE ? keys[topic] : ""),
-        .scope = tag.kind == MDX_FENCE && form == 1 ? MDX_THIS_HOST : MDX_EVERYWHERE};
+    *record = (struct mdx_record){.rank = (uint32_t)member,
+                                  .destination = tag.kind == MDX_ALLTOALL ? (uint32_t)topic : 0,
+                                  .key = mdx_text(tag.kind == MDX_FENCE ? keys[topic] : ""),
+                                  .scope = tag.kind == MDX_FENCE && form == 1 ? MDX_THIS_HOST
+                                                                              : MDX_EVERYWHERE};
     return tag.kind == MDX_BROADCAST ? tag.root == record->rank
                                      : tag.kind != MDX_FINALIZE && form != 0;
 }

@@ -64,8 +64,8 @@ static int find_stalled_step(const struct simulation *simulation, const char *li
     bool missing[RANKS_MAX];
     read_named_ranks(line, named);
     for (int step = 0; step < script->step_count; step++) {
-        bool fits = find_missing(simulation, step, missing) &&
-                    !(unnoticed && simulation->noticed[step]);
+        bool fits =
+            find_missing(simulation, step, missing) && !(unnoticed && simulation->noticed[step]);
         for (int rank = 0; fits && rank < script->size; rank++)
             fits = script->through_launcher ? named[rank] <= missing[rank]
                                             : named[rank] == missing[rank];
@@ -241,7 +241,8 @@ static void judge_success(struct simulation *simulation)
         expect(simulation, holds_nothing(&host->core), "n%d has a round or question left", number);
     }
     for (int rank = 0; rank < script->size; rank++)
-        expect(simulation, has_finished(&simulation->ranks[rank]), "rank %d has not finished", rank);
+        expect(simulation, has_finished(&simulation->ranks[rank]), "rank %d has not finished",
+               rank);
 }
 
 void judge_end(struct simulation *simulation)

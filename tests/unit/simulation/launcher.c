@@ -50,8 +50,9 @@ modex_status_t use_launcher(struct host *host)
 void barrier_ends(struct host *host, struct mdx_blob *bundles)
 {
     trace(host->simulation, "n%d leaves the barrier", host->number);
-    mdx_launcher_receive(core_of(host), &(struct mdx_frame){.type = MDX_GATHERED,
-                                                            .body = mdx_buffer_span(&bundles->bytes)});
+    mdx_launcher_receive(
+        core_of(host),
+        &(struct mdx_frame){.type = MDX_GATHERED, .body = mdx_buffer_span(&bundles->bytes)});
 }
 
 void have_launcher_kill(struct simulation *simulation, int64_t delay)

@@ -35,8 +35,9 @@ void start_rank(struct simulation *simulation, int number)
 void make_rank_exit(struct rank *rank, int status, int64_t delay)
 {
     rank->frozen = true;
-    schedule(rank->simulation, (struct event){rank->simulation->now + delay, RANK_EXITS,
-                                              host_of(rank)->number, rank->number, .detail = status});
+    schedule(rank->simulation,
+             (struct event){rank->simulation->now + delay, RANK_EXITS, host_of(rank)->number,
+                            rank->number, .detail = status});
 }
 
 /* Without a supervisor, the hub sees only a closed socket, and ends with the rank that runs it. */
@@ -108,8 +109,9 @@ static struct mdx_group *open_group(struct rank *rank, int index)
 static void arrive_malformed(struct rank *rank, struct mdx_group *group, int member)
 {
     enum { OTHERS_CARD, STUB, NO_DESTINATION, NOT_ROOT, NO_ROOT, NO_ROUND, CUT, STRANGER, FLAWS };
-    static const enum mdx_kind kinds[FLAWS] = {MDX_FENCE,     MDX_FENCE, MDX_ALLTOALL, MDX_BROADCAST,
-                                               MDX_BROADCAST, MDX_LEAVE, MDX_FENCE,    MDX_FENCE};
+    static const enum mdx_kind kinds[FLAWS] = {MDX_FENCE,     MDX_FENCE,     MDX_ALLTOALL,
+                                               MDX_BROADCAST, MDX_BROADCAST, MDX_LEAVE,
+                                               MDX_FENCE,     MDX_FENCE};
     struct mdx_core *core = core_of(host_of(rank));
     int flaw = draw(rank->simulation, FLAWS);
     uint32_t size = (uint32_t)group->layout.size;

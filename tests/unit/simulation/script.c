@@ -6,9 +6,9 @@ enum { FAT_CARD = 1100, HUGE_CARD = 70000 };
 const char *name_mishap(enum mishap mishap)
 {
     static const char *const names[MISHAP_COUNT] = {
-        "no mishap",        "ranks are late",   "a hub pauses",     "ranks are stuck",
-        "a rank is killed", "a rank exits early", "a rank aborts",  "a rank abandons",
-        "a rank disagrees", "a round is too big", "a hub dies",     "a hub stops",
+        "no mishap",        "ranks are late",     "a hub pauses",  "ranks are stuck",
+        "a rank is killed", "a rank exits early", "a rank aborts", "a rank abandons",
+        "a rank disagrees", "a round is too big", "a hub dies",    "a hub stops",
         "a host is cut off"};
     return names[mishap];
 }
@@ -69,7 +69,8 @@ static void make_group(struct simulation *simulation, int index)
 static struct step make_step(struct simulation *simulation, int *keys)
 {
     const struct script *script = &simulation->script;
-    struct step step = {ROUND, draw(simulation, script->group_count), .tag = {MDX_FENCE, .door = script->door}};
+    struct step step = {ROUND, draw(simulation, script->group_count),
+                        .tag = {MDX_FENCE, .door = script->door}};
     step.overlaps = one_in(simulation, 2);
     if (script->mishap != ROUND_IS_TOO_BIG && one_in(simulation, 6))
         step.size = script->size < 6 && one_in(simulation, 16) ? HUGE_CARD : FAT_CARD;

@@ -107,9 +107,9 @@ struct rank {
     struct simulation *simulation;
     int number, next_step;
     int open[GROUPS_MAX]; /* the step that it waits in, or -1 */
-    int asked_in;    /* the step of its last question */
-    bool must_await; /* it has published there */
-    bool frozen;     /* it takes no more steps */
+    int asked_in;         /* the step of its last question */
+    bool must_await;      /* it has published there */
+    bool frozen;          /* it takes no more steps */
     bool parting, told, exited;
     int64_t asleep_until;
 };
@@ -121,8 +121,8 @@ struct host {
     struct mdx_core core;
     int64_t progress_at, stopped_until;
     bool closed;
-    struct mdx_fault error; /* the first that its ranks got */
-    int64_t failed_at;      /* when they got it, or were stopped */
+    struct mdx_fault error;   /* the first that its ranks got */
+    int64_t failed_at;        /* when they got it, or were stopped */
     struct mdx_buffer bundle; /* in the launcher's barrier */
     bool awaits_barrier;
 };
