@@ -53,7 +53,7 @@ void hub_closes(struct host *host)
     trace(host->simulation, "n%d closes", host->number);
     host->closed = true;
     if (!host->simulation->script.through_launcher)
-        end_links(host, MDX_LINK_CLOSED);
+        close_links(host);
 }
 
 /* ---- Actions ---- */
@@ -96,7 +96,7 @@ static struct rank *local_rank(const struct host *host, int index)
     return &host->simulation->ranks[mdx_layout_local_rank(&host->core.layout, index)];
 }
 
-/* A program that gets an error exits with 1, once it is awake. One that has finalized sees none. */
+/* A program that gets an error exits, once it is awake. One that has finalized sees none. */
 static bool tell_rank(struct rank *rank, const struct mdx_rank *known)
 {
     struct simulation *simulation = rank->simulation;
@@ -107,7 +107,8 @@ static bool tell_rank(struct rank *rank, const struct mdx_rank *known)
         return false;
     int64_t asleep = rank->asleep_until - simulation->now;
     if (!rank->told)
-        make_rank_exit(rank, 1, (asleep > 0 ? asleep : 0) + draw(simulation, 300 * MS));
+        make_rank_exit(rank, !script->copes,
+                       (asleep > 0 ? asleep : 0) + draw(simulation, 300 * MS));
     return rank->told = true;
 }
 

@@ -20,7 +20,8 @@ static bool is_lost(const struct host *host)
     const struct script *script = &host->simulation->script;
     bool dies_with_rank = script->mishap == RANK_IS_KILLED && !script->supervision &&
                           script->hub_rank[host->number] == script->culprit;
-    return host->number == culprits_host(script) && (script->mishap >= HUB_DIES || dies_with_rank);
+    return host->number == culprits_host(script) && script->mishap != LINK_BREAKS &&
+           (script->mishap >= HUB_DIES || dies_with_rank);
 }
 
 /* ---- Stalls ---- */
@@ -78,9 +79,8 @@ static int find_stalled_step(const struct simulation *simulation, const char *li
 static void judge_notice(struct simulation *simulation, const char *line)
 {
     const struct script *script = &simulation->script;
-    simulation->notices++;
-    if (script->mishap == HUB_STOPS)
-        return;
+    if (script->mishap == HUB_STOPS || script->mishap == HUB_PAUSES)
+        return; /* it holds up more ranks than its own */
     int step = find_stalled_step(simulation, line, !script->through_launcher);
     if (expect(simulation,
                step >= 0 && (script->mishap == RANKS_ARE_LATE || script->mishap == RANKS_ARE_STUCK),
@@ -145,6 +145,8 @@ static bool blames_culprit(const struct simulation *simulation, const char *text
         return blames_stopped_hub(script, text);
     case HOST_IS_CUT_OFF:
         return says(text, "host n%d (", host);
+    case LINK_BREAKS:
+        return says(text, "host n%d (", host) || says(text, "host n%d (", script->parent[host]);
     default:
         return false;
     }
@@ -171,7 +173,7 @@ void judge_line(struct host *host, const char *line)
 /* Hosts that cannot reach one decider cannot know who else speaks. */
 static bool has_one_decider(const struct script *script)
 {
-    if (script->through_launcher)
+    if (script->through_launcher || script->mishap == LINK_BREAKS)
         return false;
     if (script->mishap == HUB_STOPS)
         return script->flat && script->group_count == 1 &&
@@ -202,6 +204,16 @@ static void judge_failed_host(const struct host *host, const struct host *first)
                fault->text);
 }
 
+/* Through a launcher, a death that every host has been told of is printed once too. */
+static bool must_report_once(const struct simulation *simulation)
+{
+    const struct script *script = &simulation->script;
+    bool told = script->mishap >= RANK_IS_KILLED && script->mishap <= RANK_ABANDONS;
+    for (int number = 0; number < script->host_count; number++)
+        told &= simulation->hosts[number].core.failure.reach == MDX_TOLD;
+    return told || has_one_decider(script);
+}
+
 static void judge_failure(struct simulation *simulation)
 {
     const struct script *script = &simulation->script;
@@ -213,11 +225,12 @@ static void judge_failure(struct simulation *simulation)
         first = first ? first : host;
         judge_failed_host(host, first);
     }
-    if (!script->supervision)
+    if (!script->supervision || script->copes)
         expect(simulation, simulation->reports == 0, "a hub printed what its ranks get as errors");
     else
         expect(simulation,
-               simulation->reports == 1 || (simulation->reports > 1 && !has_one_decider(script)),
+               simulation->reports == 1 ||
+                   (simulation->reports > 1 && !must_report_once(simulation)),
                "the job has %d reports", simulation->reports);
 }
 

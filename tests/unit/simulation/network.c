@@ -13,7 +13,7 @@ static bool are_neighbours(const struct script *script, int a, int b)
 
 static bool is_cut(const struct simulation *simulation, int a, int b)
 {
-    return simulation->cut_off_host == a || simulation->cut_off_host == b;
+    return link_between(simulation, a, b)->is_cut;
 }
 
 static void carry(struct simulation *simulation, struct link *link, struct event event)
@@ -100,18 +100,24 @@ static void end_link(struct simulation *simulation, int lost, int loser, enum md
           (struct event){silence, LINK_ENDS, loser, lost, .detail = (int)loss});
 }
 
-void end_links(struct host *host, enum mdx_link_loss loss)
+static bool is_up(const struct simulation *simulation, int a, int b)
 {
-    struct simulation *simulation = host->simulation;
-    for (int other = 0; other < simulation->script.host_count; other++) {
-        if (is_cut(simulation, host->number, other) ||
-            (!are_neighbours(&simulation->script, host->number, other) &&
-             link_between(simulation, host->number, other)->state != UP))
-            continue;
-        end_link(simulation, host->number, other, loss);
-        if (loss == MDX_LINK_SILENT)
-            end_link(simulation, other, host->number, loss);
+    return !is_cut(simulation, a, b) && (are_neighbours(&simulation->script, a, b) ||
+                                         link_between(simulation, a, b)->state == UP);
+}
+
+void close_links(struct host *host)
+{
+    for (int other = 0; other < host->simulation->script.host_count; other++)
+        if (is_up(host->simulation, host->number, other))
+            end_link(host->simulation, host->number, other, MDX_LINK_CLOSED);
+}
+
+void cut_link(struct simulation *simulation, int a, int b)
+{
+    if (is_up(simulation, a, b)) {
+        end_link(simulation, a, b, MDX_LINK_SILENT);
+        end_link(simulation, b, a, MDX_LINK_SILENT);
     }
-    if (loss == MDX_LINK_SILENT)
-        simulation->cut_off_host = host->number;
+    link_between(simulation, a, b)->is_cut = link_between(simulation, b, a)->is_cut = true;
 }

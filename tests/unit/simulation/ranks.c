@@ -296,11 +296,14 @@ static void strike(struct rank *rank)
         strike_rank(rank);
     else if (mishap == HUB_DIES)
         hub_closes(host);
-    else if (mishap == HOST_IS_CUT_OFF)
-        end_links(host, MDX_LINK_SILENT);
-    else if (mishap == HUB_STOPS || mishap == HUB_PAUSES)
-        host->stopped_until =
-            mishap == HUB_STOPS ? MDX_NEVER : simulation->now + draw(simulation, 5 * SECOND);
+    else if (mishap == LINK_BREAKS)
+        cut_link(simulation, host->number, simulation->script.parent[host->number]);
+    else if (mishap == HUB_STOPS)
+        host->stopped_until = MDX_NEVER;
+    else if (mishap == HUB_PAUSES)
+        host->stopped_until = simulation->now + draw(simulation, 2 * MS * STALL_NOTICE_MS);
+    for (int other = 0; mishap == HOST_IS_CUT_OFF && other < simulation->script.host_count; other++)
+        cut_link(simulation, host->number, other);
     work(rank);
 }
 

@@ -79,8 +79,7 @@ static void run(struct simulation *simulation)
 
 void simulate(struct simulation *simulation, uint64_t seed, bool traces)
 {
-    *simulation =
-        (struct simulation){seed, seed << 24, traces, .mishap_at = -1, .cut_off_host = -1};
+    *simulation = (struct simulation){seed, seed << 24, traces, .mishap_at = -1};
     write_script(simulation);
     if (traces)
         trace_script(simulation);

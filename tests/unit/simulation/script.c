@@ -6,10 +6,10 @@ enum { FAT_CARD = 1100, HUGE_CARD = 70000 };
 const char *name_mishap(enum mishap mishap)
 {
     static const char *const names[MISHAP_COUNT] = {
-        "no mishap",        "ranks are late",     "a hub pauses",  "ranks are stuck",
-        "a rank is killed", "a rank exits early", "a rank aborts", "a rank abandons",
-        "a rank disagrees", "a round is too big", "a hub dies",    "a hub stops",
-        "a host is cut off"};
+        "no mishap",         "ranks are late",     "a hub pauses",  "ranks are stuck",
+        "a rank is killed",  "a rank exits early", "a rank aborts", "a rank abandons",
+        "a rank disagrees",  "a round is too big", "a hub dies",    "a hub stops",
+        "a host is cut off", "a link breaks"};
     return names[mishap];
 }
 
@@ -136,6 +136,7 @@ static bool can_happen(const struct script *script)
     case HUB_DIES:
     case HUB_STOPS:
     case HOST_IS_CUT_OFF:
+    case LINK_BREAKS:
         return has_links;
     default:
         return true;
@@ -182,4 +183,8 @@ void write_script(struct simulation *simulation)
     make_steps(simulation);
     choose_culprit(simulation);
     choose_limits(simulation);
+    if (script->mishap == LINK_BREAKS && script->host_of[script->culprit] == 0)
+        script->mishap = NO_MISHAP;
+    script->copes = (script->mishap == RANK_DISAGREES || script->mishap == ROUND_IS_TOO_BIG) &&
+                    !script->door && one_in(simulation, 3);
 }

@@ -40,6 +40,7 @@ enum mishap {
     HUB_DIES,
     HUB_STOPS,
     HOST_IS_CUT_OFF,
+    LINK_BREAKS, /* between the culprit's host and its parent */
     MISHAP_COUNT,
 };
 
@@ -78,6 +79,7 @@ struct script {
     enum mishap mishap;
     int culprit, fateful_step;
     bool late[RANKS_MAX];
+    bool copes; /* a rank that gets an error exits with 0 */
 };
 
 /* ---- The job as it runs ---- */
@@ -131,6 +133,7 @@ enum link_state { UNTRIED, UP, IMPOSSIBLE, FAILS_LATER };
 
 struct link {
     enum link_state state;
+    bool is_cut;
     int64_t busy_until;
 };
 
@@ -144,12 +147,11 @@ struct simulation {
     struct rank ranks[RANKS_MAX];
     struct host *hosts;
     struct link *links; /* by sender, then receiver */
-    int cut_off_host;   /* -1 for none */
     bool killed;        /* by the launcher */
 
     bool arrived[STEPS_MAX][RANKS_MAX];
     bool noticed[STEPS_MAX];
-    int notices, reports;
+    int reports;                       /* lines about a failure */
     char complaint[2 * MDX_ERROR_MAX]; /* the first; empty while all is well */
 };
 
@@ -207,8 +209,10 @@ void free_hosts(struct simulation *simulation);
 
 struct mdx_wire wire_of(struct host *host);
 void message_arrives(struct host *host, int sender, struct mdx_blob *bytes);
-/* At the other end of each of the host's links; a silent loss at its own end too. */
-void end_links(struct host *host, enum mdx_link_loss loss);
+/* Each is noticed at its other end. */
+void close_links(struct host *host);
+/* It carries nothing more, and both ends notice that after MODEX_LINK_TIMEOUT. */
+void cut_link(struct simulation *simulation, int a, int b);
 
 /* ---- launcher.c ---- */
 
