@@ -149,7 +149,8 @@ void mdx_context_close(struct mdx_context *context, bool goodbye)
     mdx_client_leave(&context->client, goodbye);
     mdx_unmap(&context->client.layout_bytes);
     mdx_store_clear(&context->store);
-    context->is_open = context->failing = false;
+    context->is_open = false;
+    context->failing = false;
     context->failure = MODEX_OK;
 }
 

@@ -129,7 +129,7 @@ static void refuse(struct mdx_links *links, int host)
  */
 void mdx_shortcut_dialled(struct mdx_links *links, int host, struct mdx_link *link, const char *why)
 {
-    struct mdx_frame direct = {.type = MDX_LINK_DIRECT, .link = {(uint32_t)host}};
+    struct mdx_frame direct = {.type = MDX_LINK_DIRECT, .link.to = (uint32_t)host};
     direct.link.from = (uint32_t)links->config.core(links->config.context)->layout.here;
     if (link) {
         mdx_link_send_frame(link, &direct, NULL);
