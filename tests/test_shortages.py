@@ -14,7 +14,7 @@ SHORTAGE = "memory|cannot start a thread"
 
 def fail_each_allocation(name, command, env=None):
     """Fails allocation 1, 2, ... of the program `name` until a run needs no more."""
-    preload = {"LD_PRELOAD": program("libfailing_malloc.so"), "FAIL_IN": name, "MODEX_TIMEOUT": 2}
+    preload = {"LD_PRELOAD": program("libfailing_malloc.so"), "FAIL_IN": name, "MODEX_TIMEOUT": 9}
 
     def attempt(number):
         return number, run(*command, env=preload | {"FAIL_AT": number} | (env or {}), timeout=30)

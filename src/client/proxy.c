@@ -54,7 +54,7 @@ static modex_status_t ask_launcher(struct mdx_client *client, const struct mdx_f
     struct mdx_buffer found = {0};
     modex_status_t status = mdx_uplink_ask(&client->bootstrap.uplink, &ask, &found, wait);
     struct mdx_frame answer = {.type = MDX_ANSWER,
-                               .answer = {status},
+                               .answer.status = status,
                                .body = status == MODEX_OK ? mdx_buffer_span(&found)
                                                           : mdx_text(mdx_error())};
     status = mdx_channel_send(&client->channel, &answer, wait);

@@ -13,6 +13,6 @@ void mdx_hub_fail(struct mdx_hub *hub, modex_status_t status, const char *cause)
 /* As mdx_rank_enter_door, unless the supervisor lets no rank join. */
 void mdx_hub_enter_door(struct mdx_hub *hub, int rank, enum mdx_door door);
 /* For the hub's event. */
-void mdx_hub_progress(int fd, short events, void *hub);
+void mdx_hub_progress(int fd, short events, void *context);
 
 #endif

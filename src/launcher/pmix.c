@@ -110,10 +110,11 @@ static bool leads_to_server(int fd)
 
 static bool is_shared_topology(int fd)
 {
-    char link[sizeof "/proc/self/fd/2147483647"];
-    char path[PATH_MAX] = "";
-    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
-    return readlink(link, path, sizeof path - 1) > 0 && strcmp(basename(path), "hwloc.sm") == 0;
+    char path[sizeof "/proc/self/fd/2147483647"];
+    char target[PATH_MAX] = "";
+    snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+    return readlink(path, target, sizeof target - 1) > 0 &&
+           strcmp(basename(target), "hwloc.sm") == 0;
 }
 
 /* libpmix leaves these two open across exec. */

@@ -214,14 +214,14 @@ void mdx_links_start(struct mdx_links *links, const struct mdx_endpoints *root)
     links->started = true;
     if (links->stage >= MDX_LINKS_SERVING)
         return;
-    if (links->is_root && *links->obstacle && links->config.has_launcher)
+    bool hindered = links->is_root ? *links->obstacle && links->config.has_launcher
+                                   : root->count > 0 && !open_network(links);
+    if (hindered)
         fall_back(links, links->obstacle);
     else if (links->is_root)
         renew_patience(links);
-    else if (root->count == 0 || open_network(links))
-        dial(links, root);
     else
-        fall_back(links, links->obstacle);
+        dial(links, root);
 }
 
 /* A hub takes children only in a job that may have too many hosts for the root. */

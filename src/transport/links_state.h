@@ -52,7 +52,7 @@ void mdx_growth_receive(struct mdx_links *links, struct mdx_link *link,
                         const struct mdx_frame *frame, struct mdx_blob *blob);
 void mdx_growth_lose(struct mdx_links *links, struct mdx_peer *peer, int error);
 /* For `timer`. */
-void mdx_growth_lose_patience(int fd, short events, void *links);
+void mdx_growth_lose_patience(int fd, short events, void *context);
 
 /* shortcut.c: links outside the tree, made when cards first need one */
 
@@ -64,7 +64,7 @@ void mdx_shortcut_receive(struct mdx_links *links, struct mdx_link *link,
 void mdx_shortcut_dialled(struct mdx_links *links, int host, struct mdx_link *link,
                           const char *why);
 /* For `call_timer`. */
-void mdx_shortcut_give_up_calls(int fd, short events, void *links);
+void mdx_shortcut_give_up_calls(int fd, short events, void *context);
 void mdx_shortcut_clear(struct mdx_links *links);
 
 #endif

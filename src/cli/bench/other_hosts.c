@@ -210,7 +210,7 @@ static modex_status_t put_bundles(struct mdx_other_hosts *hosts, const struct md
                                   enum mdx_link_message type)
 {
     struct mdx_frame frame = {.type = (uint8_t)type,
-                              .link = {(uint32_t)hosts->here, (uint32_t)from->host},
+                              .link = {.to = (uint32_t)hosts->here, .from = (uint32_t)from->host},
                               .body = mdx_buffer_span(&from->entries)};
     return put_frame(hosts, from->fd, &frame);
 }
