@@ -208,3 +208,20 @@ def test_the_soft_limit_is_raised_only_where_it_must_be():
 def test_a_job_that_needs_no_pmix_hears_nothing_of_a_door_that_cannot_open():
     done = under_mock(2, "none", *APART, *EXEC, ROUNDS, 1, 1)
     assert (done.returncode, done.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("launcher", ["hydra4", "srun-pmix"])
+@ON_BOTH_TRANSPORTS
+def test_a_program_that_no_rank_can_start_is_reported_once(launcher):
+    done = under(launcher, *EXEC, "./absent")
+    (line,) = our_lines(done)
+    assert done.returncode == 127
+    assert re.match(r'rank \d on n\d: cannot run "./absent"', line)
+
+
+def test_a_failure_to_join_is_reported_once_for_each_host():
+    script = '[ $PMI_RANK = 5 ] && exec sleep 30; exec "$@"'
+    job = ["sh", "-c", script, "sh", *EXEC, "--timeout", 1, "true"]
+    done = under("hydra4", *job, hosts=(0, 0, 0, 1, 1, 1), timeout=20)
+    assert done.returncode not in (0, 124)
+    assert ["timed out" in line for line in our_lines(done)] in ([True], [True, True])

@@ -108,11 +108,14 @@ static modex_status_t join(struct keeper *keeper, const struct mdx_bootstrap_ops
     return status == MODEX_OK ? mdx_parent_catch_signals(&keeper->parent) : status;
 }
 
-static void report_end(struct keeper *keeper, struct mdx_ending_of_rank ending)
+/* The hub prints `why_not_started`, once for all the ranks that have it. */
+static void report_end(struct keeper *keeper, struct mdx_ending_of_rank ending,
+                       const char *why_not_started)
 {
     struct mdx_wait wait = mdx_wait_for(0);
     struct mdx_frame frame = {.type = MDX_EXITED,
-                              .exited = {(uint32_t)ending.code, (uint32_t)ending.signal}};
+                              .exited = {(uint32_t)ending.code, (uint32_t)ending.signal},
+                              .body = mdx_text(why_not_started)};
     keeper->ending = ending;
     if (mdx_channel_send(&keeper->client.channel, &frame, &wait) != MODEX_OK && !keeper->signalled)
         mdx_say("%s", mdx_error());
@@ -124,10 +127,9 @@ static void start_rank(struct keeper *keeper, const struct mdx_frame *start)
     struct mdx_child_plan plan = {
         keeper->options.program, start->body, {-1, -1, -1}, pmi, .await_exec = true};
     modex_status_t status = mdx_child_start(&keeper->parent, &plan, &keeper->child);
-    if (status != MODEX_OK) {
-        mdx_say("%s", mdx_error());
-        report_end(keeper, (struct mdx_ending_of_rank){true, mdx_child_start_status(status), 0});
-    }
+    if (status != MODEX_OK)
+        report_end(keeper, (struct mdx_ending_of_rank){true, mdx_child_start_status(status), 0},
+                   mdx_error());
     mdx_close(&pmi);
 }
 
@@ -218,7 +220,7 @@ static void reap(struct keeper *keeper)
         take_signals(keeper);
     if (ending.signal && sigismember(&keeper->received, ending.signal))
         report_signal(keeper);
-    report_end(keeper, ending);
+    report_end(keeper, ending, "");
 }
 
 /* When the rank gets each of our own signals. */
@@ -292,7 +294,7 @@ static modex_status_t keep(struct keeper *keeper)
     pthread_t thread;
     take_order(keeper);
     if (!keeper->child && !keeper->ending.known)
-        report_end(keeper, (struct mdx_ending_of_rank){true, 0, 0});
+        report_end(keeper, (struct mdx_ending_of_rank){true, 0, 0}, "");
     modex_status_t status = mdx_thread_start(&thread, take_orders, keeper);
     if (status != MODEX_OK)
         return status;
@@ -336,6 +338,13 @@ static modex_status_t step_aside(const struct mdx_job_options *options)
     return mdx_become(options->program);
 }
 
+/* Whether another keeper runs a hub that knows why joining failed. A lost peer may be that hub. */
+static bool hub_has_failure(const struct mdx_client *client, modex_status_t status)
+{
+    return client->channel.fd >= 0 && !client->hub.hub && !client->layout.size &&
+           status != MODEX_PEER_LOST;
+}
+
 int mdx_exec_main(int argc, char **argv)
 {
     static struct keeper keeper;
@@ -352,11 +361,14 @@ int mdx_exec_main(int argc, char **argv)
         status = step_aside(&keeper.options);
     else if (status == MODEX_OK || status == MODEX_NO_LAUNCHER)
         status = join(&keeper, backend);
+    bool hub_speaks = status != MODEX_OK && hub_has_failure(&keeper.client, status);
     if (status == MODEX_OK)
         status = keep(&keeper);
     if (status != MODEX_OK) {
-        mdx_say("%s", mdx_error());
-        keeper.how = MDX_END_BY_ABORT;
+        if (!hub_speaks)
+            mdx_say("%s", mdx_error());
+        keeper.how = hub_speaks && keeper.client.bootstrap.uplink.state ? MDX_END_AWAIT_KILL
+                                                                        : MDX_END_BY_ABORT;
         keeper.fault_code = mdx_child_start_status(status);
     }
     mdx_client_leave(&keeper.client, conclude(&keeper));

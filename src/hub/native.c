@@ -84,6 +84,11 @@ static void take_exit(struct mdx_connection *connection, const struct mdx_frame 
         mdx_rank_enter_door(core, connection->rank, MDX_DOOR_NATIVE);
         mdx_local_rank(core, connection->rank)->parting = connection;
     }
+    if (frame->body.size > 0)
+        mdx_hub_end_job(connection->hub, MODEX_PEER_LOST, (int)frame->exited.code,
+                        mdx_fault(MODEX_PEER_LOST, true, "rank %d on %s: %.*s", connection->rank,
+                                  mdx_hub_host(connection->hub), MDX_SPAN_ARGS(frame->body))
+                            .text);
     mdx_rank_end(core, connection->rank,
                  (struct mdx_ending_of_rank){true, (uint8_t)frame->exited.code,
                                              (uint8_t)frame->exited.signal});
