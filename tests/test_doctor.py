@@ -2,17 +2,23 @@
 
 import json
 import re
+import shutil
 
 import pytest
 
 from harness import (
+    APART,
     LAUNCHERS,
     MODEX,
     MPIS,
     ROOT,
     build_with_mpi,
+    have_namespaces,
+    in_cluster,
     modex_run,
+    need,
     ok,
+    our_lines,
     program,
     run,
     under,
@@ -70,7 +76,7 @@ def test_every_mpi_needs_exec_where_there_is_no_pmi():
 
 def test_a_launcher_that_damages_cards():
     done = under_mock(2, "segment-changed", "unshare", "-rn", *DOCTOR, "--json")
-    (problem,) = json.loads(done.stdout)["problems"]
+    problem = json.loads(done.stdout)["problems"][0]
     assert "the launcher damaged" in problem["problem"]
     assert "modex conform" in problem["cure"]
 
@@ -129,4 +135,138 @@ def test_a_programs_name_stays_text(tmp_path):
 def test_a_problem_gives_status_1(words, env, problem):
     done = run(*DOCTOR, *words, env=env)
     assert done.returncode == 1
-    assert f"PROBLEM   {problem}" in done.stdout
+    assert f"PROBLEM   {problem}" in done.stdout and done.stdout.count("PROBLEM") == 1
+
+
+def report_of(done):
+    report = json.JSONDecoder().raw_decode(done.stdout)[0]
+    assert (done.returncode != 0) == bool(report["problems"]), done.stderr
+    return report
+
+
+def problems(done):
+    return [(each["problem"], each["cure"]) for each in report_of(done)["problems"]]
+
+
+def mpi_program(mpi):
+    return build_with_mpi(mpi, ROOT / "tests/mpi/allreduce.c")
+
+
+def test_every_host_is_examined_and_equal_findings_are_folded(tmp_path):
+    library = tmp_path / "lib/libneeded.so"
+    (tmp_path / "bin").mkdir()
+    library.parent.mkdir()
+    ok(run("cc", "-shared", "-xc", "/dev/null", "-o", library))
+    linking = [
+        f"-L{library.parent}",
+        "-Wl,--no-as-needed",
+        "-lneeded",
+        f"-Wl,-rpath,{library.parent}",
+    ]
+    ok(run("cc", "-xc", "-", "-o", tmp_path / "bin/a", *linking, input="int main(void) {}"))
+    script = """
+        $CLUSTER_RSH n2 mount -t tmpfs none $0/bin
+        $CLUSTER_RSH n3 mount -t tmpfs none $0/lib
+        $CLUSTER_RSH n4 mount -t tmpfs none $0/lib
+        $CLUSTER_RSH n4 mount -t tmpfs -o size=1m none /dev/shm
+        job="mpiexec.mpich -hosts n1,n2,n3,n4 -ppn 2 -n 8 $1 doctor"
+        $job --json $0/bin/a -x; $job $0/bin/a"""
+    need(shutil.which("mpiexec.mpich"), "mpiexec.mpich")
+    done = in_cluster(4, "sh", "-c", script, tmp_path, MODEX)
+    assert [(each["problem"][:25], each["hosts"]) for each in report_of(done)["problems"]] == [
+        (f'there is no program "{tmp_path}'[:25], ["n2"]),
+        ("the program needs libneed", ["n3", "n4"]),
+        ("/dev/shm has less than 4 ", ["n4"]),
+    ]
+    assert "is not found\n  on      n3, n4\n  cure" in done.stdout
+    assert our_lines(done) == []
+
+
+def test_hosts_with_different_mpis():
+    first, second = ([*DOCTOR, "--json", mpi_program(mpi)] for mpi in ("mpich4", "ompi4"))
+    ((problem, _),) = problems(modex_run(1, *first, ":", "-n", 1, *second))
+    assert problem == "the program loads Open MPI 4 or older, but rank 0's loads MPICH"
+
+
+def test_a_door_that_cannot_open_is_a_problem_for_those_that_may_need_it():
+    need(have_namespaces(), "user and network namespaces")
+    for words in [], ["ls"], [mpi_program("ompi4")]:
+        ((problem, cure),) = problems(run(*APART, *DOCTOR, "--json", *words))
+        assert re.match("the pmix door cannot open.*no network interface is up", problem)
+        assert "ip link set lo up" in cure
+    for binary in mpi_program("mpich4"), program("api"):
+        done = run(*APART, *DOCTOR, "--json", binary)
+        closed = [each["name"] for each in report_of(done)["doors"] if each["error"]]
+        assert (closed, problems(done), done.stderr) == (["pmix"], [], "")
+
+
+def test_open_mpi_needs_libpmix_and_an_unknown_program_does_not():
+    env = {"MODEX_LIBPMIX": "/absent.so"}
+    assert problems(run(*DOCTOR, "--json", "ls", env=env)) == []
+    ((problem, cure),) = problems(run(*DOCTOR, "--json", mpi_program("ompi4"), env=env))
+    assert "/absent.so" in problem and "MODEX_LIBPMIX" in cure
+
+
+def test_the_programs_arguments_are_its_own(tmp_path):
+    ran = tmp_path / "ran"
+    assert "problems  none" in ok(run(*DOCTOR, "touch", ran, "--json", "--bad"))
+    assert "problems  none" in ok(run(*DOCTOR, "--", "ls", "--json"))
+    assert problems(run(*DOCTOR, "ls", "--timeout", 5, "--json")) == []
+    assert not ran.exists()
+
+
+def test_it_sees_through_exec_and_wrappers():
+    binary = mpi_program("mpich4")
+    words = ["env", "A=1", MODEX, "exec", "--timeout", 9, "nice", "-n", 1, binary, "-x"]
+    report = report_of(under("prterun", *DOCTOR, "--json", *words))
+    assert (report["program"]["path"], report["program"]["needs_exec"]) == (str(binary), True)
+    assert report["problems"] == []
+
+
+@pytest.mark.parametrize(
+    ("words", "problem", "cure"),
+    [
+        ("MODEX exec env -i API", "env drops PMI_FD", "drop env's -i"),
+        ("MODEX exec unshare -rn API", "a network of its own", "drop --net"),
+        ("MODEX exec --doors=pmi2 MPICH", "needs the pmi1 door", "--doors"),
+        ("MODEX exec --doors=none API", "--doors takes", "modex exec --help"),
+        ("env -u A absent/modex exec API", 'no program "absent/modex"', "every host"),
+        ("taskset -c 0 ./absent", 'no program "./absent"', "every host"),
+        ("./script", "needs /absent/python", "install it"),
+        ("mpiexec.other -n 2 API", "mpiexec.other is a launcher", "after the launcher"),
+        ("podman run image API", "was not examined", "inside the container"),
+    ],
+)
+def test_a_command_line_that_would_fail(words, problem, cure, tmp_path):
+    need("unshare" not in words or have_namespaces(), "user and network namespaces")
+    (tmp_path / "script").write_text("#! /absent/python -u\n")
+    (tmp_path / "script").chmod(0o755)
+    known = {"MODEX": MODEX, "API": program("api")}
+    words = [
+        mpi_program("mpich4") if each == "MPICH" else known.get(each, each)
+        for each in words.split()
+    ]
+    found, *_ = problems(run(*DOCTOR, "--json", *words, cwd=tmp_path))
+    assert problem in found[0] and cure in found[1]
+
+
+def test_ranks_that_have_lost_their_launcher_are_no_jobs_of_one():
+    ((problem, _),) = problems(modex_run(1, "env", "-i", *DOCTOR, "--json"))
+    assert problem.startswith("modex run started this process, but its variables are gone")
+
+
+@pytest.mark.parametrize(
+    ("env", "cure"),
+    [
+        ({"PMI_FD": 9, "PMI_RANK": 0, "PMI_SIZE": 2}, "pass that descriptor on"),
+        ({"PMIX_NAMESPACE": "a", "PMIX_RANK": 0, "MODEX_LIBPMIX": "/absent"}, "libpmix"),
+        ({"MODEX_BACKEND": "pmi1"}, "unset MODEX_BACKEND"),
+    ],
+)
+def test_the_cure_fits_the_cause(env, cure):
+    assert cure in problems(run(*DOCTOR, "--json", env=env))[0][1]
+
+
+def test_links_that_are_demanded_and_cannot_be_made():
+    done = under_mock(2, "none", *APART, *DOCTOR, "--json", env={"MODEX_TRANSPORT": "tcp"})
+    assert "reach each other by TCP" in problems(done)[0][1]

@@ -4,12 +4,19 @@
 
 #include "base/error.h"
 #include "base/settings.h"
-#include "cli/doctor/linked_mpi.h"
+#include "cli/doctor/probe.h"
+#include "cli/doctor/problems.h"
 #include "launcher/uplink.h"
 
-enum { MDX_BACKENDS_MAX = 12, MDX_PROBLEMS_MAX = 4, MDX_DOCTOR_CARD = 4096 };
+enum { MDX_BACKENDS_MAX = 12, MDX_DOCTOR_CARD = 4096 };
+
+enum { MDX_TRIED_NATIVE, MDX_TRIED_PMI1, MDX_TRIED_PMI2, MDX_TRIED_PMIX, MDX_TRIED_COUNT };
+extern const char *const mdx_door_names[MDX_TRIED_COUNT];
 
 struct mdx_findings {
+    struct mdx_command_line line;
+    uint32_t timeout_ms;
+
     struct {
         const char *name;
         char refusal[MDX_ERROR_MAX]; /* "" if it could be used */
@@ -19,6 +26,7 @@ struct mdx_findings {
     const char *libpmix_path, *libpmix_version; /* NULL if none loads */
     char libpmix_error[MDX_ERROR_MAX];
     struct mdx_settings settings;
+    bool has_settings;
     uint64_t descriptor_limit;
 
     /* Where the job was joined; else NULL. */
@@ -28,23 +36,34 @@ struct mdx_findings {
     const struct mdx_uplink *uplink;
     double init_ms, exchange_ms;
     bool exchanged;
+    bool has_launcher, is_served; /* the second by modex run or modex exec */
 
-    bool has_program, needs_exec;
-    struct mdx_channeled_mpi program;
-    const char *verdict;
+    struct mdx_linkage program;
+    const char *verdict; /* NULL without a program */
+    bool needs_exec;
 
-    struct {
-        char what[MDX_ERROR_MAX];
-        const char *cure;
-    } problems[MDX_PROBLEMS_MAX];
-    size_t problem_count;
+    bool tried_doors;
+    char door_errors[MDX_TRIED_COUNT][MDX_ERROR_MAX]; /* "" for one that opens */
+
+    struct mdx_problems problems;
 };
 
-/* examine.c */
+/* examine_job.c */
 
-void mdx_examine_job(struct mdx_findings *findings, uint32_t timeout_ms);
-/* After the job, since what a program needs depends on the launcher. */
-void mdx_examine_program(struct mdx_findings *findings, const char *program);
+void mdx_examine_job(struct mdx_findings *findings);
+const char *mdx_cure_for(modex_status_t status, const char *error);
+
+/* examine_program.c */
+
+/* Rounds, once the job has exchanged. What a program needs depends on the launcher. */
+MDX_MUST_USE modex_status_t mdx_examine_program(struct mdx_findings *findings);
+
+/* examine_host.c */
+
+/* After the program, since that decides which doors are needed. */
+void mdx_examine_host(struct mdx_findings *findings);
+/* `folder` is our path to the program's /dev/shm. */
+void mdx_examine_shared_memory(struct mdx_findings *findings, const char *folder);
 
 /* report.c */
 

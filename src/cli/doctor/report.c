@@ -77,18 +77,50 @@ static void print_job(const struct mdx_findings *findings)
                    findings->exchange_ms);
 }
 
-static const char *protocol_of(const struct mdx_channeled_mpi *mpi)
+static const char *protocol_of(const struct mdx_linkage *linkage)
 {
-    return !mpi->name ? NULL : mpi->speaks_pmi ? "PMI" : "PMIx";
+    return !linkage->mpi ? NULL : linkage->speaks_pmi ? "PMI" : "PMIx";
 }
 
 static void print_program(const struct mdx_findings *findings)
 {
-    const struct mdx_channeled_mpi *mpi = &findings->program;
-    print_line("program", "%s", mpi->program);
-    if (mpi->name)
-        print_line("", "links %s (%s), which speaks %s", mpi->name, mpi->library, protocol_of(mpi));
+    const struct mdx_linkage *linkage = &findings->program;
+    print_line("program", "%s", linkage->program);
+    if (linkage->mpi)
+        print_line("", "links %s (%s), which speaks %s", linkage->mpi, linkage->library,
+                   protocol_of(linkage));
     print_line("", "%s", findings->verdict);
+}
+
+static void print_hosts(const modex_t *job, const struct mdx_problem *problem)
+{
+    const int *hosts = (const void *)problem->hosts.data;
+    size_t count = problem->hosts.size / sizeof *hosts;
+    struct mdx_buffer names = {0};
+    for (size_t i = 0; i < count && i < HOSTS_SHOWN; i++)
+        mdx_printf(&names, "%s%s", i ? ", " : "", modex_host_name(job, hosts[i]));
+    if (count > HOSTS_SHOWN)
+        mdx_printf(&names, " and %zu more, which --json lists", count - HOSTS_SHOWN);
+    if (count == (size_t)modex_host_count(job))
+        print_line("  on", "all %zu hosts", count);
+    else if (count > 0)
+        print_line("  on", "%.*s", MDX_SPAN_ARGS(mdx_buffer_span(&names)));
+    mdx_buffer_free(&names);
+}
+
+static void print_problems(const struct mdx_findings *findings)
+{
+    const struct mdx_problems *problems = &findings->problems;
+    for (size_t i = 0; i < problems->count; i++) {
+        print_line("PROBLEM", "%s", problems->list[i].what);
+        if (modex_host_count(findings->job) > 1)
+            print_hosts(findings->job, &problems->list[i]);
+        print_line("  cure", "%s", problems->list[i].cure);
+    }
+    if (problems->left_out > 0)
+        print_line("PROBLEM", "and %zu more reports from ranks", problems->left_out);
+    if (problems->count == 0)
+        print_line("problems", "none");
 }
 
 void mdx_findings_print(const struct mdx_findings *findings)
@@ -108,14 +140,13 @@ void mdx_findings_print(const struct mdx_findings *findings)
     print_limits(findings);
     if (findings->job)
         print_job(findings);
-    if (findings->has_program)
+    for (size_t door = 0; findings->tried_doors && door < MDX_TRIED_COUNT; door++)
+        print_line(door ? "" : "doors", "%-11s%s%s", mdx_door_names[door],
+                   *findings->door_errors[door] ? "closed: " : "opens",
+                   findings->door_errors[door]);
+    if (findings->verdict)
         print_program(findings);
-    for (size_t i = 0; i < findings->problem_count; i++) {
-        print_line("PROBLEM", "%s", findings->problems[i].what);
-        print_line("  cure", "%s", findings->problems[i].cure);
-    }
-    if (findings->problem_count == 0)
-        print_line("problems", "none");
+    print_problems(findings);
 }
 
 static const char *or_null(const char *text)
@@ -176,15 +207,46 @@ static void write_job(struct mdx_json *json, const struct mdx_findings *findings
 
 static void write_program(struct mdx_json *json, const struct mdx_findings *findings)
 {
-    const struct mdx_channeled_mpi *mpi = &findings->program;
+    const struct mdx_linkage *linkage = &findings->program;
     mdx_json_begin_object(json, "program");
-    mdx_json_text(json, "path", mpi->program);
-    mdx_json_text(json, "mpi", mpi->name);
-    mdx_json_text(json, "library", or_null(mpi->library));
-    mdx_json_text(json, "protocol", protocol_of(mpi));
+    mdx_json_text(json, "path", linkage->program);
+    mdx_json_text(json, "mpi", linkage->mpi);
+    mdx_json_text(json, "library", or_null(linkage->library));
+    mdx_json_text(json, "protocol", protocol_of(linkage));
     mdx_json_bool(json, "needs_exec", findings->needs_exec);
     mdx_json_text(json, "verdict", findings->verdict);
     mdx_json_end_object(json);
+}
+
+static void write_doors(struct mdx_json *json, const struct mdx_findings *findings)
+{
+    mdx_json_begin_array(json, "doors");
+    for (size_t door = 0; findings->tried_doors && door < MDX_TRIED_COUNT; door++) {
+        mdx_json_begin_object(json, NULL);
+        mdx_json_text(json, "name", mdx_door_names[door]);
+        mdx_json_text(json, "error", or_null(findings->door_errors[door]));
+        mdx_json_end_object(json);
+    }
+    mdx_json_end_array(json);
+}
+
+static void write_problems(struct mdx_json *json, const struct mdx_findings *findings)
+{
+    mdx_json_begin_array(json, "problems");
+    for (size_t i = 0; i < findings->problems.count; i++) {
+        const struct mdx_problem *problem = &findings->problems.list[i];
+        const int *hosts = (const void *)problem->hosts.data;
+        mdx_json_begin_object(json, NULL);
+        mdx_json_text(json, "problem", problem->what);
+        mdx_json_text(json, "cure", problem->cure);
+        mdx_json_begin_array(json, "hosts");
+        for (size_t at = 0; at < problem->hosts.size / sizeof *hosts; at++)
+            mdx_json_text(json, NULL, modex_host_name(findings->job, hosts[at]));
+        mdx_json_end_array(json);
+        mdx_json_end_object(json);
+    }
+    mdx_json_end_array(json);
+    mdx_json_integer(json, "problems_left_out", (int64_t)findings->problems.left_out);
 }
 
 void mdx_findings_print_json(const struct mdx_findings *findings)
@@ -198,17 +260,11 @@ void mdx_findings_print_json(const struct mdx_findings *findings)
         write_job(&json, findings);
     else
         mdx_json_null(&json, "job");
-    if (findings->has_program)
+    if (findings->verdict)
         write_program(&json, findings);
     else
         mdx_json_null(&json, "program");
-    mdx_json_begin_array(&json, "problems");
-    for (size_t i = 0; i < findings->problem_count; i++) {
-        mdx_json_begin_object(&json, NULL);
-        mdx_json_text(&json, "problem", findings->problems[i].what);
-        mdx_json_text(&json, "cure", findings->problems[i].cure);
-        mdx_json_end_object(&json);
-    }
-    mdx_json_end_array(&json);
+    write_doors(&json, findings);
+    write_problems(&json, findings);
     mdx_json_end_object(&json);
 }
