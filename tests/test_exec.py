@@ -184,3 +184,10 @@ def test_a_stopped_pmix_server_meets_the_deadline():
     done = modex_run(1, "sh", "-c", script, "sh", program("rounds"))
     assert "MODEX_TIMED_OUT: " in done.stderr
     assert "and the server has version " in done.stderr
+
+
+@ON_BOTH_TRANSPORTS
+def test_all_hosts_read_the_highest_ranks_value_of_a_key_that_several_put():
+    script = 'init1(); put("key", RANK); barrier(); say(get("key")); finalize()'
+    done = under("hydra4", MODEX, "exec", *python_rank(script), hosts=(1, 0, 2, 1))
+    assert lines(done) == ["3"] * 4

@@ -159,3 +159,12 @@ def test_a_second_program_in_one_task_is_refused(launcher, hosts):
     cause = "after we offered PMI" if launcher in PMI_LAUNCHERS else "an earlier program"
     assert done.returncode not in (0, 124) and cause in done.stderr
     assert "first" in done.stdout and "second" not in done.stdout
+
+
+def test_only_slurm_decides_when_a_pmix_fence_has_waited_too_long():
+    """The tasks cannot see a limit in mpi.conf; here they see a shorter one than Slurm has."""
+    late = ["env", "SLURM_PMIX_TIMEOUT=1", program("fault"), "sleep7000", 3]
+    done = under("srun-pmix", *late, env={"MODEX_TRANSPORT": "launcher"})
+    assert [line.split(":")[0] for line in lines(done)] == [
+        f"{rank} MODEX_OK MODEX_OK" for rank in range(4)
+    ]

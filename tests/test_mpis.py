@@ -161,6 +161,16 @@ def test_every_order_under_modex(mpi, order):
     assert ok(under("srun-pmi2", *EXEC, beside(mpi), order)) == "ok 4\n"
 
 
+def test_mpi_init_inside_a_begun_round_under_modex_run():
+    assert ok(on_one_host(beside("mpich4"), "XBMbxm")) == "ok 4\n"
+
+
+@ON_BOTH_TRANSPORTS
+@pytest.mark.parametrize("home", [[], EXEC], ids=["library", "exec"])
+def test_mpi_init_inside_a_begun_round(home):
+    assert ok(under("hydra4", *home, beside("mpich4"), "XBMbxm")) == "ok 4\n"
+
+
 def documented_orders():
     """The cells of the table in docs/launchers.md."""
     text = (ROOT / "docs/launchers.md").read_text()

@@ -1,5 +1,6 @@
 /* MPI and libmodex in one process: beside ORDER. In ORDER, M and m are MPI_Init and MPI_Finalize,
  * and X and x are modex's. Each library is used right after its init and before its finalize.
+ * B begins a fence, with the last rank late, and b waits for it.
  * Rank 0 prints "ok SIZE"; a refusal by modex_init gives status 3. */
 #include "../programs/scenario.h"
 
@@ -45,6 +46,14 @@ int main(int argc, char **argv)
             fprintf(stderr, "refused: %s\n", modex_error());
             return 3;
         }
+        if (*step == 'B') {
+            usleep(rank == size - 1 ? 500000 : 0);
+            OK(put_card(job, "begun", rank, 3000));
+            OK(modex_fence_begin(job));
+        }
+        if (*step == 'b')
+            CHECK(modex_wait(job, NULL) == MODEX_OK &&
+                  has_card(job, size - 1, "begun", size - 1, 3000));
         if (*step == 'M')
             MPI_Init(NULL, NULL);
         if (*step == 'M' || *step == 'm')

@@ -266,6 +266,13 @@ TEST(a_budget_spreads_the_largest_message_over_barriers)
     assert_int_equal(assert_gathers(&job), 6);
 }
 
+TEST(a_budget_holds_where_one_value_from_each_host_would_pass_it)
+{
+    struct job job = {4, false, 1 << 20, 1 << 20, .sizes = {1 << 20, 1 << 20, 1 << 20, 1 << 20}};
+    assert_gathers(&job);
+    assert_in_range(launcher.most_carried, job.budget / 2, job.budget);
+}
+
 TEST(all_hosts_agree_on_the_barriers_under_any_budget)
 {
     for (int trial = 0; trial < 150; trial++) {
@@ -276,7 +283,7 @@ TEST(all_hosts_agree_on_the_barriers_under_any_budget)
         for (int i = 0; i < job.host_count; i++)
             job.sizes[i] = random_below(2) * random_below(400);
         assert_gathers(&job);
-        /* Each host may always send one value. */
+        /* Values this short are not cut further, so each host may send one. */
         assert_in_range(launcher.most_carried, 1,
                         mdx_max(job.budget, (size_t)job.host_count * job.value_max));
     }
@@ -338,6 +345,7 @@ int main(void)
         cmocka_unit_test(one_host_and_more_hosts_than_a_batch_both_work),
         cmocka_unit_test(each_segment_is_put_once_and_fetched_once),
         cmocka_unit_test(a_budget_spreads_the_largest_message_over_barriers),
+        cmocka_unit_test(a_budget_holds_where_one_value_from_each_host_would_pass_it),
         cmocka_unit_test(all_hosts_agree_on_the_barriers_under_any_budget),
         cmocka_unit_test(damage_is_blamed_on_the_launcher_and_names_the_sender),
         cmocka_unit_test(a_round_past_its_limit_is_refused_from_the_envelopes),
