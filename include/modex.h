@@ -31,7 +31,7 @@
  * modex_init(), every call that returns a status gives MODEX_BAD_STATE. So does init in a program
  * that a rank starts (give it MODEX_BACKEND=none), and in a second copy of the library in a rank.
  * After its first init the library stays loaded, and so does a plug-in that contains it.
- * Where tasks meet in a folder, rank 0 has a child, /bin/sh, during its first modex_init().
+ * Where tasks meet in a folder, rank 0 runs /bin/sh during its first modex_init().
  *
  * Exit. A rank that exits with a handle open waits for the others to end, or makes their round
  * fail. With a non-zero status it waits only briefly. Exiting inside a round ends the job.

@@ -50,7 +50,7 @@ def test_links(page):
 
 
 def test_the_readme_lists_every_page():
-    assert set(re.findall(r"\(docs/(\w+\.md)\)", text("README.md"))) == {
+    assert set(re.findall(r"\(docs/([\w-]+\.md)\)", text("README.md"))) == {
         page.name for page in ROOT.glob("docs/*.md")
     }
 

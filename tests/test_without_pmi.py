@@ -28,6 +28,7 @@ from harness import (
 )
 
 API, FAULT, PROCESS, ROUNDS = map(program, ["api", "fault", "process", "rounds"])
+SUBSETS = program("subsets")
 BACKENDS = {"srun": "slurm", "torchrun": "torchrun", "ssh": "rendezvous"}
 SECRET = "0123456789abcdef"
 REFUSED = 3  # the status of ROUNDS after a failed call
@@ -65,10 +66,11 @@ def told(place, rank, size, **more):
 @pytest.mark.parametrize("wrapper", [[], [MODEX, "exec"]], ids=["bare", "exec"])
 @pytest.mark.parametrize("launcher", WITHOUT_PMI)
 def test_every_call(launcher, wrapper, tmp_path):
-    calls = f"{API} tour 0 1 1025 {1 << 20}" + f" && {API} names" * (not wrapper)
+    calls = f"{API} tour 0 1 1025 {1 << 20}"
+    calls += "".join(f" && {SUBSETS} {each}" for each in ("halves", "on-demand", "name-bytes"))
     done = under(launcher, *wrapper, "sh", "-c", calls, env={"HOME": tmp_path})
     tour = f"{'native' if wrapper else backend_of(launcher)} 0 0 1 1\nok 4\n"
-    assert (ok(done), our_lines(done)) == (tour + "names\nok 4\n" * (not wrapper), [])
+    assert (ok(done), our_lines(done)) == (tour + "ok 4\n" * 3, [])
     assert not list(tmp_path.glob(".modex*"))
 
 
@@ -110,6 +112,12 @@ def test_a_fault_ends_every_task_although_no_launcher_does(fault, wrapper):
     assert done.returncode not in (0, 124) and "rank 3" in done.stdout + done.stderr
 
 
+@pytest.mark.parametrize("launcher", ["srun-none", "ssh-port"])
+def test_every_task_refuses_to_do_without_links(launcher):
+    done = under(launcher, ROUNDS, 1, 1, env={"MODEX_TRANSPORT": "launcher"}, timeout=20)
+    assert done.returncode == REFUSED and done.stderr.count("the hosts need TCP") == 4
+
+
 def test_one_host_of_slurm_needs_no_file():
     done = under("srun-none", API, "tour", hosts=(0, 0, 0), env={"HOME": "/nonexistent"})
     assert ok(done) == "slurm 0 0 0\nok 3\n"
@@ -133,12 +141,14 @@ def test_steps_at_once_and_a_heterogeneous_one():
     assert lines(done) == sorted([f"ok {n}" for n in (2, 3, 4, 5)] * 2 + ["ok 6"])
 
 
-def test_a_cancelled_step_leaves_no_file():
+@pytest.mark.parametrize("cancel", ["1", "-s KILL 1.0"])
+def test_a_cancelled_step_leaves_no_file(cancel):
     text = f"""
         srun -N2 -n2 sh -c '[ $SLURM_PROCID = 0 ] && exec {ROUNDS} 1 1; sleep 30' &
         until ls ~/.modex-*; do sleep 0.05; done 2>/dev/null
         stat -c %a ~/.modex-*
-        scancel 1
+        sleep 0.2
+        scancel {cancel}
         wait
         while ls ~/.modex-*; do sleep 0.05; done >/dev/null 2>&1"""
     assert ok(script(2, text, timeout=20)).endswith("\n600\n")
@@ -146,8 +156,9 @@ def test_a_cancelled_step_leaves_no_file():
 
 def test_a_killed_rank_0_leaves_no_file(tmp_path):
     with task(told(tmp_path, 0, 2)) as root:
-        children = f"/proc/{root.pid}/task/{root.pid}/children"
-        assert eventually(lambda: os.listdir(tmp_path) and run("cat", children).stdout)
+        assert eventually(lambda: os.listdir(tmp_path))
+        with task(told(tmp_path, 1, 3)) as stranger:  # so that rank 0 is known to be under way
+            assert "in a job of 2" in outcome(stranger)[1] and root.poll() is None
     assert eventually(lambda: not os.listdir(tmp_path))
 
 

@@ -87,6 +87,17 @@ static modex_status_t read_secret(struct mdx_meeting *meeting)
     return MODEX_OK;
 }
 
+/* Rank 0 would wait for hosts that have no way to tell it of their failure. */
+static modex_status_t require_links(void)
+{
+    struct mdx_settings settings;
+    modex_status_t status = mdx_settings_read(&settings);
+    if (status == MODEX_OK && settings.transport == MDX_LAUNCHER_ONLY)
+        return mdx_fail(MODEX_NO_LAUNCHER, "MODEX_TRANSPORT is launcher, but no launcher offers "
+                                           "PMI or PMIx here, so the hosts need TCP");
+    return status;
+}
+
 static uint64_t hash_variables(const char *const *names, uint64_t hash)
 {
     for (; *names; names++) {
@@ -124,6 +135,8 @@ modex_status_t mdx_meeting_open(struct mdx_bootstrap *bootstrap,
     meeting->anonymous = !meeting->has_secret && !*plan->job_variables;
     if (status == MODEX_OK)
         status = choose_place(meeting, plan);
+    if (status == MODEX_OK && (plan->several_hosts || meeting->place == &mdx_place_port))
+        status = require_links();
     if (status != MODEX_OK)
         return status;
     mdx_trace("rank %d of %d under %s; the tasks meet %s%s", plan->rank, plan->size, plan->launcher,

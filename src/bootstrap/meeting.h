@@ -33,6 +33,7 @@ struct mdx_meeting_plan {
     const char *launcher;
     const char *rank_variable;
     int rank, size;
+    bool several_hosts; /* false also where that is not known */
     /* The variables that tell this job from all others of the user; NULL at the end. */
     const char *const *job_variables;
     /* Where to meet unless MODEX_RENDEZVOUS says. A folder with no address is the user's home. */

@@ -73,6 +73,7 @@ static modex_status_t open_application(struct mdx_bootstrap *bootstrap,
                                 .rank_variable = "PALS_RANKID",
                                 .rank = mdx_variable_number("PALS_RANKID"),
                                 .size = info.ranks,
+                                .several_hosts = info.hosts > 1,
                                 .job_variables = application,
                                 .place = info.hosts == 1 ? &mdx_place_host : &mdx_place_folder,
                             });

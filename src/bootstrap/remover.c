@@ -12,12 +12,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* In a session of its own and deaf to requests, since launchers signal whole process groups. */
+/* It becomes an orphan in a session of its own, deaf to requests, since launchers kill whole trees
+ * and groups of processes. */
 static pid_t spawn_shell(const char *path, int input)
 {
     char shell[] = "/bin/sh";
     char flag[] = "-c";
-    char script[] = "trap '' HUP INT QUIT TERM; read -r line || exec rm -f -- \"$0\"";
+    char script[] = "trap '' HUP INT QUIT TERM; exec 3<&0; "
+                    "{ read -r line <&3 || exec rm -f -- \"$0\"; } &";
     char search[] = "PATH=/usr/bin:/bin";
     char file[PATH_MAX];
     snprintf(file, sizeof file, "%s", path);
@@ -44,19 +46,21 @@ struct mdx_remover mdx_remover_start(const char *path)
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return (struct mdx_remover){0};
     struct mdx_remover remover = {.fd = mdx_mark_private(ends[0])};
-    remover.pid = spawn_shell(path, ends[1]);
+    pid_t shell = spawn_shell(path, ends[1]);
     close(ends[1]);
-    if (!remover.pid)
+    remover.running = shell > 0;
+    if (remover.running)
+        TEMP_FAILURE_RETRY(waitpid(shell, NULL, 0));
+    else
         mdx_close(&remover.fd);
     return remover;
 }
 
 void mdx_remover_dismiss(struct mdx_remover *remover)
 {
-    if (!remover->pid)
+    if (!remover->running)
         return;
     send(remover->fd, "\n", 1, MSG_NOSIGNAL);
     mdx_close(&remover->fd);
-    TEMP_FAILURE_RETRY(waitpid(remover->pid, NULL, 0));
-    remover->pid = 0;
+    remover->running = false;
 }

@@ -3,11 +3,11 @@
 #ifndef MDX_BOOTSTRAP_REMOVER_H
 #define MDX_BOOTSTRAP_REMOVER_H
 
-#include <sys/types.h>
+#include <stdbool.h>
 
 /* All zero is none. */
 struct mdx_remover {
-    pid_t pid;
+    bool running;
     int fd;
 };
 

@@ -41,15 +41,17 @@ static modex_status_t open_worker(struct mdx_bootstrap *bootstrap,
     snprintf(address, sizeof address, "%s:%s", mdx_variable("MASTER_ADDR"),
              mdx_variable("MASTER_PORT"));
     const struct mdx_place *place = choose_place();
-    return mdx_meeting_open(bootstrap, &(struct mdx_meeting_plan){
-                                           .launcher = "torchrun",
-                                           .rank_variable = "RANK",
-                                           .rank = mdx_variable_number("RANK"),
-                                           .size = mdx_variable_number("WORLD_SIZE"),
-                                           .job_variables = run,
-                                           .place = place,
-                                           .address = place == &mdx_place_store ? address : NULL,
-                                       });
+    return mdx_meeting_open(bootstrap,
+                            &(struct mdx_meeting_plan){
+                                .launcher = "torchrun",
+                                .rank_variable = "RANK",
+                                .rank = mdx_variable_number("RANK"),
+                                .size = mdx_variable_number("WORLD_SIZE"),
+                                .several_hosts = mdx_variable_number("GROUP_WORLD_SIZE") > 1,
+                                .job_variables = run,
+                                .place = place,
+                                .address = place == &mdx_place_store ? address : NULL,
+                            });
 }
 
 const struct mdx_bootstrap_ops mdx_bootstrap_torchrun = {"torchrun", detect, open_worker,

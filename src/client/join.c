@@ -200,6 +200,11 @@ static modex_status_t go_to_secret_hub(struct joining *joining)
     modex_status_t status = mdx_invitation_read(mdx_buffer_span(&joining->invitation), &invitation);
     if (status != MODEX_OK)
         return status;
+    if (!has_launcher(client) && invitation.size != client->size)
+        return mdx_fail(MODEX_MISMATCH,
+                        "rank 0 is in a job of %d ranks, and rank %d in one of %d; two jobs have "
+                        "met, or a task has the wrong size",
+                        invitation.size, client->rank, client->size);
     client->identity = invitation.identity;
     status = offer_to_run_hub(joining, invitation.identity.address, &invitation);
     return status == MODEX_OK ? enter_hub(joining, invitation.identity.address, joining->wait)

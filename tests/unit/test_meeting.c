@@ -34,8 +34,9 @@ static modex_status_t try_open(struct mdx_bootstrap *bootstrap, int rank)
     setenv("TEST_JOB", folder, true);
     setenv("TEST_RANK", "set here", true);
     *bootstrap = (struct mdx_bootstrap){0};
-    return mdx_meeting_open(bootstrap, &(struct mdx_meeting_plan){"a test", "TEST_RANK", rank, 2,
-                                                                  names, &mdx_place_host, NULL});
+    struct mdx_meeting_plan plan = {
+        "a test", "TEST_RANK", rank, 2, .job_variables = names, .place = &mdx_place_host};
+    return mdx_meeting_open(bootstrap, &plan);
 }
 
 /* Without its claim, as if on another host. */
