@@ -208,6 +208,23 @@ def test_exits_and_aborts(python):
     assert (done.returncode, done.stdout) == (7, "kept\n") and "a\\x00b" in done.stderr
 
 
+def test_os_exit_after_releasing_the_launcher(python):
+    text = """if True:
+        import modex, os, time
+        with modex.init() as job:
+            try:
+                modex.release_launcher()
+            except modex.BadStateError:
+                job.fence()
+            else:
+                os._exit(1)
+        modex.release_launcher()
+        time.sleep(0.5 * job.rank)
+        os.write(1, b"finished\\n")
+        os._exit(0)"""
+    assert ok(under("hydra4", python, "-c", text, hosts=(0, 1))) == "finished\n" * 2
+
+
 def test_a_time_out_names_the_absent_rank(python):
     text = """
         job = modex.init()

@@ -46,7 +46,9 @@ bool core_read_buffer(PyObject *object, Py_buffer *view)
     return read;
 }
 
-static PyMethodDef functions[] = {{"init", core_init, METH_VARARGS, NULL}, {0}};
+static PyMethodDef functions[] = {{"init", core_init, METH_VARARGS, NULL},
+                                  {"release_launcher", core_release_launcher, METH_NOARGS, NULL},
+                                  {0}};
 
 PyMODINIT_FUNC PyInit__core(void);
 

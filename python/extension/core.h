@@ -30,6 +30,7 @@ PyObject *core_card_of_job(modex_t *job, modex_bytes_t bytes);
 bool core_add_cards(PyObject *module);
 
 PyObject *core_init(PyObject *module, PyObject *arguments);
+PyObject *core_release_launcher(PyObject *module, PyObject *unused);
 bool core_add_handle(PyObject *module);
 
 #endif

@@ -90,6 +90,13 @@ PyObject *core_init(PyObject *module, PyObject *arguments)
                                                     backend, sole_client)));
 }
 
+PyObject *core_release_launcher(PyObject *module, PyObject *unused)
+{
+    (void)module, (void)unused;
+    struct handle none = {0};
+    return none_if(call_begin(&none) && call_end(&none, modex_release_launcher()));
+}
+
 /* The handle counts as closed meanwhile, for other threads. */
 static PyObject *finalize(struct handle *handle, PyObject *arguments)
 {

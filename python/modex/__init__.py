@@ -30,7 +30,7 @@ from modex._errors import (
     UnsupportedError,
     WaitInterruptedError,
 )
-from modex._job import Job, init
+from modex._job import Job, init, release_launcher
 from modex._rounds import Cards, Round
 
 __version__ = VERSION
@@ -61,6 +61,7 @@ __all__ = [
     "get_include",
     "get_library_dir",
     "init",
+    "release_launcher",
 ]
 
 

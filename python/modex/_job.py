@@ -253,3 +253,11 @@ def init(
     if allgather is None and (os.environ.get("MODEX_BACKEND") or backend) != "none":
         refuse_a_worker()
     return Job(_core.init(timeout, backend, sole_client, allgather, rank or 0, size or 0))
+
+
+def release_launcher() -> None:
+    """Say goodbye to the launcher, which would take `os._exit` or `os.exec*` for a crash.
+
+    Finalize every job first. A normal exit needs no such call.
+    """
+    _core.release_launcher()

@@ -168,7 +168,7 @@ TEST(a_rank_is_held_once_on_a_host)
     struct mdx_bootstrap first;
     struct mdx_bootstrap second;
     assert_ok(try_open(&first, 1));
-    assert_fails(try_open(&second, 1), MODEX_EXISTS, "is rank 1 already");
+    assert_fails(try_open(&second, 1), MODEX_BAD_STATE, "two copies");
     mdx_meeting_close(&second);
     mdx_meeting_close(&first);
     assert_ok(try_open(&second, 1));
