@@ -110,7 +110,7 @@ def test_two_programs_bound_to_cores(mpi):
             assert column(ours, "info.ompi_first_rank") == ["0 1"] * 2
 
 
-@pytest.mark.parametrize("mpi", MPIS)
+@pytest.mark.parametrize("mpi", ["mpich5", "ompi4", "ompi5"])
 def test_more_ranks_than_cores(mpi):
     job = ["-n", 3, observer(mpi), "a"]
     theirs = launch([OWN_LAUNCHERS[mpi]], "none", job)

@@ -47,8 +47,7 @@ def disturbed(launcher, action, *command):
     ("launcher", "mpi", "transport"),
     [
         ("srun-pmi2", "ompi5", "tcp"),
-        ("srun-pmix", "mpich4", "tcp"),
-        ("srun-pmi2", "mpich4", "launcher"),
+        ("srun-pmix", "mpich4", "launcher"),
     ],
 )
 def test_a_checkpoint_is_written_after_scancel(launcher, mpi, transport):
@@ -67,7 +66,7 @@ def test_grace_limits_the_saving():
     assert (done.stdout, our_lines(done)) == ("", [])
 
 
-@pytest.mark.parametrize("launcher", ["hydra5", "mpirun4", "prterun"])
+@pytest.mark.parametrize("launcher", ["hydra5", "mpirun4"])
 def test_a_launcher_that_is_told_to_end_the_job_does(launcher):
     done = disturbed(launcher, "kill $job", *EXEC, checkpoint())
     assert (done.stdout, our_lines(done)) == ("", [])

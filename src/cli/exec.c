@@ -280,11 +280,11 @@ static void watch_rank(struct keeper *keeper)
     }
 }
 
-/* With no rank to pass it to, a signal ends the keeper as it would any program. But the hub's
- * keeper stays, since the host's other ranks may be saving their work, and die with the hub. */
-static void await_end(struct keeper *keeper)
+/* With no rank to pass it to, a signal ends the keeper as it would any program. But other ranks may
+ * be saving their work, and would die of a lost hub, or of a task that leaves without a goodbye. */
+static void release_signals(struct keeper *keeper)
 {
-    if (!keeper->client.hub.hub || keeper->client.layout.local_size == 1)
+    if (!keeper->client.hub.hub && !keeper->signalled)
         pthread_sigmask(SIG_SETMASK, &keeper->parent.signal_mask, NULL);
 }
 
@@ -299,7 +299,7 @@ static modex_status_t keep(struct keeper *keeper)
     if (status != MODEX_OK)
         return status;
     watch_rank(keeper);
-    await_end(keeper);
+    release_signals(keeper);
     pthread_join(thread, NULL);
     return MODEX_OK;
 }
