@@ -244,6 +244,8 @@ class Session:
                 self.reply(response if self.pmi2 else "barrier_out")
             case "info-putnodeattr" | "info-getnodeattr":
                 self.reply_with(response, self.attribute(request))
+            case "lookup_name":  # as Flux does
+                self.reply("lookup_result", rc=-1, msg="command not implemented")
             case "finalize":
                 finalized.set()  # first, since the reply lets the job end
                 name = response if self.pmi2 else "finalize_ack"

@@ -13,7 +13,7 @@ PROTOCOLS = ["pmi1", "pmi2"]
 
 def apart(ranks, flaws, *command, backend="pmi1", env=None, **options):
     """Each rank is a host, so that all cards cross the launcher."""
-    env = {"MODEX_BACKEND": backend} | (env or {})
+    env = {"MODEX_BACKEND": backend, "MODEX_TRANSPORT": "launcher"} | (env or {})
     return under_mock(ranks, flaws, *APART, *command, env=env, **options)
 
 
@@ -101,6 +101,10 @@ def test_a_damaged_segment_is_a_named_error(flaw, cause, backend):
     assert "the launcher damaged the message from rank" in done.stderr
     assert cause in done.stderr
     assert "WRONG" not in done.stderr
+
+
+def test_a_launcher_without_names_is_not_said_to_lack_one_name():
+    assert ok(apart(2, "none", API, "names")) == "no names\nok 2\n"
 
 
 def test_a_refused_put_is_quoted():

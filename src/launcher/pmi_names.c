@@ -72,6 +72,9 @@ static modex_status_t ask(struct mdx_pmi_channel *channel, enum mdx_question que
     struct mdx_span port = mdx_pmi_field(&reply, "port");
     port = port.data ? port : mdx_pmi_field(&reply, "value");
     bool failed = !mdx_pmi_succeeded(&reply) || mdx_is(mdx_pmi_field(&reply, "info"), "fail");
+    /* Flux says "msg=command not implemented", of which a field holds the first word. */
+    if (failed && mdx_is(mdx_pmi_field(&reply, "msg"), "command"))
+        return mdx_fail(MODEX_UNSUPPORTED, "the launcher offers no name service");
     if (question == MDX_NAME_LOOKUP && (failed || port.size == 0))
         return MODEX_NOT_FOUND;
     if (failed)
