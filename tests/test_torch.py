@@ -72,6 +72,15 @@ def test_without_the_agents_store():
     assert ok(in_cluster(2, *launch, "sh", "-c", worker, env=env)) == "torchrun 0 0 1 1\nok 4\n"
 
 
+def test_the_store_of_an_agent_before_2_2_is_left_alone():
+    """Only the variables of such an agent; nothing listens at the port."""
+    env = {"TORCHELASTIC_RUN_ID": "none", "TORCHELASTIC_USE_AGENT_STORE": "True"}
+    env |= {"MASTER_ADDR": "n1", "MASTER_PORT": 29500, "NCCL_ASYNC_ERROR_HANDLING": 1}
+    env |= {"WORLD_SIZE": 2, "LOCAL_WORLD_SIZE": 1, "MODEX_TIMEOUT": 10}
+    worker = ["env", "RANK={}", *(f"{name}={value}" for name, value in env.items()), API, "layout"]
+    assert ok(in_cluster(2, EACH_HOST, "n1,n2", *worker)) == "torchrun 0 1\nok 2\n"
+
+
 def test_a_worker_that_never_comes_is_named():
     worker = f"""
         export MODEX_TIMEOUT=1

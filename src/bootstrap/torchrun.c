@@ -21,11 +21,19 @@ static bool detect(bool demanded)
     return false;
 }
 
+/* Before PyTorch 2.2 the store numbers its queries otherwise, and would take our greeting for the
+ * length of a key. That release also renamed a variable that the agent always sets. */
+static bool store_is_too_old(void)
+{
+    return mdx_variable("NCCL_ASYNC_ERROR_HANDLING") &&
+           !mdx_variable("TORCH_NCCL_ASYNC_ERROR_HANDLING");
+}
+
 /* Without the agent's store, MASTER_PORT is for torch.distributed to bind, and must stay free. */
 static const struct mdx_place *choose_place(void)
 {
     const char *shared = mdx_variable("TORCHELASTIC_USE_AGENT_STORE");
-    if (shared && strcmp(shared, "True") == 0)
+    if (shared && strcmp(shared, "True") == 0 && !store_is_too_old())
         return &mdx_place_store;
     bool one_host = mdx_variable_number("LOCAL_WORLD_SIZE") == mdx_variable_number("WORLD_SIZE");
     return one_host ? &mdx_place_host : &mdx_place_folder;
