@@ -268,6 +268,17 @@ def test_a_batch_script_or_a_single_task_runs_alone(env):
     assert ok(run(API, "layout", env=env)) == "none 0\nok 1\n"
 
 
+def test_a_batch_script_that_a_task_has_submitted_runs_alone(tmp_path):
+    """It inherits the variables of that task's step, whose other tasks would never come."""
+    output = tmp_path / "output"
+    submit = f"sbatch -Q -N1 -n1 -o {output} --wrap '{API} layout; echo ended'"
+    text = f"""
+        srun --mpi=none -N2 -n2 sh -c "[ \\$SLURM_PROCID = 1 ] || {submit}"
+        until grep -qs ended {output}; do sleep 0.05; done"""
+    ok(in_cluster(2, "bash", "-c", text, slurm=True, env={"MODEX_TIMEOUT": 5}))
+    assert output.read_text() == "none 0\nok 1\nended\n"
+
+
 def test_the_rank_and_size_of_another_launcher_do_for_a_rendezvous(tmp_path):
     pod = ["env", "RANK={}", "WORLD_SIZE=2", f"MODEX_RENDEZVOUS={tmp_path}"]
     assert ok(in_cluster(2, EACH_HOST, "n1,n2", *pod, API, "layout")) == "rendezvous 0 1\nok 2\n"

@@ -7,6 +7,7 @@
 #include "base/settings.h"
 #include "format/apinfo.h"
 #include "launcher/detection.h"
+#include "launcher/nesting.h"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -45,6 +46,10 @@ static bool detect(bool demanded)
     int rank = mdx_variable_number("PALS_RANKID");
     if (rank < 0 || !mdx_variable("PALS_APID")) {
         mdx_set_error("PALS_RANKID or PALS_APID is not set");
+        return false;
+    }
+    if (mdx_slurm_step_is_inherited()) {
+        mdx_set_error("this is a batch script, and the variables are those of its submitter");
         return false;
     }
     if (describe(&info) != MODEX_OK)

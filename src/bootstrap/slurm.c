@@ -28,6 +28,8 @@ static bool detect(bool demanded)
     int size = mdx_variable_number("SLURM_STEP_NUM_TASKS");
     if (size < 1 || !mdx_variable("SLURM_JOB_ID") || !mdx_variable("SLURM_STEP_ID"))
         mdx_set_error("SLURM_JOB_ID, SLURM_STEP_ID or SLURM_STEP_NUM_TASKS is not set");
+    else if (mdx_slurm_step_is_inherited())
+        mdx_set_error("this is a batch script, and the step is the one that submitted it");
     else if (!demanded && size == 1)
         mdx_set_error("the step has one task");
     else if (!demanded && (task.size != size || task.rank != mdx_variable_number("SLURM_PROCID") ||

@@ -31,7 +31,7 @@ bool mdx_process_read(pid_t pid, const char *name, struct mdx_buffer *content)
     return got == 0;
 }
 
-static pid_t parent_of(pid_t pid, struct mdx_buffer *scratch)
+pid_t mdx_process_parent(pid_t pid, struct mdx_buffer *scratch)
 {
     int parent = 0;
     if (!mdx_process_read(pid, "status", scratch))
@@ -44,7 +44,8 @@ static pid_t parent_of(pid_t pid, struct mdx_buffer *scratch)
 
 bool mdx_ancestor_next(struct mdx_ancestor *ancestor)
 {
-    ancestor->pid = ancestor->pid ? parent_of(ancestor->pid, &ancestor->environment) : getppid();
+    ancestor->pid =
+        ancestor->pid ? mdx_process_parent(ancestor->pid, &ancestor->environment) : getppid();
     return ancestor->pid > 0 && mdx_process_read(ancestor->pid, "environ", &ancestor->environment);
 }
 

@@ -15,6 +15,8 @@ struct mdx_ancestor {
 
 /* A file of /proc/PID. Replaces `content`, and leaves a NUL behind it. */
 bool mdx_process_read(pid_t pid, const char *name, struct mdx_buffer *content);
+/* 0 if it cannot be read. */
+pid_t mdx_process_parent(pid_t pid, struct mdx_buffer *scratch);
 
 /* Moves up to the parent. False at one that cannot be read, such as another user's. */
 bool mdx_ancestor_next(struct mdx_ancestor *ancestor);

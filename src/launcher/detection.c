@@ -23,7 +23,7 @@ static struct mdx_task torch_task(void)
 
 struct mdx_task mdx_find_task(void)
 {
-    /* The innermost launcher first. SLURM_NTASKS is no sign: a batch script has it too. */
+    /* The innermost launcher first. */
     static const char *const variables[][2] = {
         {"PMI_RANK", "PMI_SIZE"},
         {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
@@ -31,15 +31,17 @@ struct mdx_task mdx_find_task(void)
         {"MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"},
         {"FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
         {"JSM_NAMESPACE_RANK", "JSM_NAMESPACE_SIZE"},
-        {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
     };
-    size_t count = mdx_torchrun_is_innermost() ? 0 : MDX_COUNT(variables);
-    for (size_t i = 0; i < count; i++) {
+    if (mdx_torchrun_is_innermost())
+        return torch_task();
+    for (size_t i = 0; i < MDX_COUNT(variables); i++) {
         struct mdx_task task = task_by(variables[i][0], variables[i][1]);
         if (task.size > 0)
             return task;
     }
-    return torch_task();
+    /* SLURM_NTASKS is no sign: a batch script has it too. */
+    struct mdx_task task = task_by("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
+    return task.size > 0 && !mdx_slurm_step_is_inherited() ? task : torch_task();
 }
 
 /* A rank with no size may be one of any number, rank 0 too. A batch script is Slurm's task 0. */

@@ -3,6 +3,8 @@
 #include "base/settings.h"
 #include "launcher/ancestry.h"
 
+#include <fnmatch.h>
+
 /* What gives a process its place under torchrun, and under the others. */
 static const char *const of_torchrun[] = {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", NULL};
 static const char *const of_others[] = {"MODEX_HUB",
@@ -50,6 +52,20 @@ bool mdx_torchrun_is_innermost(void)
     }
     mdx_ancestor_free(&ancestor);
     return is_worker == is_task ? guess_torchrun() : is_task;
+}
+
+/* No variable tells, but the task's parent calls itself "slurmstepd: [JOB.batch]". */
+bool mdx_slurm_step_is_inherited(void)
+{
+    pid_t task = mdx_variable_number("SLURM_TASK_PID");
+    if (task < 1 || mdx_variable_number("SLURM_PROCID") != 0 ||
+        mdx_variable_number("SLURM_STEP_NUM_TASKS") < 2)
+        return false;
+    struct mdx_buffer text = {0};
+    bool is = mdx_process_read(mdx_process_parent(task, &text), "cmdline", &text) &&
+              fnmatch("*slurmstepd*.batch[] ]*", (const char *)text.data, 0) == 0;
+    mdx_buffer_free(&text);
+    return is;
 }
 
 bool mdx_launcher_offers_exchange(void)

@@ -6,6 +6,9 @@
 
 /* Whether torchrun started this process, with no other launcher between the two. */
 bool mdx_torchrun_is_innermost(void);
+/* Whether this is part of a batch script that a task submitted. Slurm leaves the variables of that
+ * task's step in place. */
+bool mdx_slurm_step_is_inherited(void);
 /* Whether some launcher has offered PMI or PMIx, usable or not. */
 bool mdx_launcher_offers_exchange(void);
 
