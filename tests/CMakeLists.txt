@@ -49,10 +49,13 @@ set_target_properties(failing_malloc PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
 
 if(MODEX_HAVE_PMIX)
-    add_executable(pmix_client pmix_client.c)
-    modex_compile(pmix_client)
-    target_include_directories(pmix_client SYSTEM PRIVATE ${MODEX_PMIX_HEADERS_INCLUDE_DIRS})
-    target_link_libraries(pmix_client PRIVATE ${MODEX_PMIX_HEADERS_LINK_LIBRARIES})
+    foreach(name IN ITEMS pmix_client pmix_dynamic)
+        add_executable(${name} ${name}.c)
+        modex_compile(${name})
+        target_include_directories(${name} PRIVATE ../src)
+        target_include_directories(${name} SYSTEM PRIVATE ${MODEX_PMIX_HEADERS_INCLUDE_DIRS})
+        target_link_libraries(${name} PRIVATE ${MODEX_PMIX_HEADERS_LINK_LIBRARIES})
+    endforeach()
 
     set(door_parts cpus.c description.c facts.c pmix_job.c pmix_server.c)
     list(TRANSFORM door_parts PREPEND ../src/door/)

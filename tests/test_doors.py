@@ -64,17 +64,15 @@ def test_pmi1_last_put_wins():
     assert lines(ranks(2, script)) == ["right"] * 2
 
 
-def test_pmi1_names_spawn_and_unknown_requests():
+def test_pmi1_names_and_unknown_requests():
     script = r"""
         init1()
         for request in ["lookup_name service=s", "publish_name service=s port=p",
                         "publish_name service=s port=q", "lookup_name service=s",
                         "unpublish_name service=s", "lookup_name service=s",
-                        "barrier_in group=0:5", "dance"]:
+                        "barrier_in group=1:5", "dance"]:
             reply = pmi1(f"cmd={request}")
             say(reply["cmd"], reply["rc"], reply.get("port", "-"))
-        block = "mcmd=spawn\nnprocs=1\nexecname=a\ntotspawns=2\nspawnssofar=%d\nargcnt=0\nendcmd"
-        say(pmi1_line(block % 1 + "\n" + block % 2))
         say(get("PMI_process_mapping")); finalize()
     """
     assert ok(ranks(1, script)).splitlines() == [
@@ -86,7 +84,6 @@ def test_pmi1_names_spawn_and_unknown_requests():
         "lookup_result 1 -",
         "barrier_out 1 -",
         "error 1 -",
-        "cmd=spawn_result rc=1 msg=spawn_is_unsupported",
         "(vector,(0,1,1))",
     ]
 

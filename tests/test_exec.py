@@ -141,12 +141,12 @@ def test_pmix_clients_of_two_versions_on_each_server(server):
     assert lines(done) == ["0 3 0,2", "1 3 1", "2 3 0,2"]
 
 
-def test_pmix_subset_fences_never_hang():
+def test_pmix_subset_fences():
     assert lines(under("hydra4", *EXEC, pmix_client(), "subsets")) == [
-        "0 unsupported done done",
-        "1 unsupported done done",
-        "2 unsupported - done",
-        "3 unsupported - done",
+        "0 done done done",
+        "1 done done done",
+        "2 done - done",
+        "3 done - done",
     ]
 
 
@@ -155,8 +155,8 @@ def test_pmix_names():
     assert lines(under("hydra4", *EXEC, pmix_client(), "names")) == ["port-17 absent"] * 4
 
 
-def test_pmix_spawn_is_refused():
-    assert ok(modex_run(1, pmix_client(), "spawn")) == "unsupported\n"
+def test_pmix_spawn():
+    assert ok(modex_run(1, pmix_client(), "spawn")) == "done\n"
 
 
 def test_a_file_that_a_killed_pmix_client_registered_is_removed(tmp_path):

@@ -37,7 +37,8 @@ def test_many_ranks():
 def test_what_is_not_supported_says_so(client):
     done = run(program(client), "extras")
     assert ok(done) == "done: 1 ranks\n"
-    assert re.search(r"modex: PMI\w*_Spawn\w* is not supported", done.stderr)
+    assert re.search(r"modex: PMI\w* is not supported", done.stderr)
+    assert "modex: rank 0 cannot spawn: nobody can start processes; run the program" in done.stderr
 
 
 @pytest.mark.parametrize("client", CLIENTS)

@@ -41,7 +41,7 @@ typedef struct PMI_keyval_t {
 
 /* ---- Joining and leaving ------------------------------------------------------------------ */
 
-/** Collective. Calls nest: the last PMI_Finalize() leaves the job. `*spawned` is PMI_FALSE. */
+/** Collective. Calls nest: the last PMI_Finalize() leaves the job. */
 int PMI_Init(int *spawned);
 /** At any time. */
 int PMI_Initialized(PMI_BOOL *initialized);
@@ -54,7 +54,7 @@ int PMI_Abort(int exit_code, const char message[]);
 
 int PMI_Get_rank(int *rank);
 int PMI_Get_size(int *size);
-/** The size of the job, which cannot grow. */
+/** How many processes there is room for; at least the size of the job. */
 int PMI_Get_universe_size(int *size);
 int PMI_Get_appnum(int *appnum);
 /** The clique is the ranks of this host, ascending. */
@@ -103,13 +103,17 @@ __extension__ int PMI_Args_to_keyval(int *argc, char *((*argv)[]), PMI_keyval_t 
 int PMI_Free_keyvals(PMI_keyval_t keyvals[], int size);
 int PMI_Get_options(char *text, int *length);
 
+/* ---- Spawning ----------------------------------------------------------------------------- */
+
+/** Needs `modex run` or `modex exec`. The info keys are `wdir`, `path` and `host`. */
+int PMI_Spawn_multiple(int count, const char *commands[], const char **argvs[],
+                       const int maxprocs[], const int info_sizes[], const PMI_keyval_t *infos[],
+                       int preput_size, const PMI_keyval_t preputs[], int errors[]);
+
 /* ---- Not supported: these say so on standard error and return PMI_FAIL. ------------------- */
 
 int PMI_KVS_Create(char kvsname[], int length);
 int PMI_KVS_Destroy(const char kvsname[]);
-int PMI_Spawn_multiple(int count, const char *commands[], const char **argvs[],
-                       const int maxprocs[], const int info_sizes[], const PMI_keyval_t *infos[],
-                       int preput_size, const PMI_keyval_t preputs[], int errors[]);
 
 #ifdef __cplusplus
 }

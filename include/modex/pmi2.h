@@ -36,13 +36,13 @@ extern "C" {
 #define PMI2_ERR_INVALID_SIZE 13
 #define PMI2_ERR_OTHER 14
 
-/** This library never looks inside either. */
+/** Only PMI2_Job_Spawn() looks inside the first, which it takes to be as in Slurm's pmi2.h. */
 struct MPID_Info;
 typedef struct PMI2_Connect_comm PMI2_Connect_comm_t;
 
 /* ---- Joining and leaving ------------------------------------------------------------------ */
 
-/** Collective. Calls nest: the last PMI2_Finalize() leaves the job. `*spawned` is 0. */
+/** Collective. Calls nest: the last PMI2_Finalize() leaves the job. */
 int PMI2_Init(int *spawned, int *size, int *rank, int *appnum);
 /** At any time. Returns 1 or 0, not a code. */
 int PMI2_Initialized(void);
@@ -95,12 +95,16 @@ int PMI2_Nameserv_publish(const char service[], const struct MPID_Info *info, co
 int PMI2_Nameserv_lookup(const char service[], const struct MPID_Info *info, char port[], int size);
 int PMI2_Nameserv_unpublish(const char service[], const struct MPID_Info *info);
 
-/* ---- Not supported: these say so on standard error and return PMI2_ERR_OTHER. ------------- */
+/* ---- Spawning ----------------------------------------------------------------------------- */
 
+/** Needs `modex run` or `modex exec`. The info keys are `wdir`, `path` and `host`. */
 int PMI2_Job_Spawn(int count, const char *commands[], int argcs[], const char **argvs[],
                    const int maxprocs[], const int info_sizes[], const struct MPID_Info *infos[],
                    int preput_size, const struct MPID_Info *preputs[], char job_id[],
                    int job_id_size, int errors[]);
+
+/* ---- Not supported: these say so on standard error and return PMI2_ERR_OTHER. ------------- */
+
 int PMI2_Job_Connect(const char job_id[], PMI2_Connect_comm_t *connection);
 int PMI2_Job_Disconnect(const char job_id[]);
 

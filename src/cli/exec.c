@@ -94,6 +94,9 @@ static modex_status_t join(struct keeper *keeper, const struct mdx_bootstrap_ops
     client->settings = keeper->options.settings;
     mdx_exec_supervisor_init(&keeper->supervisor, keeper->options.doors,
                              keeper->parent.environment);
+    keeper->supervisor.host.spawner =
+        (struct mdx_spawner){&keeper->parent, .has_grace = keeper->options.has_grace,
+                             .grace_ms = keeper->options.grace_ms};
     modex_status_t status = reach_launcher(keeper, backend, &wait);
     keeper->supervisor.own_rank = client->bootstrap.rank;
     keeper->supervisor.host.doors.universe = client->bootstrap.uplink.universe;
@@ -197,6 +200,7 @@ static void take_signals(struct keeper *keeper)
     bool forward;
     for (int signal; (signal = mdx_parent_next_signal(&keeper->parent, &forward));) {
         sigaddset(&keeper->received, signal);
+        mdx_spawner_signal(&keeper->supervisor.host.spawner, signal, forward);
         if (mdx_asks_to_end(signal))
             report_signal(keeper);
         if (forward)
@@ -288,6 +292,19 @@ static void release_signals(struct keeper *keeper)
         pthread_sigmask(SIG_SETMASK, &keeper->parent.signal_mask, NULL);
 }
 
+/* The hub's keeper is the parent of the host's spawned ranks, which may outlive its own. */
+static void watch_spawned_ranks(struct keeper *keeper)
+{
+    while (keeper->client.hub.hub && !keeper->over) {
+        struct mdx_wait wait = {.deadline = MDX_NEVER, .interrupter = keeper->bell};
+        if (mdx_await(keeper->parent.signals, POLLIN, &wait, "the job") != MODEX_OK)
+            mdx_bell_silence(keeper->bell);
+        bool forward;
+        for (int signal; (signal = mdx_parent_next_signal(&keeper->parent, &forward));)
+            mdx_spawner_signal(&keeper->supervisor.host.spawner, signal, forward);
+    }
+}
+
 /* The rank is started from the main thread, since it dies with the thread that forked it. */
 static modex_status_t keep(struct keeper *keeper)
 {
@@ -300,6 +317,7 @@ static modex_status_t keep(struct keeper *keeper)
         return status;
     watch_rank(keeper);
     release_signals(keeper);
+    watch_spawned_ranks(keeper);
     pthread_join(thread, NULL);
     return MODEX_OK;
 }

@@ -16,6 +16,7 @@ static const char shared_help[] =
     "                        LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT\n"
     "  --doors LIST          serve only these of native,pmi1,pmi2,pmix (default: all)\n"
     "  --pmi-value-max SIZE  the value limit that PMI-1 advertises (default: 1024)\n"
+    "  --universe-size N     how many processes MPI_UNIVERSE_SIZE says there is room for\n"
     "  -h, --help            show this help\n"
     "\n"
     "Each rank gets MODEX_RANK, MODEX_SIZE, MODEX_LOCAL_RANK and MODEX_LOCAL_SIZE.\n"
@@ -82,6 +83,15 @@ static modex_status_t take_torch(void *options, const struct mdx_given *given)
     return mdx_reserve_port(&kept, &((struct mdx_job_options *)options)->doors.master_port);
 }
 
+static modex_status_t take_universe(void *options, const struct mdx_given *given)
+{
+    if (mdx_parse_int(mdx_text(given->value), 1, MDX_RANKS_MAX,
+                      &((struct mdx_job_options *)options)->doors.universe))
+        return MODEX_OK;
+    return mdx_fail(MODEX_INVALID, "--universe-size takes a number from 1 to %d, not \"%s\"",
+                    MDX_RANKS_MAX, mdx_escape(mdx_text(given->value)).text);
+}
+
 static modex_status_t take_help(void *options, const struct mdx_given *given)
 {
     (void)given;
@@ -97,6 +107,8 @@ const struct mdx_option mdx_job_option_table[] = {
     {"help", MDX_NO_VALUE, take_help},
     {"grace", MDX_ONE_VALUE, take_grace},
     {"torch", MDX_NO_VALUE, take_torch},
+    {"universe-size", MDX_ONE_VALUE, take_universe},
+    {"usize", MDX_ONE_VALUE, take_universe},
     {0},
 };
 

@@ -40,8 +40,10 @@ struct run {
     int interrupt; /* the signal that ends the job, or 0 */
 };
 
-static void signal_ranks(const struct run *run, int signal)
+static void signal_ranks(struct run *run, int signal)
 {
+    if (signal == SIGKILL)
+        mdx_spawner_signal(&run->host.spawner, signal, true);
     for (int rank = 0; rank < run->options.size; rank++)
         mdx_child_signal(&run->parent, run->ranks[rank].process, signal);
 }
@@ -73,6 +75,12 @@ static struct mdx_span facts_of(void *context, int rank)
     mdx_buffer_clear(&run->facts);
     mdx_facts_write(&run->facts, &cpus, binds(run), program->folder, program->words);
     return mdx_buffer_span(&run->facts);
+}
+
+static struct mdx_heritage heritage_of(void *context, int rank)
+{
+    const struct mdx_program *program = ((const struct run *)context)->ranks[rank].program;
+    return (struct mdx_heritage){program->folder, mdx_buffer_span(&program->variables)};
 }
 
 static void report_binding(struct run *run, int rank)
@@ -132,6 +140,7 @@ static void stop(void *context, struct mdx_hub *hub)
     for (int rank = 0; rank < run->options.size; rank++)
         if (!run->ranks[rank].process)
             mdx_hub_depart(hub, rank, (struct mdx_ending_of_rank){0});
+    mdx_spawner_stop(&run->host.spawner);
     signal_ranks(run, SIGTERM);
     kill_ranks_after(run, MDX_KILL_DELAY_MS);
 }
@@ -168,8 +177,10 @@ static void reap(struct run *run)
         int rank = rank_of(run, child);
         if (child == run->host.doors.pmix.helper)
             run->host.doors.pmix.helper = 0;
-        if (rank < 0)
+        if (rank < 0) {
+            mdx_spawner_take_end(&run->host.spawner, child, status);
             continue;
+        }
         run->ranks[rank].process = 0;
         mdx_relay_set_process(run->ranks[rank].output, 0);
         run->running--;
@@ -189,6 +200,8 @@ static void take_signals(int fd, short events, void *context)
     for (int signal; (signal = mdx_parent_next_signal(&run->parent, &forward));) {
         if (forward)
             signal_ranks(run, signal);
+        if (signal != SIGCHLD)
+            mdx_spawner_signal(&run->host.spawner, signal, forward);
         sigaddset(&run->received, signal);
         /* timeout(1) sends its signal twice, so only a second Ctrl-C means haste. */
         if (run->interrupt && signal == SIGINT && !forward)
@@ -197,7 +210,7 @@ static void take_signals(int fd, short events, void *context)
             interrupt(run, signal);
     }
     reap(run);
-    if (run->interrupt && run->running == 0)
+    if (run->interrupt && run->running + run->host.spawner.running == 0)
         event_base_loopbreak(mdx_hub_loop(run->hub));
 }
 
@@ -251,6 +264,12 @@ static modex_status_t run_job(struct run *run)
                                          .universe = run->options.slots};
     for (int i = 0; i < run->options.program_count; i++)
         run->host.doors.ranks_have_own_variables |= run->options.programs[i].variables.size > 0;
+    run->host.spawner = (struct mdx_spawner){&run->parent,
+                                             run->relay,
+                                             heritage_of,
+                                             run,
+                                             run->options.job.has_grace,
+                                             .grace_ms = run->options.job.grace_ms};
     mdx_host_open(&run->host, run->hub, run->parent.environment);
     event_base_dispatch(mdx_hub_loop(run->hub));
     mdx_host_close(&run->host, !run->interrupt && !mdx_hub_fault(run->hub)->fatal);

@@ -50,7 +50,7 @@ static bool tell_keepers(struct mdx_hub *hub, int except, const struct mdx_frame
 
 static void stop(void *context, struct mdx_hub *hub)
 {
-    (void)context;
+    mdx_spawner_stop(&((struct mdx_exec_supervisor *)context)->host.spawner);
     const struct mdx_fault *fault = mdx_hub_fault(hub);
     tell_keepers(hub, -1,
                  &(struct mdx_frame){.type = MDX_STOP,

@@ -130,7 +130,9 @@ void mdx_abort_job(struct mdx_context *context, int status, const char *message)
                  abort_through_hub(context, status, text);
     if (!asked) {
         int rank = context ? context->client.rank : mdx_find_task().rank;
-        mdx_say("%s", mdx_abort_fault(rank, mdx_this_host().text, status, text).text);
+        struct mdx_fault who =
+            mdx_fault(MODEX_OK, false, "rank %d on %s", rank, mdx_this_host().text);
+        mdx_say("%s", mdx_abort_fault(who.text, status, text).text);
     }
     if (!asked && context && context->client.bootstrap.size > 1)
         asked = abort_unsupervised(context, status, text);

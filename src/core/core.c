@@ -1,5 +1,6 @@
 #include "core/core.h"
 
+#include "core/spawn.h"
 #include "core/stall.h"
 
 modex_status_t mdx_core_open(struct mdx_core *core)
@@ -36,6 +37,7 @@ int64_t mdx_core_progress(struct mdx_core *core)
         mdx_round_progress(core);
         mdx_stall_progress(core);
         core->transport.ops->progress(core->transport.state);
+        mdx_spawn_progress(core);
         mdx_failure_progress(core);
     } while (core->changed);
     return core->next_due;

@@ -16,6 +16,7 @@ static void set_state(struct mdx_core *core, struct mdx_rank *rank, enum mdx_ran
 {
     core->hung_up += (state == MDX_RANK_HUNG_UP) - (rank->state == MDX_RANK_HUNG_UP);
     core->ended += state == MDX_RANK_ENDED;
+    rank->job->ended += state == MDX_RANK_ENDED;
     rank->state = state;
     rank->since = core->now;
     rank->since_us = core->now_us;
@@ -76,15 +77,15 @@ void mdx_rank_abandon(struct mdx_core *core, int process, struct mdx_span reason
         return;
     core->abandoned.rank = mdx_local_rank(core, process);
     core->abandoned.at = core->now;
-    core->abandoned.fault =
-        mdx_fault(MODEX_PEER_LOST, true, "rank %d on %s left the job%s%s", process,
-                  mdx_where_is(core, process), reason.size ? ": " : "", mdx_escape(reason).text);
+    core->abandoned.fault = mdx_fault(MODEX_PEER_LOST, true, "%s left the job%s%s",
+                                      mdx_name_process(core, process).text, reason.size ? ": " : "",
+                                      mdx_escape(reason).text);
     core->abandoned.fault.time_us = core->now_us;
 }
 
 void mdx_rank_abort(struct mdx_core *core, int process, int code, struct mdx_span message)
 {
-    struct mdx_fault fault = mdx_abort_fault(process, mdx_where_is(core, process), code, message);
+    struct mdx_fault fault = mdx_abort_fault(mdx_name_process(core, process).text, code, message);
     mdx_failure_raise(core, &fault);
 }
 
@@ -147,13 +148,12 @@ static struct mdx_fault blame(const struct mdx_core *core, const struct mdx_rank
                                : awaited             ? " while other ranks wait for it"
                                                      : "";
     struct mdx_phrase round = inside ? mdx_tag_name(inside->tag) : (struct mdx_phrase){""};
-    struct mdx_fault fault =
-        mdx_fault(MODEX_PEER_LOST, true, "rank %d on %s %s%s%s", rank->process,
-                  mdx_where_is(core, rank->process), name_ending(rank).text, circumstance,
-                  after_error ? core->failure.fault.text : round.text);
+    struct mdx_fault fault = mdx_fault(
+        MODEX_PEER_LOST, true, "%s %s%s%s", mdx_name_process(core, rank->process).text,
+        name_ending(rank).text, circumstance, after_error ? core->failure.fault.text : round.text);
     if (ended_on_request(rank)) {
-        fault = mdx_fault(MODEX_PEER_LOST, true, "a signal from outside has ended rank %d on %s",
-                          rank->process, mdx_where_is(core, rank->process));
+        fault = mdx_fault(MODEX_PEER_LOST, true, "a signal from outside has ended %s",
+                          mdx_name_process(core, rank->process).text);
         fault.requested = true;
     }
     if (has_failed(rank))
@@ -219,10 +219,13 @@ static bool ended_wrongly(struct mdx_core *core, const struct mdx_rank *rank, bo
 {
     if (!rank->ending.known)
         return mdx_is_supervised(core) || has_door_open(rank) || parting;
-    bool may_be_awaited = !rank->joined && rank->job->unseen_waiters > 0;
-    /* A finalize closes the door as it begins, and may still end in an error. */
+    const struct mdx_spawned *spawned = rank->job->spawned;
+    bool may_be_awaited =
+        !rank->joined && (rank->job->unseen_waiters > 0 || (spawned && spawned->request.awaited));
+    /* A finalize closes the door as it begins, and may still end in an error. No launcher sees the
+     * status of a spawned rank. */
     if (has_failed(rank))
-        return has_door_open(rank) || may_be_awaited || core->failure.ranks_told ||
+        return has_door_open(rank) || may_be_awaited || core->failure.ranks_told || spawned ||
                core->supervision == MDX_UNDER_RUN;
     bool all_over = core->ended == core->rank_count && core->released;
     return (has_foreign_door_open(rank) || may_be_awaited) && !all_over &&

@@ -1,11 +1,13 @@
 #include "core/group.h"
 
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <xxhash.h>
 
-static const struct mdx_job *job_of(const struct mdx_core *core, int process)
+struct mdx_job *mdx_job_of(const struct mdx_core *core, int process)
 {
-    const struct mdx_job *job;
+    struct mdx_job *job;
     TAILQ_FOREACH (job, &core->jobs, next)
         if (process >= job->first && process - job->first < job->size)
             return job;
@@ -14,14 +16,31 @@ static const struct mdx_job *job_of(const struct mdx_core *core, int process)
 
 int mdx_host_of_process(const struct mdx_core *core, int process)
 {
-    const struct mdx_job *job = job_of(core, process);
+    const struct mdx_job *job = mdx_job_of(core, process);
     return job ? job->hosts[process - job->first] : -1;
 }
 
-const char *mdx_where_is(const struct mdx_core *core, int process)
+int mdx_spawned_appnum(const struct mdx_job *job, int rank)
 {
-    const char *name = mdx_core_host_name(core, mdx_host_of_process(core, process));
-    return name ? name : "?";
+    struct mdx_span rest = job->spawned->request.programs;
+    int appnum = 0;
+    for (struct mdx_spawn_program program;
+         mdx_spawn_next_program(&rest, &program) && (rank -= (int)program.size) >= 0;)
+        appnum++;
+    return appnum;
+}
+
+struct mdx_phrase mdx_name_process(const struct mdx_core *core, int process)
+{
+    const struct mdx_job *job = mdx_job_of(core, process);
+    const char *host = mdx_core_host_name(core, mdx_host_of_process(core, process));
+    struct mdx_phrase phrase;
+    if (job && job->spawned)
+        snprintf(phrase.text, sizeof phrase.text, "rank %d of spawned job %u on %s",
+                 process - job->first, job->spawned->number, host ? host : "?");
+    else
+        snprintf(phrase.text, sizeof phrase.text, "rank %d on %s", process, host ? host : "?");
+    return phrase;
 }
 
 static int compare_process(const void *process, const void *rank)
@@ -31,7 +50,7 @@ static int compare_process(const void *process, const void *rank)
 
 struct mdx_rank *mdx_local_rank(const struct mdx_core *core, int process)
 {
-    const struct mdx_job *job = job_of(core, process);
+    const struct mdx_job *job = mdx_job_of(core, process);
     if (!job || !job->ranks)
         return NULL;
     return bsearch(&process, job->ranks, (size_t)job->local_size, sizeof *job->ranks,
@@ -107,7 +126,7 @@ static int compare_ints(const void *left, const void *right)
 }
 
 /* `scratch` has room for every member, and is left with their hosts. */
-static modex_status_t place_members(const struct mdx_core *core, const struct mdx_group *group,
+static modex_status_t place_members(const struct mdx_core *core, struct mdx_group *group,
                                     int *scratch, int size)
 {
     for (int member = 0; member < size; member++) {
@@ -116,6 +135,7 @@ static modex_status_t place_members(const struct mdx_core *core, const struct md
             return mdx_fail(MODEX_INVALID, "there is no rank %d in the job", scratch[member]);
     }
     qsort(scratch, (size_t)size, sizeof *scratch, compare_ints);
+    group->newest = scratch[size - 1];
     for (int member = 1; member < size; member++)
         if (scratch[member] == scratch[member - 1])
             return mdx_fail(MODEX_INVALID, "rank %d is in the subset twice", scratch[member]);
@@ -132,9 +152,12 @@ static modex_status_t lay_out(const struct mdx_core *core, struct mdx_group *gro
     modex_status_t status = hosts && !group->members.failed
                                 ? place_members(core, group, hosts, (int)size)
                                 : mdx_no_memory();
-    if (status == MODEX_OK)
-        status = mdx_layout_write_group(&group->layout_bytes, &core->layout, hosts, (int)size,
-                                        &group->hosts);
+    if (status == MODEX_OK) {
+        struct mdx_layout whole = core->layout;
+        whole.job_id = mdx_job_of(core, mdx_group_process(group, 0))->id;
+        status =
+            mdx_layout_write_group(&group->layout_bytes, &whole, hosts, (int)size, &group->hosts);
+    }
     free(hosts);
     if (status == MODEX_OK)
         status = mdx_layout_open(mdx_buffer_span(&group->layout_bytes), &group->layout);
@@ -181,6 +204,12 @@ modex_status_t mdx_job_add(struct mdx_core *core, int first, int size, const int
     if (!job)
         return mdx_no_memory();
     *job = (struct mdx_job){.first = first, .size = size, .hosts = hosts};
+    const char *id = core->layout.job_id;
+    if (first == 0)
+        snprintf(job->id, sizeof job->id, "%s", id);
+    else
+        snprintf(job->id, sizeof job->id, "%016" PRIx64,
+                 (uint64_t)XXH3_64bits_withSeed(id, strlen(id), (uint64_t)first));
     TAILQ_INSERT_TAIL(&core->jobs, job, next);
     modex_status_t status = add_local_ranks(core, job);
     if (status == MODEX_OK && job->ranks)
@@ -196,22 +225,100 @@ modex_status_t mdx_job_add(struct mdx_core *core, int first, int size, const int
     return lay_out(core, job->world);
 }
 
-static void free_group(const struct mdx_entry *entry, void *unused)
+static struct mdx_group *group_in(const struct mdx_entry *entry)
 {
-    (void)unused;
     void *group;
     memcpy(&group, entry->value.data, sizeof group);
+    return group;
+}
+
+static bool is_of(const struct mdx_job *job, int process)
+{
+    return process >= job->first && process - job->first < job->size;
+}
+
+static bool has_process_of(const struct mdx_group *group, const struct mdx_job *job)
+{
+    for (size_t member = 0; member < group->members.size / sizeof(int); member++)
+        if (is_of(job, mdx_group_process(group, (int)member)))
+            return true;
+    return false;
+}
+
+struct sweep {
+    const struct mdx_job *job;
+    struct mdx_buffer ids; /* of groups to free */
+};
+
+static void rest_group(const struct mdx_entry *entry, void *sweep)
+{
+    if (has_process_of(group_in(entry), ((const struct sweep *)sweep)->job))
+        mdx_group_rest(group_in(entry));
+}
+
+bool mdx_job_rest(struct mdx_core *core, const struct mdx_job *job)
+{
+    const struct mdx_round *round;
+    TAILQ_FOREACH (round, &core->rounds, next)
+        if (has_process_of(round->group, job))
+            return false;
+    mdx_dict_visit(&core->groups, rest_group, &(struct sweep){.job = job});
+    return true;
+}
+
+static void free_group(struct mdx_group *group)
+{
     mdx_group_rest(group);
     free(group);
 }
 
+static void list_group(const struct mdx_entry *entry, void *context)
+{
+    struct sweep *sweep = context;
+    const struct mdx_group *group = group_in(entry);
+    if (group == sweep->job->world || is_of(sweep->job, group->newest))
+        mdx_write64(&sweep->ids, group->id);
+}
+
+static void free_job(struct mdx_job *job)
+{
+    free(job->spawned);
+    free(job->ranks);
+    free(job);
+}
+
+void mdx_job_remove(struct mdx_core *core, struct mdx_job *job)
+{
+    if (!job)
+        return;
+    struct sweep sweep = {.job = job};
+    mdx_dict_visit(&core->groups, list_group, &sweep);
+    struct mdx_span ids = mdx_buffer_span(&sweep.ids);
+    for (uint64_t id; mdx_read64(&ids, &id);) {
+        free_group(mdx_group_find(core, id));
+        mdx_dict_remove(&core->groups, mdx_span(&id, sizeof id));
+    }
+    mdx_buffer_free(&sweep.ids);
+    for (int index = 0; index < job->local_size; index++)
+        TAILQ_REMOVE(&core->ranks, &job->ranks[index], next);
+    core->rank_count -= job->local_size;
+    core->ended -= job->ended;
+    TAILQ_REMOVE(&core->jobs, job, next);
+    free_job(job);
+}
+
+static void free_entry(const struct mdx_entry *entry, void *unused)
+{
+    (void)unused;
+    free_group(group_in(entry));
+}
+
 void mdx_groups_clear(struct mdx_core *core)
 {
-    mdx_dict_visit(&core->groups, free_group, NULL);
+    mdx_dict_visit(&core->groups, free_entry, NULL);
     mdx_dict_clear(&core->groups);
     for (struct mdx_job *job = TAILQ_FIRST(&core->jobs), *later; job; job = later) {
         later = TAILQ_NEXT(job, next);
-        free(job->ranks);
-        free(job);
+        free_job(job);
     }
 }

@@ -1,15 +1,16 @@
 #include "core/questions.h"
 
 #include "core/round.h"
+#include "core/spawn.h"
 
 #include <stdlib.h>
 
-enum { THIS_HOST = -1 };
+enum { THIS_HOST = -1, LAST_DATA_MS = 500 /* for a PMIx server to answer for an ended rank */ };
 
 enum question_state {
     WAITING_HERE, /* for a rank to post or publish */
     TO_FORWARD,
-    FORWARDED,
+    FORWARDED, /* to another host, or to this one's PMIx server or spawning */
 };
 
 struct mdx_held_question {
@@ -37,7 +38,7 @@ static void answer(struct mdx_core *core, int host, struct mdx_waiter waiter,
 
 static void release(struct mdx_core *core, struct mdx_held_question *held)
 {
-    if (held->suspect)
+    if (held->suspect && mdx_job_of(core, held->ask.process))
         held->suspect->unseen_waiters--;
     TAILQ_REMOVE(&core->questions, held, next);
     free(held);
@@ -51,14 +52,24 @@ static void conclude(struct mdx_core *core, struct mdx_held_question *held, mode
     release(core, held);
 }
 
+static bool is_about_owner(const struct mdx_ask *ask)
+{
+    return mdx_question_is_fetch(ask->question) || ask->question == MDX_PMIX_DATA;
+}
+
+static bool is_for_store(const struct mdx_ask *ask)
+{
+    return ask->question < MDX_SPAWN;
+}
+
 /* The host that can answer. Without links, the launcher stands in for host 0. */
 static int keeper_of(const struct mdx_core *core, const struct mdx_ask *ask)
 {
-    int host = mdx_question_is_name(ask->question)    ? 0
-               : mdx_question_is_fetch(ask->question) ? mdx_host_of_process(core, ask->process)
-                                                      : core->layout.here;
-    bool at_launcher =
-        mdx_question_is_name(ask->question) && core->transport.ops->kind == MDX_THROUGH_LAUNCHER;
+    bool for_root = mdx_question_is_name(ask->question) || ask->question == MDX_SPAWN;
+    int host = for_root              ? 0
+               : is_about_owner(ask) ? mdx_host_of_process(core, ask->process)
+                                     : core->layout.here;
+    bool at_launcher = for_root && core->transport.ops->kind == MDX_THROUGH_LAUNCHER;
     return host == core->layout.here && !at_launcher ? THIS_HOST : host;
 }
 
@@ -77,7 +88,8 @@ static modex_status_t hold(struct mdx_core *core, int host, struct mdx_waiter wa
         calloc(1, sizeof *held + ask->key.size + 1 + ask->value.size + ask->echo.size);
     if (!held)
         return mdx_no_memory();
-    held->state = keeper_of(core, ask) == THIS_HOST ? WAITING_HERE : TO_FORWARD;
+    held->state =
+        keeper_of(core, ask) == THIS_HOST && is_for_store(ask) ? WAITING_HERE : TO_FORWARD;
     held->asking_host = host;
     held->waiter = waiter;
     held->since = core->now;
@@ -100,14 +112,15 @@ static void take(struct mdx_core *core, int host, struct mdx_waiter waiter,
     struct mdx_span found = {0};
     bool fetches = mdx_question_is_fetch(ask->question);
     modex_status_t status = mdx_ask_check(ask);
-    if (status == MODEX_OK && fetches && mdx_host_of_process(core, ask->process) < 0)
+    if (status == MODEX_OK && is_about_owner(ask) && mdx_host_of_process(core, ask->process) < 0)
         status = mdx_fail(MODEX_INVALID, "there is no rank %d in the job", ask->process);
     bool elsewhere = status == MODEX_OK && keeper_of(core, ask) != THIS_HOST;
     if (elsewhere && host != THIS_HOST)
         status = mdx_fail(MODEX_CORRUPT, "a question went to the wrong host");
+    bool passed_on = elsewhere || !is_for_store(ask);
     if (status == MODEX_OK)
-        status = elsewhere && !fetches ? MODEX_NOT_FOUND : mdx_store_ask(&core->store, ask, &found);
-    if (status == MODEX_NOT_FOUND && (elsewhere || mdx_question_waits(ask->question))) {
+        status = passed_on && !fetches ? MODEX_NOT_FOUND : mdx_store_ask(&core->store, ask, &found);
+    if (status == MODEX_NOT_FOUND && (passed_on || mdx_question_waits(ask->question))) {
         status = hold(core, host, waiter, ask);
         if (status == MODEX_OK)
             return;
@@ -176,13 +189,15 @@ static bool is_finalizing(const struct mdx_core *core, int process, struct mdx_s
 /* For what the store has just said to be absent: MODEX_OK while it may still come. */
 static modex_status_t check_hope(const struct mdx_core *core, const struct mdx_ask *ask)
 {
-    if (ask->question == MDX_NOTE_AWAIT && core->ended > 0 && core->ended >= core->rank_count - 1) {
+    const struct mdx_rank *rank = mdx_local_rank(core, ask->process);
+    if (ask->question == MDX_NOTE_AWAIT && rank && rank->job->ended > 0 &&
+        rank->job->ended >= rank->job->local_size - 1) {
         mdx_error_append(", and the others have ended");
         return MODEX_PEER_LOST;
     }
     if (ask->question != MDX_CARD_AWAIT)
         return MODEX_OK;
-    bool ended = mdx_local_rank(core, ask->process)->state == MDX_RANK_ENDED;
+    bool ended = !rank || rank->state == MDX_RANK_ENDED;
     if (!ended && !is_finalizing(core, ask->process, ask->scope))
         return MODEX_OK;
     mdx_error_append(", and %s", ended ? "has ended" : "is in modex_finalize");
@@ -203,11 +218,18 @@ static bool is_on_its_way(const struct mdx_core *core, const struct mdx_ask *ask
 
 static modex_status_t forward(struct mdx_core *core, struct mdx_held_question *held)
 {
+    if (is_about_owner(&held->ask) && !mdx_job_of(core, held->ask.process))
+        return mdx_fail(MODEX_NOT_FOUND, "that rank's job has ended");
     if (is_on_its_way(core, &held->ask))
         return MODEX_OK;
     held->number = ++core->questions_forwarded;
-    modex_status_t status = core->transport.ops->forward(
-        core->transport.state, keeper_of(core, &held->ask), held->number, &held->ask);
+    int keeper = keeper_of(core, &held->ask);
+    modex_status_t status =
+        keeper != THIS_HOST
+            ? core->transport.ops->forward(core->transport.state, keeper, held->number, &held->ask)
+        : held->ask.question == MDX_SPAWN
+            ? mdx_spawn_ask(core, held->number, &held->ask)
+            : core->actions.consult(core->actions.context, held->number, &held->ask);
     if (status == MODEX_OK)
         held->state = FORWARDED;
     return status == MODEX_BAD_STATE ? MODEX_OK : status;
@@ -216,10 +238,11 @@ static modex_status_t forward(struct mdx_core *core, struct mdx_held_question *h
 static struct mdx_fault describe_wait(const struct mdx_core *core, const struct mdx_ask *ask,
                                       const char *beginning)
 {
-    if (mdx_question_is_fetch(ask->question))
-        return mdx_fault(MODEX_TIMED_OUT, false, "%s for the card \"%s\" of rank %d on %s",
-                         beginning, mdx_escape(ask->key).text, ask->process,
-                         mdx_where_is(core, ask->process));
+    if (ask->question == MDX_SPAWN)
+        return mdx_fault(MODEX_TIMED_OUT, false, "%s for the hosts to start processes", beginning);
+    if (is_about_owner(ask))
+        return mdx_fault(MODEX_TIMED_OUT, false, "%s for the card \"%s\" of %s", beginning,
+                         mdx_escape(ask->key).text, mdx_name_process(core, ask->process).text);
     return mdx_fault(MODEX_TIMED_OUT, false, "%s for the %s \"%s\"", beginning,
                      mdx_question_is_name(ask->question) ? "name" : "note",
                      mdx_escape(ask->key).text);
@@ -239,6 +262,18 @@ static void watch(struct mdx_core *core, struct mdx_held_question *held)
     }
 }
 
+/* libpmix never answers for a process that has committed nothing. */
+static modex_status_t check_server(struct mdx_core *core, const struct mdx_held_question *held)
+{
+    if (held->ask.question != MDX_PMIX_DATA || held->asking_host == THIS_HOST)
+        return MODEX_OK;
+    const struct mdx_rank *rank = mdx_local_rank(core, held->ask.process);
+    int64_t since = rank && rank->since > held->since ? rank->since : held->since;
+    if ((rank && rank->state != MDX_RANK_ENDED) || !mdx_is_due(core, since + LAST_DATA_MS))
+        return MODEX_OK;
+    return mdx_fail(MODEX_NOT_FOUND, "the rank has ended, and left no PMIx data");
+}
+
 static void try_again(struct mdx_core *core, struct mdx_held_question *held)
 {
     struct mdx_span found;
@@ -250,7 +285,7 @@ static void try_again(struct mdx_core *core, struct mdx_held_question *held)
     }
     modex_status_t status = held->state == WAITING_HERE ? check_hope(core, &held->ask)
                             : held->state == TO_FORWARD ? forward(core, held)
-                                                        : MODEX_OK;
+                                                        : check_server(core, held);
     if (status != MODEX_OK)
         conclude(core, held, status, mdx_text(mdx_error()));
     else if (held->asking_host == THIS_HOST && !held->waiter.client)

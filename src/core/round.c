@@ -52,10 +52,10 @@ struct mdx_fault mdx_mismatch_fault(const struct mdx_core *core, int process, st
 {
     return mdx_fault(MODEX_MISMATCH,
                      tag.door != MDX_DOOR_NATIVE || other_tag.door != MDX_DOOR_NATIVE,
-                     "rank %d on %s is in %s while rank %d on %s is in %s; all ranks must make the "
-                     "same rounds in the same order",
-                     process, mdx_where_is(core, process), mdx_tag_name(tag).text, other,
-                     mdx_where_is(core, other), mdx_tag_name(other_tag).text);
+                     "%s is in %s while %s is in %s; all ranks must make the same rounds in the "
+                     "same order",
+                     mdx_name_process(core, process).text, mdx_tag_name(tag).text,
+                     mdx_name_process(core, other).text, mdx_tag_name(other_tag).text);
 }
 
 static bool is_well_formed(const struct mdx_layout *layout, int member,
@@ -168,11 +168,13 @@ void mdx_round_complete(struct mdx_core *core, struct mdx_round *round,
     mdx_round_free(core, round);
     group->completed++;
     core->changed = true;
-    if (tag.kind != MDX_FINALIZE)
-        return;
-    mdx_store_drop(&core->store, mdx_round_scope(group, tag));
-    group->finalized++;
-    if (mdx_group_is_subset(group) && !mdx_round_find(core, group, group->completed))
+    if (tag.kind == MDX_FINALIZE) {
+        mdx_store_drop(&core->store, mdx_round_scope(group, tag));
+        group->finalized++;
+    }
+    /* The other doors name the members with each round. */
+    bool unused = tag.kind == MDX_FINALIZE || tag.door != MDX_DOOR_NATIVE;
+    if (unused && mdx_group_is_subset(group) && !mdx_round_find(core, group, group->completed))
         mdx_group_rest(group);
 }
 

@@ -56,14 +56,22 @@ static int compare_absentees(const void *left, const void *right)
     return order ? order : compare_processes(left, right);
 }
 
-static struct mdx_phrase name_processes(const struct mdx_absentee *list, size_t count)
+/* They ascend. */
+static void name_processes(const struct mdx_core *core, const struct mdx_absentee *list,
+                           size_t count, struct mdx_buffer *who)
 {
-    struct mdx_buffer ranks = {0};
-    for (size_t i = 0; i < count; i++)
-        mdx_write(&ranks, mdx_span(&list[i].process, sizeof(int)));
-    struct mdx_phrase phrase = mdx_name_ranks((const void *)ranks.data, ranks.size / sizeof(int));
-    mdx_buffer_free(&ranks);
-    return phrase;
+    for (size_t i = 0; i < count;) {
+        const struct mdx_job *job = mdx_job_of(core, list[i].process);
+        struct mdx_buffer ranks = {0};
+        const char *joint = i ? " and " : "";
+        for (; i < count && mdx_job_of(core, list[i].process) == job; i++)
+            mdx_write32(&ranks, (uint32_t)(list[i].process - (job ? job->first : 0)));
+        mdx_printf(who, "%s%s", joint,
+                   mdx_name_ranks((const void *)ranks.data, ranks.size / sizeof(int)).text);
+        if (job && job->spawned)
+            mdx_printf(who, " of spawned job %u", job->spawned->number);
+        mdx_buffer_free(&ranks);
+    }
 }
 
 /* With too many hosts for a phrase each, the ranks count for more. */
@@ -76,8 +84,8 @@ static void name_briefly(const struct mdx_core *core, struct mdx_absentee *list,
         if ((i == 0 || list[i].host != list[i - 1].host) && host_count++ < HOSTS_SHOWN)
             mdx_printf(&hosts, "%s, ", mdx_core_host_name(core, list[i].host));
     qsort(list, count, sizeof *list, compare_processes);
-    mdx_printf(who, "%s on %zu hosts (%.*s...)", name_processes(list, count).text, host_count,
-               MDX_SPAN_ARGS(mdx_buffer_span(&hosts)));
+    name_processes(core, list, count, who);
+    mdx_printf(who, " on %zu hosts (%.*s...)", host_count, MDX_SPAN_ARGS(mdx_buffer_span(&hosts)));
     mdx_buffer_free(&hosts);
 }
 
@@ -93,9 +101,10 @@ void mdx_stall_name(const struct mdx_core *core, struct mdx_buffer *absentees,
     for (size_t first = 0, end = 0; first < count && who->size <= NAMES_ROOM; first = end) {
         while (end < count && compare_places(&list[first], &list[end]) == 0)
             end++;
-        mdx_printf(who, "%s%s on %s (%s)", first ? " and " : "",
-                   name_processes(list + first, end - first).text,
-                   mdx_core_host_name(core, list[first].host), absences[list[first].absence]);
+        mdx_printf(who, "%s", first ? " and " : "");
+        name_processes(core, list + first, end - first, who);
+        mdx_printf(who, " on %s (%s)", mdx_core_host_name(core, list[first].host),
+                   absences[list[first].absence]);
     }
     if (who->size > NAMES_ROOM) {
         who->size = 0;
@@ -185,7 +194,7 @@ void mdx_stall_progress(struct mdx_core *core)
 {
     const struct mdx_job *job;
     TAILQ_FOREACH (job, &core->jobs, next)
-        if (job->world && mdx_is_healthy(core))
+        if (job->world && job->world->local && mdx_is_healthy(core))
             mind_unseen_waiters(core, job);
     struct mdx_round *round;
     TAILQ_FOREACH (round, &core->rounds, next) {

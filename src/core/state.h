@@ -6,6 +6,7 @@
 #ifndef MDX_CORE_STATE_H
 #define MDX_CORE_STATE_H
 
+#include "base/identity.h"
 #include "base/settings.h"
 #include "base/wait.h"
 #include "core/store.h"
@@ -14,6 +15,7 @@
 #include "format/frame.h"
 #include "format/layout.h"
 #include "format/record.h"
+#include "format/spawn.h"
 
 #include <sys/queue.h>
 
@@ -55,13 +57,40 @@ struct mdx_rank {
     void *parting; /* the client that waits, in its exit handler, for the other ranks to end */
 };
 
+enum mdx_spawned_state {
+    MDX_SPAWNED_ANNOUNCED,
+    MDX_SPAWNED_CHECKED, /* this host has said whether it can run the programs */
+    MDX_SPAWNED_RUNNING,
+    MDX_SPAWNED_OVER,    /* on every host */
+    MDX_SPAWNED_RESTING, /* no group has its processes any more */
+};
+
+/* What a job has that a process asked for. */
+struct mdx_spawned {
+    uint32_t number; /* from 1 */
+    int parent;      /* that process */
+    int ancestor;    /* the rank of the first job from which it descends */
+    enum mdx_spawned_state state;
+    int64_t since; /* of the state */
+    bool end_told;
+    /* On host 0: */
+    uint32_t question;
+    int hosts_unready, hosts_busy;
+    struct mdx_fault refusal;
+
+    struct mdx_spawn request;
+    uint32_t bytes[]; /* which the request and the job's hosts lie in */
+};
+
 struct mdx_job {
     TAILQ_ENTRY(mdx_job) next;
     int first, size;         /* its processes */
     const int *hosts;        /* by rank */
     struct mdx_group *world; /* NULL if it has no rank on this host */
     struct mdx_rank *ranks;  /* this host's */
-    int local_size, joined;
+    int local_size, joined, ended;
+    char id[MDX_JOB_ID_LENGTH + 1];
+    struct mdx_spawned *spawned; /* NULL for the first job */
     int unseen_waiters; /* ranks that may be waiting outside a round: in PMIx, or for a note */
 };
 
@@ -69,6 +98,7 @@ struct mdx_group {
     uint64_t id;        /* the same on every host */
     uint32_t completed; /* rounds; also the sequence of the next one */
     uint32_t finalized; /* of those: tells a subset from earlier ones with its members */
+    int newest;         /* its highest process */
     /* Between a finalize and the next use, only the counts above are kept. */
     struct mdx_layout layout; /* in the group's own numbers for members and hosts */
     struct mdx_buffer layout_bytes;
@@ -159,6 +189,12 @@ struct mdx_actions {
     void (*say)(void *context, const char *line);
     /* The life of the host has become one of the last three. */
     void (*enter)(void *context, enum mdx_life);
+    /* Puts a question to this host's PMIx server; the answer goes to mdx_question_answered. */
+    modex_status_t (*consult)(void *context, uint32_t number, const struct mdx_ask *);
+    /* Of a spawned job. Only a host with ranks of it checks that it can run them. */
+    modex_status_t (*check_job)(void *context, const struct mdx_job *);
+    void (*start_job)(void *context, const struct mdx_job *);
+    void (*forget_job)(void *context, const struct mdx_job *);
 };
 
 /* How bundles and faults get to other hosts. Every function but `free` is called by the core, with
@@ -179,6 +215,8 @@ struct mdx_transport_ops {
     /* Does what is due; calls mdx_core_release once no other host needs this one. */
     void (*progress)(void *);
     void (*free)(void *);
+    /* For mdx_spawn_receive: from host 0 to every other, or from another to host 0. */
+    void (*post)(void *, struct mdx_frame);
 };
 
 struct mdx_transport {
@@ -206,6 +244,10 @@ struct mdx_core {
     struct mdx_store store;
     TAILQ_HEAD(, mdx_held_question) questions;
     uint32_t questions_forwarded;
+    struct {
+        uint32_t jobs, last_host;
+        int processes;
+    } spawning; /* so far */
 
     struct mdx_failure failure;
     struct {

@@ -12,7 +12,7 @@ struct mdx_stored_scope {
 
 modex_status_t mdx_ask_check(const struct mdx_ask *ask)
 {
-    if (ask->question < MDX_NOTE_POST || ask->question > MDX_CARD_AWAIT)
+    if (ask->question < MDX_NOTE_POST || ask->question > MDX_PMIX_DATA)
         return mdx_fail(MODEX_UNSUPPORTED, "this hub knows no question %u", ask->question);
     return mdx_check_entry(&(struct mdx_entry){.key = ask->key, .value = ask->value});
 }
@@ -58,23 +58,6 @@ static modex_status_t ask_scope(struct mdx_store *store, const struct mdx_ask *a
     return mdx_dict_set(&(*scope)->entries, (struct mdx_entry){.key = key, .value = ask->value});
 }
 
-static modex_status_t ask_names(struct mdx_dict *names, const struct mdx_ask *ask,
-                                struct mdx_span *found)
-{
-    const struct mdx_entry *entry = mdx_dict_find(names, ask->key);
-    if (ask->question == MDX_NAME_PUBLISH)
-        return entry
-                   ? mdx_name_taken(ask->key)
-                   : mdx_dict_set(names, (struct mdx_entry){.key = ask->key, .value = ask->value});
-    if (!entry)
-        return mdx_name_absent(ask->key);
-    if (ask->question == MDX_NAME_UNPUBLISH)
-        mdx_dict_remove(names, ask->key);
-    else
-        *found = entry->value;
-    return MODEX_OK;
-}
-
 modex_status_t mdx_store_ask(struct mdx_store *store, const struct mdx_ask *ask,
                              struct mdx_span *found)
 {
@@ -82,7 +65,7 @@ modex_status_t mdx_store_ask(struct mdx_store *store, const struct mdx_ask *ask,
     modex_status_t status = mdx_ask_check(ask);
     if (status != MODEX_OK)
         return status;
-    return mdx_question_is_name(ask->question) ? ask_names(&store->names, ask, found)
+    return mdx_question_is_name(ask->question) ? mdx_names_ask(&store->names, ask, found)
                                                : ask_scope(store, ask, found);
 }
 
@@ -97,9 +80,19 @@ void mdx_store_drop(struct mdx_store *store, struct mdx_scope_id scope)
     free(dropped);
 }
 
+void mdx_store_drop_job(struct mdx_store *store, int first, int size)
+{
+    for (struct mdx_stored_scope *at = store->scopes, *later; at; at = later) {
+        later = at->next;
+        if (at->id.group == (uint64_t)first)
+            mdx_store_drop(store, at->id);
+    }
+    mdx_names_drop_job(&store->names, first, size);
+}
+
 void mdx_store_clear(struct mdx_store *store)
 {
     while (store->scopes)
         mdx_store_drop(store, store->scopes->id);
-    mdx_dict_clear(&store->names);
+    mdx_names_clear(&store->names);
 }

@@ -2,13 +2,12 @@
 #ifndef MDX_CORE_STORE_H
 #define MDX_CORE_STORE_H
 
-#include "base/dict.h"
-#include "format/question.h"
+#include "core/names.h"
 
 /* All zero is an empty store. */
 struct mdx_store {
     struct mdx_stored_scope *scopes;
-    struct mdx_dict names;
+    struct mdx_names names;
 };
 
 MDX_MUST_USE modex_status_t mdx_ask_check(const struct mdx_ask *ask);
@@ -17,6 +16,8 @@ MDX_MUST_USE modex_status_t mdx_store_ask(struct mdx_store *store, const struct 
                                           struct mdx_span *found);
 /* Forgets the notes and cards of a handle. */
 void mdx_store_drop(struct mdx_store *store, struct mdx_scope_id scope);
+/* Forgets what a job with those processes has left. */
+void mdx_store_drop_job(struct mdx_store *store, int first, int size);
 void mdx_store_clear(struct mdx_store *store);
 
 #endif

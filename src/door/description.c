@@ -77,7 +77,7 @@ static modex_status_t parse(struct mdx_description *description, const struct md
     struct mdx_span in = mdx_buffer_span(&description->bytes);
     struct mdx_span name;
     description->name = (const char *)in.data;
-    description->ranks = calloc((size_t)layout->local_size, sizeof *description->ranks);
+    description->ranks = calloc((size_t)layout->local_size + 1, sizeof *description->ranks);
     if (!description->ranks)
         return mdx_no_memory();
     bool whole = mdx_read_until(&in, '\0', &name) && mdx_read32(&in, &description->universe);

@@ -11,6 +11,14 @@ struct mdx_door_choice {
     bool demanded; /* by the user, so a door that cannot open is an error */
     int pmi_value_max;
     uint16_t master_port; /* not 0 with --torch: a port that this process keeps free */
+    int universe;         /* the user's, or 0 */
+};
+
+/* Whoever starts a job's ranks. Each is given as its process. */
+struct mdx_starter {
+    void (*start)(void *context, int process, struct mdx_span variables);
+    struct mdx_span (*facts)(void *context, int process);
+    void *context;
 };
 
 struct mdx_doors {
@@ -27,7 +35,7 @@ struct mdx_doors {
     const char *folder;
     struct mdx_pmi_door pmi;
     struct mdx_pmix_door pmix;
-    struct mdx_description description;
+    TAILQ_HEAD(, mdx_door_job) jobs;
     bool spares_pmix; /* no rank of this host can use it */
 };
 
@@ -35,6 +43,12 @@ struct mdx_doors {
  * `folder` is NULL where none could be made. */
 void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *folder,
                     char *const *helper_environment);
+/* The same for a spawned job, which need have no rank here. */
+void mdx_doors_add(struct mdx_doors *doors, const struct mdx_job *job, struct mdx_starter starter);
+/* Where its ranks keep their files. False if nowhere. */
+bool mdx_doors_folder_of(const struct mdx_doors *doors, const struct mdx_job *job,
+                         char folder[PATH_MAX]);
+void mdx_doors_remove(struct mdx_doors *doors, const struct mdx_job *job);
 void mdx_doors_close(struct mdx_doors *doors);
 /* A variable that only this hub's ranks get, although other hosts of the job may share the machine.
  */

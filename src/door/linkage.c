@@ -116,7 +116,7 @@ static bool is_mpich_with_pmi(const char *library)
 }
 
 /* The lines are "\tNAME => PATH (0xADDRESS)". */
-static bool lists_only_pmi(FILE *listing)
+static bool lists_only_pmi(FILE *listing, char libpmix[PATH_MAX])
 {
     bool mpich = false;
     bool pmix = false;
@@ -125,18 +125,21 @@ static bool lists_only_pmi(FILE *listing)
         char *path = strstr(line, " => ");
         char *address = strrchr(line, '(');
         pmix |= strstr(line, "libpmix") != NULL;
-        if (!mpich && strncmp(line, "\tlibmpi", strlen("\tlibmpi")) == 0 && path && address &&
-            address > path + strlen(" => ")) {
-            address[-1] = '\0';
-            mpich = is_mpich_with_pmi(path + strlen(" => "));
-        }
+        if (!path || !address || address <= path + strlen(" => "))
+            continue;
+        address[-1] = '\0';
+        path += strlen(" => ");
+        if (!mpich && strncmp(line, "\tlibmpi", strlen("\tlibmpi")) == 0)
+            mpich = is_mpich_with_pmi(path);
+        if (strncmp(line, "\tlibpmix.so.2 ", strlen("\tlibpmix.so.2 ")) == 0)
+            snprintf(libpmix, PATH_MAX, "%s", path);
     }
     free(line);
     return mpich && !pmix;
 }
 
 /* ldd does the same, but is a script, and slower than the server that we hope to spare. */
-static bool ask_loader(char *loader, char *path)
+static bool ask_loader(char *loader, char *path, char libpmix[PATH_MAX])
 {
     posix_spawn_file_actions_t files;
     char list[] = "--list";
@@ -152,7 +155,7 @@ static bool ask_loader(char *loader, char *path)
     posix_spawn_file_actions_destroy(&files);
     mdx_close(&ends[1]);
     FILE *listing = fdopen(ends[0], "r");
-    bool only_pmi = listing && lists_only_pmi(listing);
+    bool only_pmi = listing && lists_only_pmi(listing, libpmix);
     if (listing)
         fclose(listing);
     else
@@ -161,7 +164,17 @@ static bool ask_loader(char *loader, char *path)
     return started && waitpid(child, &status, 0) == child && status == 0 && only_pmi;
 }
 
-bool mdx_program_speaks_only_pmi(struct mdx_span program, const char *folder)
+/* An interpreter loads its MPI later. In a conda environment, that lies in the same prefix. */
+static void look_beside(const char *program, char libpmix[PATH_MAX])
+{
+    int folder = (int)(strrchr(program, '/') - program);
+    if (snprintf(libpmix, PATH_MAX, "%.*s/../lib/libpmix.so.2", folder, program) >= PATH_MAX ||
+        access(libpmix, R_OK) != 0)
+        *libpmix = '\0';
+}
+
+/* Returns `only_pmi`. */
+static bool examine(struct mdx_span program, const char *folder, char libpmix[PATH_MAX])
 {
     char name[PATH_MAX];
     char path[PATH_MAX];
@@ -172,6 +185,23 @@ bool mdx_program_speaks_only_pmi(struct mdx_span program, const char *folder)
         return false;
     /* Only our own loader is known to take that option. */
     struct mdx_phrase loader = loader_of(path);
-    return *loader.text && strcmp(loader.text, loader_of("/proc/self/exe").text) == 0 &&
-           ask_loader(loader.text, path);
+    if (*loader.text && strcmp(loader.text, loader_of("/proc/self/exe").text) == 0 &&
+        ask_loader(loader.text, path, libpmix))
+        return true;
+    if (!*libpmix)
+        look_beside(path, libpmix);
+    return false;
+}
+
+void mdx_linkage_find(struct mdx_linkage *linkage, struct mdx_span program, const char *arguments,
+                      const char *folder)
+{
+    enum { WRAPPER_WORDS_MAX = 8 }; /* of env, taskset and the like */
+    *linkage->libpmix = '\0';
+    linkage->only_pmi = examine(program, folder, linkage->libpmix);
+    struct mdx_span words = mdx_text(arguments);
+    for (int i = 0; i < WRAPPER_WORDS_MAX && words.size > 0; i++)
+        if (linkage->only_pmi || *linkage->libpmix ||
+            examine(mdx_read_token(&words, ' '), folder, linkage->libpmix))
+            break;
 }

@@ -9,8 +9,14 @@
 
 /* The file that execvp would run. */
 MDX_MUST_USE modex_status_t mdx_program_locate(const char *program, char path[PATH_MAX]);
-/* True only if it links MPICH or an offspring that speaks PMI, and no libpmix. `folder` is the one
- * in which it starts. */
-bool mdx_program_speaks_only_pmi(struct mdx_span program, const char *folder);
+
+struct mdx_linkage {
+    bool only_pmi;          /* it links MPICH or an offspring that speaks PMI, and no libpmix */
+    char libpmix[PATH_MAX]; /* the one that it is likely to load; empty if none is known */
+};
+
+/* `folder` is the one in which it starts. `arguments` have spaces between them. */
+void mdx_linkage_find(struct mdx_linkage *linkage, struct mdx_span program, const char *arguments,
+                      const char *folder);
 
 #endif

@@ -63,23 +63,6 @@ void mdx_pmi_conclude(const struct mdx_pmi_call *call, modex_status_t status)
     mdx_pmi_send_reply(call, &reply);
 }
 
-/* PMI-1's spawn is a block of lines for each program, with one reply after the last block. */
-static void skim_spawn(struct mdx_pmi_call *call)
-{
-    struct mdx_pmi_client *client = call->client;
-    struct mdx_span line = call->message.fields;
-    int number;
-    if (mdx_skip(&line, "totspawns=") && mdx_parse_int(line, 1, MDX_RANKS_MAX, &number))
-        client->spawns_left += number;
-    else if (mdx_skip(&line, "spawnssofar=") && mdx_parse_int(line, 1, MDX_RANKS_MAX, &number))
-        client->spawns_left -= number;
-    else if (mdx_is(line, "endcmd"))
-        client->in_spawn = false;
-    call->reply = "spawn_result";
-    if (!client->in_spawn && client->spawns_left <= 0)
-        mdx_pmi_conclude(call, mdx_fail(MODEX_UNSUPPORTED, "spawn is unsupported"));
-}
-
 static void dispatch(struct mdx_pmi_call *call)
 {
     bool pmi2 = call->client->dialect == MDX_PMI2;
@@ -131,6 +114,8 @@ static bool step(struct mdx_connection *connection, struct mdx_span *in)
 {
     struct mdx_pmi_client *client = connection->state;
     struct mdx_pmi_call call = {.client = client, .reply = "error"};
+    if (client->door->closed) /* its job's keys have gone */
+        return false;
     if (client->discarding)
         return discard_line(&call, in);
     if (line_goes_on(client, *in))
@@ -144,14 +129,11 @@ static bool step(struct mdx_connection *connection, struct mdx_span *in)
     }
     if (result != MDX_MESSAGE)
         return false;
-    if (client->in_spawn) {
-        skim_spawn(&call);
-    } else if (client->dialect != MDX_PMI2 && mdx_is(call.message.fields, "mcmd=spawn")) {
-        client->in_spawn = true;
-        client->spawns_left = 0;
-    } else {
+    if (client->in_spawn ||
+        (client->dialect != MDX_PMI2 && mdx_is(call.message.fields, "mcmd=spawn")))
+        mdx_pmi_take_spawn_line(&call);
+    else
         dispatch(&call);
-    }
     return true;
 }
 
@@ -163,16 +145,29 @@ static void closed(struct mdx_connection *connection)
     mdx_puts_clear(&client->puts);
     mdx_buffer_free(&client->reply);
     mdx_buffer_free(&client->fence_thread);
+    mdx_buffer_free(&client->spawn);
     free(client);
+}
+
+static struct mdx_pmi_space *space_of(const struct mdx_pmi_door *door, const struct mdx_job *job)
+{
+    struct mdx_pmi_space *space;
+    LIST_FOREACH (space, &door->spaces, link)
+        if (space->job == job)
+            break;
+    return space;
 }
 
 static modex_status_t admit(struct mdx_pmi_door *door, struct mdx_connection *connection)
 {
-    static const struct mdx_door_ops ops = {step, mdx_pmi_deliver, mdx_pmi_answer, NULL, closed};
+    static const struct mdx_door_ops ops = {step, mdx_pmi_deliver, mdx_pmi_answer,
+                                            .closed = closed};
     struct mdx_pmi_client *client = malloc(sizeof *client);
     if (!client)
         return mdx_no_memory();
-    *client = (struct mdx_pmi_client){door, connection, .dialect = MDX_PMI1_REQUEST};
+    const struct mdx_job *job = mdx_job_of(mdx_hub_core(connection->hub), connection->rank);
+    *client =
+        (struct mdx_pmi_client){door, space_of(door, job), connection, .dialect = MDX_PMI1_REQUEST};
     connection->state = client;
     connection->door = &ops;
     return MODEX_OK;
@@ -199,22 +194,48 @@ modex_status_t mdx_pmi_door_connect(struct mdx_pmi_door *door, struct mdx_hub *h
     return status;
 }
 
-modex_status_t mdx_pmi_door_open(struct mdx_pmi_door *door, const struct mdx_layout *layout)
+static modex_status_t write_mapping(struct mdx_buffer *mapping, const struct mdx_layout *layout)
 {
     int *host_of = calloc((size_t)layout->size, sizeof *host_of);
     if (!host_of)
         return mdx_no_memory();
     for (int rank = 0; rank < layout->size; rank++)
         host_of[rank] = mdx_layout_host_of(layout, rank);
-    mdx_mapping_write(&door->mapping, host_of, (size_t)layout->size);
+    mdx_mapping_write(mapping, host_of, (size_t)layout->size);
     free(host_of);
-    if (door->mapping.size > MDX_MAPPING_MAX)
-        mdx_buffer_free(&door->mapping);
-    return mdx_buffer_status(&door->mapping);
+    if (mapping->size > MDX_MAPPING_MAX)
+        mdx_buffer_free(mapping);
+    return mdx_buffer_status(mapping);
 }
 
-void mdx_pmi_door_close(struct mdx_pmi_door *door)
+modex_status_t mdx_pmi_door_add(struct mdx_pmi_door *door, struct mdx_hub *hub,
+                                const struct mdx_job *job)
 {
-    mdx_dict_clear(&door->store);
-    mdx_buffer_free(&door->mapping);
+    struct mdx_pmi_space *space = calloc(1, sizeof *space);
+    if (!space)
+        return mdx_no_memory();
+    space->job = job;
+    LIST_INSERT_HEAD(&door->spaces, space, link);
+    modex_status_t status = write_mapping(&space->mapping, &job->world->layout);
+    if (!job->spawned)
+        return status;
+    const struct mdx_job *parents = mdx_job_of(mdx_hub_core(hub), job->spawned->parent);
+    memcpy(space->parents_id, (parents ? parents : job)->id, sizeof space->parents_id);
+    struct mdx_span pairs = job->spawned->request.pairs;
+    for (struct mdx_entry pair = {0}; status == MODEX_OK &&
+                                      mdx_read_until(&pairs, '\0', &pair.key) &&
+                                      mdx_read_until(&pairs, '\0', &pair.value);)
+        status = mdx_dict_set(&space->store, pair);
+    return status;
+}
+
+void mdx_pmi_door_remove(struct mdx_pmi_door *door, const struct mdx_job *job)
+{
+    struct mdx_pmi_space *space = space_of(door, job);
+    if (!space)
+        return;
+    LIST_REMOVE(space, link);
+    mdx_dict_clear(&space->store);
+    mdx_buffer_free(&space->mapping);
+    free(space);
 }

@@ -4,19 +4,31 @@
 
 #include "hub/hub.h"
 
-struct mdx_pmi_door {
-    bool pmi1, pmi2;
-    int value_max;         /* only advertised: values of any length up to a card's are taken */
-    struct mdx_dict store; /* what the barriers have brought */
+/* The keys of one job. */
+struct mdx_pmi_space {
+    LIST_ENTRY(mdx_pmi_space) link;
+    const struct mdx_job *job;
+    struct mdx_dict store; /* what its parent and the barriers have brought */
     uint64_t stored_round;
     struct mdx_buffer mapping; /* empty if it would be too long */
+    char parents_id[MDX_JOB_ID_LENGTH + 1];
 };
 
-MDX_MUST_USE modex_status_t mdx_pmi_door_open(struct mdx_pmi_door *door,
-                                              const struct mdx_layout *layout);
-void mdx_pmi_door_close(struct mdx_pmi_door *door);
+struct mdx_pmi_door {
+    bool pmi1, pmi2;
+    int value_max; /* only advertised: values of any length up to a card's are taken */
+    int universe;  /* the user's, or 0 */
+    bool serves_mpich, closed;
+    LIST_HEAD(, mdx_pmi_space) spaces;
+};
 
-/* Makes a connection for `rank`. The caller closes `*fd`, the rank's end. */
+/* For a job with ranks on this host. Remove it after a failure too. */
+MDX_MUST_USE modex_status_t mdx_pmi_door_add(struct mdx_pmi_door *door, struct mdx_hub *hub,
+                                             const struct mdx_job *job);
+/* Once no client of the job is heard any more. */
+void mdx_pmi_door_remove(struct mdx_pmi_door *door, const struct mdx_job *job);
+
+/* Makes a connection for the process `rank`. The caller closes `*fd`, the rank's end. */
 MDX_MUST_USE modex_status_t mdx_pmi_door_connect(struct mdx_pmi_door *door, struct mdx_hub *hub,
                                                  int rank, int *fd);
 

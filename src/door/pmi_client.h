@@ -9,13 +9,15 @@
 
 struct mdx_pmi_client {
     struct mdx_pmi_door *door;
+    struct mdx_pmi_space *space;
     struct mdx_connection *connection;
     enum mdx_pmi_dialect dialect;
     struct mdx_puts puts; /* only this client sees them before the barrier */
     struct mdx_buffer reply, fence_thread;
     size_t scanned; /* of a line that has not ended yet */
     bool discarding, in_spawn;
-    int spawns_left; /* blocks of the spawn request after this one */
+    struct mdx_buffer spawn; /* the lines of PMI-1's request so far */
+    int spawn_block, spawn_blocks;
 };
 
 struct mdx_pmi_call {
@@ -38,6 +40,12 @@ struct mdx_pmi_writer mdx_pmi_accept(const struct mdx_pmi_call *call);
 void mdx_pmi_send_reply(const struct mdx_pmi_call *call, struct mdx_pmi_writer *reply);
 /* An empty reply; for a failure, with mdx_error() as its message. */
 void mdx_pmi_conclude(const struct mdx_pmi_call *call, modex_status_t status);
+
+void mdx_pmi_barrier(const struct mdx_pmi_call *call);
+void mdx_pmi_ring(const struct mdx_pmi_call *call);
+void mdx_pmi_spawn(const struct mdx_pmi_call *call);
+/* Each line from "mcmd=spawn" to "endcmd". */
+void mdx_pmi_take_spawn_line(struct mdx_pmi_call *call);
 
 void mdx_pmi_deliver(struct mdx_connection *connection, struct mdx_delivery delivery);
 void mdx_pmi_answer(struct mdx_connection *connection, uint32_t ticket,

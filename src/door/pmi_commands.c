@@ -1,8 +1,8 @@
 /* One handler for each request of PMI-1 and PMI-2. */
 #include "door/pmi_client.h"
 
-#include "format/table.h"
 #include "hub/progress.h"
+#include "hub/refusal.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -21,9 +21,9 @@ static int rank_of(const struct mdx_pmi_call *call)
     return call->client->connection->rank;
 }
 
-static struct mdx_group *world_of(const struct mdx_pmi_call *call)
+static const struct mdx_job *job_of(const struct mdx_pmi_call *call)
 {
-    return mdx_local_rank(mdx_hub_core(hub_of(call)), rank_of(call))->job->world;
+    return call->client->space->job;
 }
 
 static bool is_pmi2(const struct mdx_pmi_call *call)
@@ -43,7 +43,15 @@ static void reply_with_number(const struct mdx_pmi_call *call, const char *name,
     mdx_pmi_send_reply(call, &reply);
 }
 
-/* We answer 1.1 and never 1.2, which would promise group barriers. */
+/* MPICH asks for 1.1 and uses 1.2 if it is offered, but other clients refuse any answer but 1.1. */
+static bool offers_groups(const struct mdx_pmi_call *call)
+{
+    int asked;
+    return mdx_hub_core(hub_of(call))->transport.ops->kind != MDX_THROUGH_LAUNCHER &&
+           (call->client->door->serves_mpich ||
+            mdx_parse_int(field(call, "pmi_subversion"), 2, INT_MAX, &asked));
+}
+
 static void init(const struct mdx_pmi_call *call)
 {
     const struct mdx_pmi_door *door = call->client->door;
@@ -60,7 +68,7 @@ static void init(const struct mdx_pmi_call *call)
         return;
     struct mdx_pmi_writer reply = mdx_pmi_accept(call);
     mdx_pmi_add_number(&reply, "pmi_version", pmi2 ? 2 : 1);
-    mdx_pmi_add_number(&reply, "pmi_subversion", pmi2 ? 0 : 1);
+    mdx_pmi_add_number(&reply, "pmi_subversion", pmi2 ? 0 : 1 + offers_groups(call));
     mdx_pmi_send_reply(call, &reply);
     if (pmi2)
         call->client->dialect = MDX_PMI2;
@@ -76,9 +84,11 @@ static void full_init(const struct mdx_pmi_call *call)
     struct mdx_pmi_writer reply = mdx_pmi_accept(call);
     mdx_pmi_add_number(&reply, "pmi-version", 2);
     mdx_pmi_add_number(&reply, "pmi-subversion", 0);
-    mdx_pmi_add_number(&reply, "rank", rank_of(call));
-    mdx_pmi_add_number(&reply, "size", mdx_hub_layout(hub_of(call))->size);
+    mdx_pmi_add_number(&reply, "rank", rank_of(call) - job_of(call)->first);
+    mdx_pmi_add_number(&reply, "size", job_of(call)->size);
     mdx_pmi_add_number(&reply, "appnum", appnum_of(call));
+    if (job_of(call)->spawned)
+        mdx_pmi_add_text(&reply, "spawner-jobid", call->client->space->parents_id);
     mdx_pmi_add_text(&reply, "debugged", "FALSE");
     mdx_pmi_add_text(&reply, "pmiverbose", "FALSE");
     mdx_pmi_send_reply(call, &reply);
@@ -106,16 +116,21 @@ static void get_appnum(const struct mdx_pmi_call *call)
     reply_with_number(call, "appnum", appnum_of(call));
 }
 
+static int universe_of(const struct mdx_pmi_call *call)
+{
+    int size = mdx_hub_layout(hub_of(call))->size;
+    return call->client->door->universe > size ? call->client->door->universe : size;
+}
+
 static void get_universe_size(const struct mdx_pmi_call *call)
 {
-    reply_with_number(call, "size", mdx_hub_layout(hub_of(call))->size);
+    reply_with_number(call, "size", universe_of(call));
 }
 
 static void get_job_name(const struct mdx_pmi_call *call)
 {
     struct mdx_pmi_writer reply = mdx_pmi_accept(call);
-    mdx_pmi_add_text(&reply, is_pmi2(call) ? "jobid" : "kvsname",
-                     mdx_hub_layout(hub_of(call))->job_id);
+    mdx_pmi_add_text(&reply, is_pmi2(call) ? "jobid" : "kvsname", job_of(call)->id);
     mdx_pmi_send_reply(call, &reply);
 }
 
@@ -168,12 +183,12 @@ static void reply_with_value(const struct mdx_pmi_call *call, struct mdx_span va
 
 static void get(const struct mdx_pmi_call *call)
 {
-    const struct mdx_pmi_door *door = call->client->door;
+    const struct mdx_pmi_space *space = call->client->space;
     struct mdx_span key = field(call, "key");
     const struct mdx_entry *entry = mdx_dict_find(&call->client->puts.cards, key);
     if (!entry)
-        entry = mdx_dict_find(&door->store, key);
-    reply_with_value(call, mdx_is(key, mapping_key) ? mdx_buffer_span(&door->mapping)
+        entry = mdx_dict_find(&space->store, key);
+    reply_with_value(call, mdx_is(key, mapping_key) ? mdx_buffer_span(&space->mapping)
                            : entry                  ? entry->value
                                                     : mdx_span(NULL, 0));
 }
@@ -182,93 +197,10 @@ static void get_job_attribute(const struct mdx_pmi_call *call)
 {
     struct mdx_buffer size = {0};
     if (mdx_is(field(call, "key"), "universeSize"))
-        mdx_printf(&size, "%d", mdx_hub_layout(hub_of(call))->size);
+        mdx_printf(&size, "%d", universe_of(call));
     bool mapping = mdx_is(field(call, "key"), mapping_key);
-    reply_with_value(call, mdx_buffer_span(mapping ? &call->client->door->mapping : &size));
+    reply_with_value(call, mdx_buffer_span(mapping ? &call->client->space->mapping : &size));
     mdx_buffer_free(&size);
-}
-
-static modex_status_t enter_barrier(const struct mdx_pmi_call *call)
-{
-    struct mdx_pmi_client *client = call->client;
-    if (field(call, "group").data)
-        return mdx_fail(MODEX_UNSUPPORTED, "group barriers are unsupported");
-    struct mdx_records records = {0};
-    mdx_records_add_all(&records, (uint32_t)rank_of(call), &client->puts.cards);
-    mdx_hub_enter_door(hub_of(call), rank_of(call), MDX_DOOR_PMI);
-    modex_status_t status = mdx_buffer_status(&records.bytes);
-    struct mdx_arrival arrival = {rank_of(call),
-                                  {.kind = MDX_FENCE, .door = MDX_DOOR_PMI},
-                                  mdx_buffer_span(&records.bytes),
-                                  .waiter.client = client->connection};
-    if (status == MODEX_OK)
-        status = mdx_round_arrive(mdx_hub_core(hub_of(call)), world_of(call), &arrival);
-    mdx_records_clear(&records);
-    return status;
-}
-
-static void barrier(const struct mdx_pmi_call *call)
-{
-    struct mdx_pmi_client *client = call->client;
-    modex_status_t status = enter_barrier(call);
-    if (status != MODEX_OK) {
-        mdx_pmi_conclude(call, status);
-        return;
-    }
-    mdx_puts_clear(&client->puts);
-    mdx_buffer_clear(&client->fence_thread);
-    mdx_write(&client->fence_thread, call->thread);
-}
-
-/* By rank, and a rank's own in the order of the table. */
-static int compare_records(const void *left, const void *right)
-{
-    const struct mdx_record *a = left;
-    const struct mdx_record *b = right;
-    return a->rank != b->rank ? (int)a->rank - (int)b->rank
-                              : (a->card.data > b->card.data) - (a->card.data < b->card.data);
-}
-
-/* Each host's table has an order of its own. So that all read the same, the highest rank's put of a
- * key wins, as in the shims. */
-static modex_status_t store_table(struct mdx_pmi_door *door, int fd)
-{
-    struct mdx_mapping mapping = {0};
-    struct mdx_table table = {0};
-    struct mdx_buffer list = {0};
-    struct mdx_record record;
-    modex_status_t status = mdx_table_map(fd, &mapping, &table);
-    for (size_t at = MDX_TABLE_HEADER;
-         status == MODEX_OK && mdx_record_read(table.records, MDX_FENCE, &at, &record);)
-        mdx_write(&list, mdx_span(&record, sizeof record));
-    struct mdx_record *records = (void *)list.data;
-    size_t count = list.size / sizeof record;
-    if (count > 0)
-        qsort(records, count, sizeof record, compare_records);
-    status = list.failed ? mdx_no_memory() : status;
-    for (size_t i = 0; status == MODEX_OK && i < count; i++)
-        status = mdx_dict_set(&door->store,
-                              (struct mdx_entry){.key = records[i].key, .value = records[i].card});
-    mdx_buffer_free(&list);
-    mdx_unmap(&mapping);
-    return status;
-}
-
-void mdx_pmi_deliver(struct mdx_connection *connection, struct mdx_delivery delivery)
-{
-    struct mdx_pmi_client *client = connection->state;
-    struct mdx_hub *hub = connection->hub;
-    if (delivery.table >= 0 && client->door->stored_round != delivery.number) {
-        client->door->stored_round = delivery.number;
-        modex_status_t status = store_table(client->door, delivery.table);
-        if (status != MODEX_OK)
-            mdx_hub_fail(hub, status, mdx_error());
-    }
-    struct mdx_pmi_call call = {
-        client, .reply = client->dialect == MDX_PMI2 ? "kvs-fence-response" : "barrier_out",
-        .thread = mdx_buffer_span(&client->fence_thread)};
-    if (mdx_hub_fault(hub)->status == MODEX_OK)
-        mdx_pmi_conclude(&call, MODEX_OK);
 }
 
 static void abort_job(const struct mdx_pmi_call *call)
@@ -288,7 +220,7 @@ static void ask(const struct mdx_pmi_call *call, enum mdx_question question, con
                            : is_pmi2(call)                 ? "name"
                                                            : "service";
     struct mdx_ask request = {question,
-                              {world_of(call)->id, .door = MDX_DOOR_PMI},
+                              {job_of(call)->world->id, .door = MDX_DOOR_PMI},
                               .process = rank_of(call),
                               .key = field(call, key_name),
                               .echo = call->thread};
@@ -309,7 +241,7 @@ static void put_node_attribute(const struct mdx_pmi_call *call)
 
 static void get_node_attribute(const struct mdx_pmi_call *call)
 {
-    const struct mdx_layout *layout = mdx_hub_layout(hub_of(call));
+    const struct mdx_layout *layout = &job_of(call)->world->layout;
     struct mdx_buffer known = {0};
     if (mdx_is(field(call, "key"), "localRanksCount"))
         mdx_printf(&known, "%d", layout->local_size);
@@ -356,6 +288,15 @@ static void reply_with_port(const struct mdx_pmi_call *call, struct mdx_span por
     mdx_pmi_send_reply(call, &reply);
 }
 
+static void reply_with_job(const struct mdx_pmi_call *call, struct mdx_span answer)
+{
+    struct mdx_pmi_writer reply = mdx_pmi_accept(call);
+    mdx_advance(&answer, sizeof(uint32_t));
+    if (is_pmi2(call))
+        mdx_pmi_add(&reply, "jobid", answer);
+    mdx_pmi_send_reply(call, &reply);
+}
+
 void mdx_pmi_answer(struct mdx_connection *connection, uint32_t ticket,
                     const struct mdx_ask *request, modex_status_t status, struct mdx_span value)
 {
@@ -366,24 +307,28 @@ void mdx_pmi_answer(struct mdx_connection *connection, uint32_t ticket,
         [MDX_NAME_PUBLISH] = {"publish_result", "name-publish-response"},
         [MDX_NAME_LOOKUP] = {"lookup_result", "name-lookup-response"},
         [MDX_NAME_UNPUBLISH] = {"unpublish_result", "name-unpublish-response"},
+        [MDX_SPAWN] = {"spawn_result", "spawn-response"},
     };
     (void)ticket;
     struct mdx_pmi_call call = {connection->state, .thread = request->echo};
     call.reply = replies[request->question][is_pmi2(&call)];
     bool reads_note = request->question == MDX_NOTE_READ || request->question == MDX_NOTE_AWAIT;
+    struct mdx_fault why = mdx_fault(status, false, "%.*s", MDX_SPAN_ARGS(value));
+    mdx_door_explain(connection->hub, request, status, mdx_text(why.text));
     if (reads_note && (status == MODEX_OK || status == MODEX_NOT_FOUND))
         reply_with_value(&call, status == MODEX_OK ? value : mdx_span(NULL, 0));
     else if (request->question == MDX_NAME_LOOKUP && status == MODEX_OK)
         reply_with_port(&call, value);
+    else if (request->question == MDX_SPAWN && status == MODEX_OK)
+        reply_with_job(&call, value);
     else
-        mdx_pmi_conclude(
-            &call, status == MODEX_OK ? status : mdx_fail(status, "%.*s", MDX_SPAN_ARGS(value)));
+        mdx_pmi_conclude(&call, status == MODEX_OK ? status : mdx_fail(status, "%s", why.text));
 }
 
 const struct mdx_pmi_command mdx_pmi1_commands[] = {
     {"get", "get_result", get},
     {"put", "put_result", put},
-    {"barrier_in", "barrier_out", barrier},
+    {"barrier_in", "barrier_out", mdx_pmi_barrier},
     {"init", "response_to_init", init},
     {"get_maxes", "maxes", get_maxes},
     {"get_appnum", "appnum", get_appnum},
@@ -400,7 +345,7 @@ const struct mdx_pmi_command mdx_pmi1_commands[] = {
 const struct mdx_pmi_command mdx_pmi2_commands[] = {
     {"kvs-get", "kvs-get-response", get},
     {"kvs-put", "kvs-put-response", put},
-    {"kvs-fence", "kvs-fence-response", barrier},
+    {"kvs-fence", "kvs-fence-response", mdx_pmi_barrier},
     {"fullinit", "fullinit-response", full_init},
     {"job-getid", "job-getid-response", get_job_name},
     {"info-getjobattr", "info-getjobattr-response", get_job_attribute},
@@ -409,6 +354,8 @@ const struct mdx_pmi_command mdx_pmi2_commands[] = {
     {"name-publish", "name-publish-response", publish},
     {"name-lookup", "name-lookup-response", look_up},
     {"name-unpublish", "name-unpublish-response", unpublish},
+    {"spawn", "spawn-response", mdx_pmi_spawn},
+    {"ring", "ring-response", mdx_pmi_ring},
     {"finalize", "finalize-response", finalize},
     {"abort", "", abort_job},
     {0},

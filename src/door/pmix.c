@@ -7,6 +7,7 @@
 #include "hub/admission.h"
 #include "hub/frames.h"
 #include "hub/progress.h"
+#include "hub/refusal.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -18,29 +19,104 @@
 
 enum { HELPER_EXIT_MS = 1000 };
 
-/* libpmix calls once for the whole host, so its bytes travel as the lowest rank's card. */
-static modex_status_t arrive(struct mdx_connection *connection, struct mdx_span blob)
+static modex_status_t find_group(struct mdx_hub *hub, struct mdx_span name, struct mdx_span runs,
+                                 struct mdx_group **group)
 {
-    struct mdx_core *core = mdx_hub_core(connection->hub);
-    struct mdx_group *world = TAILQ_FIRST(&core->jobs)->world;
+    struct mdx_buffer members = {0};
+    bool only = runs.size == 2 * sizeof(uint32_t);
+    for (uint32_t first, count; mdx_read32(&runs, &first) && mdx_read32(&runs, &count);) {
+        const struct mdx_job *job = mdx_job_of(mdx_hub_core(hub), (int)first);
+        if (only && name.size == 0 && job && job->world && job->world->local &&
+            first == (uint32_t)job->first && count == (uint32_t)job->size) {
+            *group = job->world;
+            return MODEX_OK;
+        }
+        for (uint32_t i = 0; i < count; i++)
+            mdx_write32(&members, first + i);
+    }
+    modex_status_t status = mdx_buffer_status(&members);
+    if (status == MODEX_OK)
+        status = mdx_door_find_group(hub, mdx_buffer_span(&members), name, group);
+    mdx_buffer_free(&members);
+    return status;
+}
+
+/* libpmix calls once for the whole host, so its bytes travel as the first member's card. */
+static modex_status_t arrive(struct mdx_connection *connection, struct mdx_group *group,
+                             const struct mdx_frame *frame, struct mdx_span blob)
+{
     struct mdx_records records = {0};
     if (blob.size > MODEX_CARD_MAX)
         return mdx_fail(MODEX_TOO_BIG, "a PMIx fence takes at most %d bytes from a host, not %zu",
                         MODEX_CARD_MAX, blob.size);
+    struct mdx_record card = {(uint32_t)mdx_layout_local_rank(&group->layout, 0), .card = blob};
     if (blob.size > 0)
-        mdx_records_add(&records, &(struct mdx_record){.rank = (uint32_t)world->local[0]->process,
-                                                       .card = blob});
+        mdx_records_add(&records, &card);
     modex_status_t status = mdx_buffer_status(&records.bytes);
     struct mdx_arrival arrival = {.tag = {.kind = MDX_ALLGATHER, .door = MDX_DOOR_PMIX},
                                   .records = mdx_buffer_span(&records.bytes),
-                                  .waiter.client = connection};
-    for (int i = 0; status == MODEX_OK && i < world->layout.local_size; i++) {
-        arrival.process = world->local[i]->process;
-        status = mdx_round_arrive(core, world, &arrival);
+                                  .timeout_ms = frame->ask.timeout_ms,
+                                  .waiter = {connection, frame->ask.ticket}};
+    for (int i = 0; status == MODEX_OK && i < group->layout.local_size; i++) {
+        arrival.process = group->local[i]->process;
+        status = mdx_round_arrive(mdx_hub_core(connection->hub), group, &arrival);
         arrival = (struct mdx_arrival){.tag = arrival.tag};
     }
     mdx_records_clear(&records);
     return status;
+}
+
+/* A group that cannot be is the caller's error on every host. Any other would leave hosts waiting.
+ */
+static modex_status_t meet(struct mdx_connection *connection, const struct mdx_frame *frame)
+{
+    struct mdx_span rest = frame->body;
+    struct mdx_span name = mdx_read_token(&rest, '\0');
+    struct mdx_span runs;
+    struct mdx_group *group = NULL;
+    modex_status_t status = mdx_read_sized(&rest, &runs)
+                                ? find_group(connection->hub, name, runs, &group)
+                                : mdx_fail(MODEX_CORRUPT, "the PMIx server has named no members");
+    if (status != MODEX_UNSUPPORTED)
+        return status == MODEX_OK ? arrive(connection, group, frame, rest) : status;
+    mdx_native_answer(connection, frame->ask.ticket, NULL, status, mdx_span(NULL, 0));
+    return MODEX_OK;
+}
+
+static void ask(struct mdx_connection *connection, const struct mdx_frame *frame)
+{
+    struct mdx_core *core = mdx_hub_core(connection->hub);
+    struct mdx_ask question = mdx_frame_question(frame);
+    const struct mdx_job *job = mdx_job_of(core, (int)frame->ask.rank);
+    question.process = (int)frame->ask.rank;
+    question.scope =
+        (struct mdx_scope_id){(uint64_t)core->layout.here << 32 | (uint32_t)(job ? job->first : 0),
+                              MDX_DOOR_PMIX, frame->ask.handle};
+    mdx_question_ask(core, (struct mdx_waiter){connection, frame->ask.ticket}, &question);
+}
+
+/* A launcher does not say who has published a name. */
+static void answer(struct mdx_connection *connection, uint32_t ticket, const struct mdx_ask *ask,
+                   modex_status_t status, struct mdx_span value)
+{
+    struct mdx_buffer named = {0};
+    mdx_door_explain(connection->hub, ask, status, value);
+    if (status == MODEX_OK && ask->question == MDX_NAME_LOOKUP &&
+        mdx_hub_core(connection->hub)->transport.ops->kind == MDX_THROUGH_LAUNCHER) {
+        mdx_write32(&named, UINT32_MAX);
+        mdx_write(&named, value);
+        value = mdx_buffer_span(&named);
+        status = mdx_buffer_status(&named);
+    }
+    mdx_native_answer(connection, ticket, ask, status, value);
+    mdx_buffer_free(&named);
+}
+
+static void consult(struct mdx_connection *connection, uint32_t number, const struct mdx_ask *ask)
+{
+    struct mdx_frame frame = {
+        .type = MDX_ASK, .ask = {ask->question, .rank = (uint32_t)ask->process, .ticket = number}};
+    mdx_connection_send_frame(connection, &frame, -1);
 }
 
 static void give_up(struct mdx_connection *connection, struct mdx_span why)
@@ -76,11 +152,13 @@ static bool step(struct mdx_connection *connection, struct mdx_span *in)
         mdx_hub_enter_door(hub, (int)frame.session.rank, MDX_DOOR_PMIX);
     } else if (frame.type == MDX_SESSION) {
         mdx_rank_leave_door(mdx_hub_core(hub), (int)frame.session.rank, MDX_DOOR_PMIX);
-    } else if (frame.type == MDX_ARRIVE) {
-        status = arrive(connection, frame.body);
+    } else if (frame.type == MDX_MEET) {
+        status = meet(connection, &frame);
     } else if (frame.type == MDX_ASK) {
-        struct mdx_ask ask = mdx_frame_question(&frame);
-        mdx_question_ask(mdx_hub_core(hub), (struct mdx_waiter){.client = connection}, &ask);
+        ask(connection, &frame);
+    } else if (frame.type == MDX_ANSWER) {
+        mdx_question_answered(mdx_hub_core(hub), frame.answer.ticket,
+                              mdx_status_from_wire(frame.answer.status), frame.body);
     } else if (frame.type == MDX_ABORT) {
         mdx_rank_abort(mdx_hub_core(hub), (int)frame.abort.rank, (int)frame.abort.code, frame.body);
     } else {
@@ -119,8 +197,8 @@ static modex_status_t spawn_helper(pid_t *helper, int fd, char *const *environme
 modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hub,
                                   struct mdx_span description, char *const *environment)
 {
-    static const struct mdx_door_ops ops = {step, mdx_native_deliver, mdx_native_answer, NULL,
-                                            closed};
+    static const struct mdx_door_ops ops = {step,   mdx_native_deliver, answer, NULL, closed,
+                                            consult};
     int ends[2];
     if (!MDX_HAVE_PMIX)
         return mdx_fail(MODEX_UNSUPPORTED, "this modex was built without PMIx's headers");
@@ -141,6 +219,30 @@ modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hu
     struct mdx_frame welcome = {.type = MDX_WELCOME, .body = description};
     mdx_connection_send_frame(door->connection, &welcome, mdx_hub_layout_fd(hub));
     return MODEX_OK;
+}
+
+modex_status_t mdx_pmix_door_add(const struct mdx_pmix_door *door, const struct mdx_job *job,
+                                 struct mdx_span description)
+{
+    struct mdx_buffer body = {0};
+    mdx_write_sized(&body, mdx_span(job->hosts, (size_t)job->size * sizeof *job->hosts));
+    mdx_write_string(&body, mdx_text(job->id));
+    mdx_write(&body, description);
+    struct mdx_frame frame = {.type = MDX_JOB,
+                              .job = {(uint32_t)job->first, (uint32_t)job->spawned->parent},
+                              .body = mdx_buffer_span(&body)};
+    modex_status_t status = mdx_buffer_status(&body);
+    if (status == MODEX_OK)
+        mdx_connection_send_frame(door->connection, &frame, -1);
+    mdx_buffer_free(&body);
+    return status;
+}
+
+void mdx_pmix_door_remove(const struct mdx_pmix_door *door, const struct mdx_job *job)
+{
+    struct mdx_frame frame = {.type = MDX_JOB_GONE, .job.first = (uint32_t)job->first};
+    if (door->connection)
+        mdx_connection_send_frame(door->connection, &frame, -1);
 }
 
 void mdx_pmix_door_close(struct mdx_pmix_door *door)

@@ -11,7 +11,7 @@
 enum { MDX_PMIX_HELPER_FD = 3 };
 
 struct mdx_pmix_door {
-    /* The rank may start, with these variables, each ended by NUL. Called in the order of ranks. */
+    /* The process may start, with these variables, each ended by NUL. Called in their order. */
     void (*ready)(void *context, int rank, struct mdx_span variables);
     /* In place of the calls of `ready` that are still due. */
     void (*unavailable)(void *context, const char *why);
@@ -26,6 +26,11 @@ struct mdx_pmix_door {
 MDX_MUST_USE modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hub,
                                                struct mdx_span description,
                                                char *const *environment);
+/* A spawned job, also one with no rank on this host. The door must have a connection. */
+MDX_MUST_USE modex_status_t mdx_pmix_door_add(const struct mdx_pmix_door *door,
+                                              const struct mdx_job *job,
+                                              struct mdx_span description);
+void mdx_pmix_door_remove(const struct mdx_pmix_door *door, const struct mdx_job *job);
 /* Waits for the helper to remove the files that ranks have registered. */
 void mdx_pmix_door_close(struct mdx_pmix_door *door);
 

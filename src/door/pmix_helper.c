@@ -2,9 +2,8 @@
 #include "door/pmix.h"
 
 #include "base/descriptor.h"
-#include "client/channel.h"
-#include "door/pmix_job.h"
 #include "door/pmix_log.h"
+#include "door/pmix_upcall.h"
 #include "format/table.h"
 
 #include <signal.h>
@@ -14,60 +13,10 @@
 
 enum { CLEAN_UP_S = 1, SPARE_DESCRIPTORS = 32 };
 
-/* An upcall that waits for the hub. */
-struct upcall {
-    STAILQ_ENTRY(upcall) link;
-    pmix_modex_cbfunc_t fenced;
-    pmix_lookup_cbfunc_t looked_up;
-    pmix_op_cbfunc_t done;
-    void *context;
-    pmix_pdata_t name;
-};
-STAILQ_HEAD(upcalls, upcall);
-
-/* Upcalls carry no context of ours. */
-static struct {
-    struct mdx_pmix_server server;
-    struct mdx_pmix_job job;
-    struct mdx_channel channel;
-    pthread_mutex_t lock;
-    struct upcalls fences, questions; /* the hub answers each kind in order */
-} helper = {.lock = PTHREAD_MUTEX_INITIALIZER,
-            .fences = STAILQ_HEAD_INITIALIZER(helper.fences),
-            .questions = STAILQ_HEAD_INITIALIZER(helper.questions)};
-
-static pmix_status_t tell(const struct mdx_frame *frame)
+static pmix_status_t tell_session(const pmix_proc_t *name, bool open)
 {
-    struct mdx_wait wait = mdx_wait_for(0);
-    return mdx_channel_send(&helper.channel, frame, &wait) == MODEX_OK ? PMIX_SUCCESS : PMIX_ERROR;
-}
-
-static pmix_status_t tell_and_wait(struct upcalls *queue, const struct upcall *upcall,
-                                   const struct mdx_frame *frame)
-{
-    struct upcall *waiting = malloc(sizeof *waiting);
-    if (!waiting)
-        return PMIX_ERR_NOMEM;
-    *waiting = *upcall;
-    pthread_mutex_lock(&helper.lock);
-    STAILQ_INSERT_TAIL(queue, waiting, link);
-    pthread_mutex_unlock(&helper.lock);
-    return tell(frame);
-}
-
-static struct upcall *take_oldest(struct upcalls *queue)
-{
-    pthread_mutex_lock(&helper.lock);
-    struct upcall *oldest = STAILQ_FIRST(queue);
-    if (oldest)
-        STAILQ_REMOVE_HEAD(queue, link);
-    pthread_mutex_unlock(&helper.lock);
-    return oldest;
-}
-
-static pmix_status_t tell_session(const pmix_proc_t *process, bool open)
-{
-    tell(&(struct mdx_frame){.type = MDX_SESSION, .session = {process->rank, open}});
+    mdx_helper_tell(&(struct mdx_frame){.type = MDX_SESSION,
+                                        .session = {(uint32_t)mdx_helper_process(name), open}});
     return PMIX_OPERATION_SUCCEEDED;
 }
 
@@ -92,96 +41,10 @@ static pmix_status_t on_abort(const pmix_proc_t *process, void *object, int stat
 {
     (void)object, (void)targets, (void)target_count, (void)done, (void)context;
     bool worded = message && strcmp(message, "N/A") != 0;
-    return tell(&(struct mdx_frame){.type = MDX_ABORT,
-                                    .abort = {(uint32_t)status, process->rank},
-                                    .body = mdx_text(worded ? message : "")});
-}
-
-static bool is_whole_job(const pmix_proc_t processes[], size_t count)
-{
-    size_t size = (size_t)helper.job.layout.size;
-    bool *named = calloc(size, sizeof *named);
-    size_t distinct = 0;
-    for (size_t i = 0; named && i < count && distinct < size; i++) {
-        pmix_rank_t rank = processes[i].rank;
-        if (strcmp(processes[i].nspace, helper.job.description.name) != 0)
-            break;
-        if (rank == PMIX_RANK_WILDCARD)
-            distinct = size;
-        else if (rank < size && !named[rank])
-            distinct += named[rank] = true;
-    }
-    free(named);
-    return distinct == size;
-}
-
-static pmix_status_t on_fence(const pmix_proc_t processes[], size_t count,
-                              const pmix_info_t settings[], size_t setting_count, char *data,
-                              size_t size, pmix_modex_cbfunc_t fenced, void *context)
-{
-    (void)settings, (void)setting_count;
-    pmix_status_t status =
-        is_whole_job(processes, count)
-            ? tell_and_wait(&helper.fences, &(struct upcall){.fenced = fenced, .context = context},
-                            &(struct mdx_frame){.type = MDX_ARRIVE, .body = mdx_span(data, size)})
-            : PMIX_ERR_NOT_SUPPORTED;
-    free(data);
-    if (status != PMIX_SUCCESS)
-        fenced(status, NULL, 0, context, NULL, NULL);
-    return PMIX_SUCCESS;
-}
-
-static pmix_status_t ask(enum mdx_question question, const char *name, const char *value,
-                         struct upcall *upcall)
-{
-    struct mdx_buffer body = {0};
-    snprintf(upcall->name.key, sizeof upcall->name.key, "%s", name);
-    mdx_write_string(&body, mdx_text(name));
-    mdx_write(&body, mdx_text(value));
-    struct mdx_frame frame = {
-        .type = MDX_ASK, .ask.question = question, .body = mdx_buffer_span(&body)};
-    pmix_status_t status =
-        body.failed ? PMIX_ERR_NOMEM : tell_and_wait(&helper.questions, upcall, &frame);
-    mdx_buffer_free(&body);
-    return status;
-}
-
-/* One string at a time, as MPI_Publish_name needs. Keys that start with "pmix" are settings. */
-static pmix_status_t on_publish(const pmix_proc_t *process, const pmix_info_t entries[],
-                                size_t count, pmix_op_cbfunc_t done, void *context)
-{
-    (void)process;
-    const pmix_info_t *entry = NULL;
-    size_t names = 0;
-    for (size_t i = 0; i < count; i++)
-        if (strncmp(entries[i].key, "pmix", strlen("pmix")) != 0 && ++names == 1)
-            entry = &entries[i];
-    if (names != 1 || entry->value.type != PMIX_STRING || !entry->value.data.string)
-        return PMIX_ERR_NOT_SUPPORTED;
-    return ask(MDX_NAME_PUBLISH, entry->key, entry->value.data.string,
-               &(struct upcall){.done = done, .context = context});
-}
-
-static pmix_status_t on_lookup(const pmix_proc_t *process, char **names,
-                               const pmix_info_t settings[], size_t count,
-                               pmix_lookup_cbfunc_t looked_up, void *context)
-{
-    (void)settings, (void)count;
-    if (!names || !names[0] || names[1])
-        return PMIX_ERR_NOT_SUPPORTED;
-    return ask(MDX_NAME_LOOKUP, names[0], "",
-               &(struct upcall){.looked_up = looked_up, .context = context, .name.proc = *process});
-}
-
-static pmix_status_t on_unpublish(const pmix_proc_t *process, char **names,
-                                  const pmix_info_t settings[], size_t count, pmix_op_cbfunc_t done,
-                                  void *context)
-{
-    (void)process, (void)settings, (void)count;
-    if (!names || !names[0] || names[1])
-        return PMIX_ERR_NOT_SUPPORTED;
-    return ask(MDX_NAME_UNPUBLISH, names[0], "",
-               &(struct upcall){.done = done, .context = context});
+    return mdx_helper_tell(
+        &(struct mdx_frame){.type = MDX_ABORT,
+                            .abort = {(uint32_t)status, (uint32_t)mdx_helper_process(process)},
+                            .body = mdx_text(worded ? message : "")});
 }
 
 /* libpmix keeps the files that ranks register for removal only if this upcall exists. */
@@ -208,76 +71,35 @@ static modex_status_t join_blobs(int table_fd, struct mdx_buffer *blobs)
     return status == MODEX_OK ? mdx_buffer_status(blobs) : status;
 }
 
-static modex_status_t end_fence(struct upcall *fence)
+static pmix_status_t as_pmix(uint32_t status)
 {
-    struct mdx_buffer blobs = {0};
-    int table = mdx_channel_take_descriptor(&helper.channel);
-    modex_status_t status = table < 0 ? MODEX_OK : join_blobs(table, &blobs);
+    return status == MODEX_OK            ? PMIX_SUCCESS
+           : status == MODEX_NOT_FOUND   ? PMIX_ERR_NOT_FOUND
+           : status == MODEX_EXISTS      ? PMIX_ERR_DUPLICATE_KEY
+           : status == MODEX_TIMED_OUT   ? PMIX_ERR_TIMEOUT
+           : status == MODEX_UNSUPPORTED ? PMIX_ERR_NOT_SUPPORTED
+                                         : PMIX_ERROR;
+}
+
+static modex_status_t end_upcall(const struct mdx_frame *frame)
+{
+    bool is_round = frame->type == MDX_RESULT;
+    pmix_status_t verdict = is_round ? PMIX_SUCCESS : as_pmix(frame->answer.status);
+    struct mdx_upcall *upcall =
+        mdx_helper_take_upcall(is_round ? frame->result.ticket : frame->answer.ticket);
+    struct mdx_buffer answer = {0};
+    if (verdict == PMIX_SUCCESS)
+        mdx_write(&answer, frame->body);
+    int table = mdx_channel_take_descriptor(&mdx_helper.channel);
+    modex_status_t status = !upcall     ? mdx_channel_unexpected(frame)
+                            : table < 0 ? mdx_buffer_status(&answer)
+                                        : join_blobs(table, &answer);
+    if (upcall && status == MODEX_OK)
+        upcall->end(upcall, verdict, &answer);
     mdx_close(&table);
-    if (status == MODEX_OK)
-        fence->fenced(PMIX_SUCCESS, (const char *)blobs.data, blobs.size, fence->context, free,
-                      blobs.data);
-    else
-        mdx_buffer_free(&blobs);
+    mdx_buffer_free(&answer);
+    free(upcall);
     return status;
-}
-
-static void end_question(struct upcall *question, const struct mdx_frame *answer)
-{
-    uint32_t code = answer->answer.status;
-    pmix_status_t status = code == MODEX_OK          ? PMIX_SUCCESS
-                           : code == MODEX_NOT_FOUND ? PMIX_ERR_NOT_FOUND
-                           : code == MODEX_EXISTS    ? PMIX_ERR_DUPLICATE_KEY
-                                                     : PMIX_ERR_NOT_SUPPORTED;
-    if (question->done) {
-        question->done(status, question->context);
-        return;
-    }
-    char *value = strndup((const char *)answer->body.data, answer->body.size);
-    question->name.value = mdx_pmix_string(value);
-    question->looked_up(value ? status : PMIX_ERR_NOMEM, &question->name,
-                        value && status == PMIX_SUCCESS, question->context);
-    free(value);
-}
-
-static modex_status_t relay_answers(void)
-{
-    struct mdx_wait wait = mdx_wait_for(0);
-    struct mdx_frame frame;
-    modex_status_t status = MODEX_OK;
-    while (status == MODEX_OK && mdx_channel_receive(&helper.channel, &frame, &wait) == MODEX_OK) {
-        struct upcall *upcall =
-            take_oldest(frame.type == MDX_RESULT ? &helper.fences : &helper.questions);
-        if (!upcall)
-            status = mdx_channel_unexpected(&frame);
-        else if (frame.type == MDX_RESULT)
-            status = end_fence(upcall);
-        else
-            end_question(upcall, &frame);
-        free(upcall);
-    }
-    return status;
-}
-
-static modex_status_t learn_job(struct mdx_pmix_job *job)
-{
-    static struct mdx_mapping layout_bytes;
-    static char folder[PATH_MAX];
-    struct mdx_wait wait = mdx_wait_for(0);
-    struct mdx_frame welcome;
-    modex_status_t status = mdx_channel_expect(&helper.channel, MDX_WELCOME, &welcome, &wait);
-    if (status != MODEX_OK)
-        return status;
-    struct mdx_span rest = welcome.body;
-    struct mdx_span place = mdx_read_token(&rest, '\0');
-    snprintf(folder, sizeof folder, "%.*s", MDX_SPAN_ARGS(place));
-    helper.server.folder = folder;
-    status = mdx_map(helper.channel.passed, &layout_bytes);
-    mdx_close(&helper.channel.passed);
-    if (status == MODEX_OK)
-        status = mdx_layout_open(mdx_mapping_span(&layout_bytes), &job->layout);
-    return status == MODEX_OK ? mdx_description_read(&job->description, &job->layout, rest)
-                              : status;
 }
 
 static modex_status_t admit_ranks(const struct mdx_pmix_job *job)
@@ -287,41 +109,139 @@ static modex_status_t admit_ranks(const struct mdx_pmix_job *job)
     for (int i = 0; status == MODEX_OK && i < job->layout.local_size; i++) {
         int rank = mdx_layout_local_rank(&job->layout, i);
         variables.size = 0;
-        status = mdx_pmix_job_admit(&helper.server, job, rank, &variables);
+        status = mdx_pmix_job_admit(&mdx_helper.server, job, rank, &variables);
         if (status == MODEX_OK)
-            tell(&(struct mdx_frame){.type = MDX_START,
-                                     .start.rank = (uint32_t)rank,
-                                     .body = mdx_buffer_span(&variables)});
+            mdx_helper_tell(&(struct mdx_frame){.type = MDX_START,
+                                                .start.rank = (uint32_t)(job->first + rank),
+                                                .body = mdx_buffer_span(&variables)});
     }
     mdx_buffer_free(&variables);
     return status;
 }
 
-static modex_status_t serve(struct mdx_pmix_job *job)
+static modex_status_t open_job(struct mdx_pmix_job *job)
 {
-    /* Later versions of libpmix read a longer table. */
-    static union {
-        pmix_server_module_t module;
-        char room[4 * sizeof(pmix_server_module_t)];
-    } upcalls = {.module = {.client_connected = on_connect,
-                            .client_finalized = on_finalize,
-                            .abort = on_abort,
-                            .fence_nb = on_fence,
-                            .publish = on_publish,
-                            .lookup = on_lookup,
-                            .unpublish = on_unpublish,
-                            .log = mdx_pmix_log,
-                            .job_control = on_job_control}};
-    modex_status_t status = learn_job(job);
+    static int node_ranks;
+    job->first_node_rank = node_ranks;
+    node_ranks = (node_ranks + job->layout.local_size) % (UINT16_MAX + 1);
+    pthread_mutex_lock(&mdx_helper.lock);
+    LIST_INSERT_HEAD(&mdx_helper.jobs, job, link);
+    pthread_mutex_unlock(&mdx_helper.lock);
+    modex_status_t status =
+        mdx_reserve_descriptors((size_t)job->layout.local_size + SPARE_DESCRIPTORS);
     if (status == MODEX_OK)
-        status = mdx_reserve_descriptors((size_t)job->layout.local_size + SPARE_DESCRIPTORS);
+        status = mdx_pmix_job_register(&mdx_helper.server, job);
+    return status == MODEX_OK ? admit_ranks(job) : status;
+}
+
+static void free_job(struct mdx_pmix_job *job)
+{
+    mdx_description_free(&job->description);
+    mdx_job_layout_free(&job->memory);
+    free(job);
+}
+
+static modex_status_t add_job(const struct mdx_frame *frame)
+{
+    struct mdx_span rest = frame->body;
+    struct mdx_span hosts;
+    struct mdx_span id;
+    if (!mdx_read_sized(&rest, &hosts) || !mdx_read_until(&rest, '\0', &id))
+        return mdx_channel_unexpected(frame);
+    if (!mdx_helper.hosts)
+        mdx_helper.hosts = mdx_pmix_name_hosts(&mdx_helper.layout);
+    struct mdx_pmix_job *job = mdx_helper.hosts ? calloc(1, sizeof *job) : NULL;
+    if (!job)
+        return mdx_no_memory();
+    job->first = (int)frame->job.first;
+    job->names = mdx_helper.hosts;
+    mdx_helper_name((int)frame->job.parent, &job->parent);
+    modex_status_t status = mdx_job_layout_make(&job->memory, &mdx_helper.layout,
+                                                (const char *)id.data, hosts, &job->layout);
     if (status == MODEX_OK)
-        status = mdx_pmix_server_start(&helper.server, &job->layout, &upcalls.module);
+        status = mdx_description_read(&job->description, &job->layout, rest);
     if (status == MODEX_OK)
-        status = mdx_pmix_job_register(&helper.server, job);
+        return open_job(job);
+    free_job(job);
+    return status;
+}
+
+static void remove_job(int first)
+{
+    struct mdx_pmix_job *job;
+    pthread_mutex_lock(&mdx_helper.lock);
+    LIST_FOREACH (job, &mdx_helper.jobs, link)
+        if (job->first == first)
+            break;
+    if (job)
+        LIST_REMOVE(job, link);
+    pthread_mutex_unlock(&mdx_helper.lock);
+    if (job) {
+        pmix_proc_t name = mdx_pmix_job_process(job, 0);
+        mdx_helper.server.lib.server_deregister_nspace(name.nspace, NULL, NULL);
+        free_job(job);
+    }
+}
+
+static modex_status_t obey_hub(void)
+{
+    struct mdx_wait wait = mdx_wait_for(0);
+    struct mdx_frame frame;
+    modex_status_t status = MODEX_OK;
+    while (status == MODEX_OK &&
+           mdx_channel_receive(&mdx_helper.channel, &frame, &wait) == MODEX_OK)
+        if (frame.type == MDX_ASK)
+            mdx_pmix_give_data(frame.ask.ticket, (int)frame.ask.rank);
+        else if (frame.type == MDX_JOB_GONE)
+            remove_job((int)frame.job.first);
+        else
+            status = frame.type == MDX_JOB ? add_job(&frame) : end_upcall(&frame);
+    return status;
+}
+
+static modex_status_t learn_first_job(struct mdx_pmix_job *job)
+{
+    static struct mdx_mapping layout_bytes;
+    static char folder[PATH_MAX];
+    static char library[PATH_MAX];
+    struct mdx_wait wait = mdx_wait_for(0);
+    struct mdx_frame welcome;
+    modex_status_t status = mdx_channel_expect(&mdx_helper.channel, MDX_WELCOME, &welcome, &wait);
+    if (status != MODEX_OK)
+        return status;
+    struct mdx_span rest = welcome.body;
+    struct mdx_span place = mdx_read_token(&rest, '\0');
+    struct mdx_span file = mdx_read_token(&rest, '\0');
+    snprintf(folder, sizeof folder, "%.*s", MDX_SPAN_ARGS(place));
+    snprintf(library, sizeof library, "%.*s", MDX_SPAN_ARGS(file));
+    mdx_helper.server.folder = folder;
+    mdx_helper.server.programs_library = *library ? library : NULL;
+    status = mdx_map(mdx_helper.channel.passed, &layout_bytes);
+    mdx_close(&mdx_helper.channel.passed);
     if (status == MODEX_OK)
-        status = admit_ranks(job);
-    return status == MODEX_OK ? relay_answers() : status;
+        status = mdx_layout_open(mdx_mapping_span(&layout_bytes), &job->layout);
+    mdx_helper.layout = job->layout;
+    return status == MODEX_OK ? mdx_description_read(&job->description, &job->layout, rest)
+                              : status;
+}
+
+static modex_status_t serve(void)
+{
+    static struct mdx_pmix_job job;
+    static struct mdx_pmix_upcalls upcalls = {.module = {.client_connected = on_connect,
+                                                         .client_finalized = on_finalize,
+                                                         .abort = on_abort,
+                                                         .log = mdx_pmix_log,
+                                                         .job_control = on_job_control}};
+    mdx_pmix_serve_rounds(&upcalls);
+    mdx_pmix_serve_names(&upcalls.module);
+    mdx_pmix_serve_spawn(&upcalls.module);
+    modex_status_t status = learn_first_job(&job);
+    if (status == MODEX_OK)
+        status = mdx_pmix_server_start(&mdx_helper.server, &job.layout, &upcalls.module);
+    if (status == MODEX_OK)
+        status = open_job(&job);
+    return status == MODEX_OK ? obey_hub() : status;
 }
 
 int mdx_pmix_helper_main(int argc, char **argv)
@@ -333,13 +253,13 @@ int mdx_pmix_helper_main(int argc, char **argv)
     sigdelset(&others, SIGALRM);
     sigprocmask(SIG_SETMASK, &others, NULL);
     signal(SIGALRM, SIG_DFL);
-    helper.channel = MDX_NO_CHANNEL;
-    helper.channel.fd = MDX_PMIX_HELPER_FD;
-    if (serve(&helper.job) != MODEX_OK) {
-        tell(&(struct mdx_frame){.type = MDX_FAIL, .body = mdx_text(mdx_error())});
+    mdx_helper.channel = MDX_NO_CHANNEL;
+    mdx_helper.channel.fd = MDX_PMIX_HELPER_FD;
+    if (serve() != MODEX_OK) {
+        mdx_helper_tell(&(struct mdx_frame){.type = MDX_FAIL, .body = mdx_text(mdx_error())});
         _exit(EXIT_FAILURE);
     }
     alarm(CLEAN_UP_S); /* libpmix can hang on its way out */
-    helper.server.lib.server_finalize();
+    mdx_helper.server.lib.server_finalize();
     _exit(EXIT_SUCCESS);
 }

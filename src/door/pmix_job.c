@@ -9,6 +9,7 @@
 
 struct registration {
     const struct mdx_pmix_server *server;
+    const struct mdx_pmix_job *job;
     const struct mdx_layout *layout;
     const struct mdx_description *description;
     struct mdx_pmix_host *hosts;
@@ -67,11 +68,16 @@ static void add_sublist(struct registration *r, const char *key, struct mdx_buff
     add(&r->list, key, array_of(r, PMIX_INFO, sizeof(pmix_info_t), list));
 }
 
-static pmix_proc_t process_of(const struct mdx_description *description, int rank)
+pmix_proc_t mdx_pmix_job_process(const struct mdx_pmix_job *job, int rank)
 {
     pmix_proc_t process = {.rank = (pmix_rank_t)rank};
-    snprintf(process.nspace, sizeof process.nspace, "%s", description->name);
+    snprintf(process.nspace, sizeof process.nspace, "%s", job->description.name);
     return process;
+}
+
+int mdx_pmix_job_host(const struct mdx_pmix_job *job, int host)
+{
+    return job->first ? ((const int *)(const void *)job->memory.hosts.data)[host] : host;
 }
 
 /* As plain lists, since libpmix's packing of names overflows on long ones. */
@@ -116,13 +122,19 @@ static void describe_job(struct registration *r)
     add(&r->list, "OMPI_APP_SIZES", mdx_pmix_string(own_buffer(r, &sizes)));
     add(&r->list, "OMPI_FIRST_RANKS", mdx_pmix_string(own_buffer(r, &leaders)));
     /* Open MPI 4 removes the folder that it is given, so it gets one inside ours. */
-    mdx_printf(&folder, "%s/ranks", r->server->folder);
+    mdx_printf(&folder, "%s/%s", r->server->folder, r->layout->job_id);
     const char *path = own_buffer(r, &folder);
-    if (path)
+    if (path && r->layout->local_size > 0)
         mkdir(path, S_IRWXU);
     add(&r->list, PMIX_TMPDIR, mdx_pmix_string(path));
     add(&r->list, PMIX_NSDIR, mdx_pmix_string(path));
     add(&r->list, PMIX_TDIR_RMCLEAN, mdx_pmix_true());
+    pmix_proc_t *parent = r->job->first ? own(r, malloc(sizeof *parent)) : NULL;
+    if (parent) {
+        *parent = r->job->parent;
+        add(&r->list, PMIX_SPAWNED, mdx_pmix_true());
+        add(&r->list, PMIX_PARENT_ID, (pmix_value_t){.type = PMIX_PROC, .data.proc = parent});
+    }
 }
 
 /* Each key stands in the job's list too, where older clients look for it. */
@@ -133,7 +145,7 @@ static void describe_host(struct registration *r)
     struct mdx_buffer peers = {0};
     struct mdx_buffer processes = {0};
     for (int i = 0; i < layout->local_size; i++) {
-        pmix_proc_t process = process_of(r->description, mdx_layout_local_rank(layout, i));
+        pmix_proc_t process = mdx_pmix_job_process(r->job, mdx_layout_local_rank(layout, i));
         mdx_printf(&peers, "%s%u", i ? "," : "", process.rank);
         mdx_write(&processes, mdx_span(&process, sizeof process));
     }
@@ -204,6 +216,7 @@ static void describe_rank(struct registration *r, int index)
     struct mdx_buffer list = {0};
     add_rank(&list, PMIX_RANK, (uint32_t)mdx_layout_local_rank(r->layout, index));
     add(&list, PMIX_LOCAL_RANK, local_rank);
+    local_rank.data.uint16 = (uint16_t)(r->job->first_node_rank + index);
     add(&list, PMIX_NODE_RANK, local_rank);
     add_count(&list, PMIX_NODEID, r->layout->here);
     add(&list, PMIX_HOSTNAME, mdx_pmix_string(r->hosts[r->layout->here].name));
@@ -219,16 +232,19 @@ static modex_status_t describe_and_register(struct registration *r)
     r->hosts = own(r, mdx_pmix_name_hosts(r->layout));
     if (!r->hosts)
         return mdx_no_memory();
+    for (int host = 0; r->job->names && host < r->layout->host_count; host++)
+        r->hosts[host] = r->job->names[mdx_pmix_job_host(r->job, host)];
     describe_job(r);
     describe_maps(r);
-    describe_host(r);
+    if (r->layout->local_size > 0)
+        describe_host(r);
     for (uint32_t index = 0; index < r->description->application_count; index++)
         describe_application(r, index);
     for (int index = 0; index < r->layout->local_size; index++)
         describe_rank(r, index);
     if (r->failed || r->list.failed)
         return mdx_no_memory();
-    pmix_proc_t job = process_of(r->description, 0);
+    pmix_proc_t job = mdx_pmix_job_process(r->job, 0);
     pmix_status_t status = r->server->lib.server_register_nspace(
         job.nspace, r->layout->local_size, (void *)r->list.data, r->list.size / sizeof(pmix_info_t),
         NULL, NULL);
@@ -238,7 +254,7 @@ static modex_status_t describe_and_register(struct registration *r)
 modex_status_t mdx_pmix_job_register(const struct mdx_pmix_server *server,
                                      const struct mdx_pmix_job *job)
 {
-    struct registration r = {server, &job->layout, .description = &job->description};
+    struct registration r = {server, job, &job->layout, .description = &job->description};
     modex_status_t status = describe_and_register(&r);
     void **owned = (void **)(void *)r.owned.data;
     for (size_t i = 0; i < r.owned.size / sizeof *owned; i++)
@@ -252,7 +268,7 @@ modex_status_t mdx_pmix_job_admit(const struct mdx_pmix_server *server,
                                   const struct mdx_pmix_job *job, int rank,
                                   struct mdx_buffer *variables)
 {
-    pmix_proc_t process = process_of(&job->description, rank);
+    pmix_proc_t process = mdx_pmix_job_process(job, rank);
     char **list = NULL;
     modex_status_t status = mdx_pmix_check(
         server,

@@ -3,12 +3,26 @@
 #define MDX_DOOR_PMIX_JOB_H
 
 #include "door/description.h"
+#include "door/job_layout.h"
 #include "door/pmix_server.h"
+
+#include <sys/queue.h>
 
 struct mdx_pmix_job {
     struct mdx_layout layout;
     struct mdx_description description;
+    /* All zero for the first job: */
+    int first; /* process */
+    struct mdx_job_layout memory;
+    const struct mdx_pmix_host *names; /* of the first job's hosts */
+    pmix_proc_t parent;
+    int first_node_rank;
+    LIST_ENTRY(mdx_pmix_job) link;
 };
+
+pmix_proc_t mdx_pmix_job_process(const struct mdx_pmix_job *job, int rank);
+/* The first job's number for a host of this one. */
+int mdx_pmix_job_host(const struct mdx_pmix_job *job, int host);
 
 /* Once for each job. */
 MDX_MUST_USE modex_status_t mdx_pmix_job_register(const struct mdx_pmix_server *server,

@@ -4,6 +4,7 @@
 #include "base/dict.h"
 #include "base/error.h"
 #include "base/library.h"
+#include "base/settings.h"
 
 #include <fcntl.h>
 #include <ifaddrs.h>
@@ -144,6 +145,10 @@ static modex_status_t initialize_quietly(const struct mdx_pmix_server *server,
 modex_status_t mdx_pmix_server_start(struct mdx_pmix_server *server,
                                      const struct mdx_layout *layout, pmix_server_module_t *upcalls)
 {
+    /* A server cannot serve all that a newer client asks, such as groups. Once this one is in the
+     * process it is the one that is used; if it does not load, the system's is. */
+    if (server->programs_library && !mdx_variable("MODEX_LIBPMIX"))
+        dlopen(server->programs_library, RTLD_NOW | RTLD_GLOBAL);
     modex_status_t status = mdx_libpmix_load(&server->lib);
     if (status != MODEX_OK)
         return status;

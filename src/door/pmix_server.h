@@ -8,7 +8,10 @@
 #include <limits.h>
 
 struct mdx_pmix_server {
-    const char *folder; /* set by the caller */
+    /* Set by the caller: */
+    const char *folder;
+    const char *programs_library; /* the libpmix that the ranks will load; NULL if unknown */
+
     struct mdx_libpmix lib;
 };
 

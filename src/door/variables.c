@@ -79,15 +79,16 @@ static void define_command(struct mdx_buffer *variables, const struct mdx_descri
 
 void mdx_define_for_open_mpi(struct mdx_buffer *variables, const struct mdx_layout *layout,
                              const struct mdx_description *description, int rank,
-                             const char *folder)
+                             const char *folder, bool on_demand)
 {
     static const char *const segments[] = {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"};
     const struct mdx_facts *facts = &description->ranks[mdx_layout_local_index(layout, rank)].facts;
     /* Without this, each rank of version 4 silently runs alone. */
     mdx_define(variables, "OMPI_MCA_schizo=ompi");
-    /* Cards travel in fences only. */
-    mdx_define(variables, "OMPI_MCA_pmix_base_async_modex=0");
-    mdx_define(variables, "OMPI_MCA_pmix_base_collect_data=1");
+    if (!on_demand) {
+        mdx_define(variables, "OMPI_MCA_pmix_base_async_modex=0");
+        mdx_define(variables, "OMPI_MCA_pmix_base_collect_data=1");
+    }
     /* What a killed rank leaves goes with our folder. */
     for (size_t i = 0; i < MDX_COUNT(segments); i++)
         mdx_define(variables, "?OMPI_MCA_%s_backing_directory=%s", segments[i], folder);

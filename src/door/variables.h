@@ -11,9 +11,10 @@ void mdx_define_place(struct mdx_buffer *variables, const struct mdx_layout *lay
 /* What torch.distributed reads. */
 void mdx_define_for_torch(struct mdx_buffer *variables, const struct mdx_layout *layout, int rank,
                           uint16_t master_port);
-/* What Open MPI reads beside PMIx. `folder` is the job's. */
+/* What Open MPI reads beside PMIx. `folder` is the job's. Without `on_demand`, cards can travel
+ * in fences only. */
 void mdx_define_for_open_mpi(struct mdx_buffer *variables, const struct mdx_layout *layout,
                              const struct mdx_description *description, int rank,
-                             const char *folder);
+                             const char *folder, bool on_demand);
 
 #endif

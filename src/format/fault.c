@@ -43,13 +43,13 @@ bool mdx_fault_read(struct mdx_span in, struct mdx_fault *fault)
     return true;
 }
 
-struct mdx_fault mdx_abort_fault(int rank, const char *host, int status, struct mdx_span message)
+struct mdx_fault mdx_abort_fault(const char *who, int status, struct mdx_span message)
 {
     while (message.size > 0 && message.data[message.size - 1] == '\n')
         message.size--;
     struct mdx_fault fault =
-        mdx_fault(MODEX_PEER_LOST, true, "rank %d on %s aborted the job with status %d%s%s", rank,
-                  host, status, message.size ? ": " : "", mdx_escape(message).text);
+        mdx_fault(MODEX_PEER_LOST, true, "%s aborted the job with status %d%s%s", who, status,
+                  message.size ? ": " : "", mdx_escape(message).text);
     fault.exit_code = mdx_exit_code(status);
     fault.is_abort = true;
     return fault;

@@ -24,7 +24,7 @@ struct mdx_fault mdx_fault(modex_status_t status, bool fatal, const char *format
 void mdx_fault_write(struct mdx_buffer *out, const struct mdx_fault *fault);
 MDX_MUST_USE bool mdx_fault_read(struct mdx_span in, struct mdx_fault *fault);
 
-struct mdx_fault mdx_abort_fault(int rank, const char *host, int status, struct mdx_span message);
+struct mdx_fault mdx_abort_fault(const char *who, int status, struct mdx_span message);
 
 /* An exit status has 8 bits, and a failure must not wrap round to success. */
 static inline uint8_t mdx_exit_code(int status)

@@ -44,6 +44,11 @@ enum mdx_frame_type {
     MDX_END = 34,       /* the keeper may go */
     MDX_SESSION = 35,   /* a rank has opened or closed PMIx */
     MDX_SIGNALLED = 47, /* from a keeper: its rank has been asked from outside to end */
+
+    /* For the PMIx helper, whose ranks are processes of any job. */
+    MDX_MEET = 40, /* as an ask. body: a name, NUL, runs of members, the host's bytes */
+    MDX_JOB = 41,  /* body: a spawned job's hosts, its id, NUL, its description */
+    MDX_JOB_GONE = 42,
 };
 
 enum mdx_role {
@@ -93,7 +98,7 @@ struct mdx_frame {
             uint32_t status, reach;
         } fail;
         struct {
-            uint32_t question, handle, timeout_ms, rank;
+            uint32_t question, handle, timeout_ms, rank, ticket; /* the last from the PMIx helper */
         } ask;
         struct {
             uint32_t status, ticket;
@@ -125,6 +130,9 @@ struct mdx_frame {
         struct {
             uint32_t rank, open;
         } session;
+        struct {
+            uint32_t first, parent;
+        } job;
         struct {
             uint32_t to, from, group_low, group_high, number;
         } link; /* see link.h */

@@ -34,6 +34,13 @@ enum mdx_link_message {
     MDX_LINK_QUESTION = 88,
     MDX_LINK_ANSWER = 89,
 
+    /* Spawned jobs, by their number. */
+    MDX_LINK_JOB = 90,       /* to all. body: its processes, their hosts and the request */
+    MDX_LINK_JOB_READY = 91, /* for the root. The group is a status, and the body its sentence */
+    MDX_LINK_JOB_START = 92, /* to all */
+    MDX_LINK_JOB_ENDED = 93, /* for the root: the sender's ranks of it have */
+    MDX_LINK_JOB_OVER = 94,  /* to all: it has ended, or will not start */
+
     /* The job's end. */
     MDX_LINK_FAULT = 96,   /* body: a fault, for the root */
     MDX_LINK_AGREED = 97,  /* body: the fault that counts */

@@ -30,10 +30,15 @@ bool mdx_ask_read(struct mdx_span in, struct mdx_ask *ask)
 
 modex_status_t mdx_launcher_can_answer(const struct mdx_ask *ask)
 {
+    if (ask->question == MDX_SPAWN)
+        return mdx_needs_links("starting processes");
     if (!mdx_question_is_name(ask->question))
         return mdx_needs_links("fetching a card from another host");
     if (ask->question == MDX_NAME_AWAIT)
         return mdx_needs_links("waiting for a name");
+    if (ask->scope.door == MDX_DOOR_PMIX &&
+        ask->scope.handle & (MDX_RANGE_MASK | MDX_NAME_READ_ONCE | MDX_NAME_ALL_OWN))
+        return mdx_needs_links("a PMIx name with a range, or for one reader,");
     return mdx_contains(ask->value, '\0') ? mdx_needs_links("a name whose value holds NUL")
                                           : MODEX_OK;
 }

@@ -20,6 +20,18 @@ enum mdx_question {
     MDX_CARD_PUBLISH = 8,
     MDX_CARD_FETCH = 9,
     MDX_CARD_AWAIT = 10,
+    MDX_SPAWN = 11,     /* the value is of spawn.h; the answer, a first process and a job id */
+    MDX_PMIX_DATA = 12, /* all that a process has committed to its PMIx server */
+};
+
+/* For the PMIx door, the handle of a name's scope is one of these ranges with any of the flags, and
+ * its group is the asker's host above its job's first process. The answer to its look-up begins
+ * with the publisher. */
+enum { MDX_FOR_ALL, MDX_FOR_JOB, MDX_FOR_HOST, MDX_FOR_PROCESS, MDX_RANGE_MASK = 3 };
+enum {
+    MDX_NAME_READ_ONCE = 4,
+    MDX_NAME_ENDS_WITH_JOB = 8,
+    MDX_NAME_ALL_OWN = 16, /* to unpublish */
 };
 
 /* Notes and published cards belong to one handle, or to one door. */
@@ -37,7 +49,7 @@ struct mdx_ask {
     enum mdx_question question;
     struct mdx_scope_id scope;
     uint32_t timeout_ms; /* 0 for no limit */
-    int process;         /* of a fetch, the owner of the card; else the one that asks */
+    int process;         /* the owner of a card or of PMIx data; else the one that asks */
     struct mdx_span key, value;
     struct mdx_span echo; /* the door's to use, for its answer; it never leaves the host */
 };

@@ -44,12 +44,15 @@ static void ended(void *context, int error)
 modex_status_t mdx_connection_open(struct mdx_hub *hub, int fd, const struct mdx_door_ops *door,
                                    struct mdx_connection **connection)
 {
-    static const struct mdx_stream_ops ops = {step, ended, .throttles = true};
+    /* The PMIx server may be unable to read until we have. */
+    static const struct mdx_stream_ops ops[] = {{step, ended, .throttles = true},
+                                                {step, ended, .throttles = false}};
     struct mdx_connection *made = malloc(sizeof *made);
     if (!made)
         return mdx_no_memory();
     *made = (struct mdx_connection){.hub = hub, .door = door, .rank = -1};
-    modex_status_t status = mdx_stream_open(&made->stream, hub->loop, fd, &ops, made);
+    modex_status_t status =
+        mdx_stream_open(&made->stream, hub->loop, fd, &ops[door->consult != NULL], made);
     if (status != MODEX_OK) {
         made->stream.fd = -1;
         mdx_stream_close(&made->stream);

@@ -26,6 +26,8 @@ struct mdx_door_ops {
     /* Only for doors whose clients can handle a failed job. */
     void (*fail)(struct mdx_connection *, const struct mdx_fault *, enum mdx_reach);
     void (*closed)(struct mdx_connection *);
+    /* Only for the PMIx server: a question about a process of this host. */
+    void (*consult)(struct mdx_connection *, uint32_t number, const struct mdx_ask *);
 };
 
 struct mdx_connection {

@@ -12,6 +12,7 @@
 #include "transport/alone.h"
 
 #include <event2/event.h>
+#include <stdio.h>
 #include <sys/socket.h>
 
 /* The loop's own, a table, the layout, and a few strangers. */
@@ -215,8 +216,28 @@ const char *mdx_hub_host(const struct mdx_hub *hub)
     return mdx_core_host_name(&hub->core, hub->core.layout.here);
 }
 
+struct mdx_token mdx_hub_token(const struct mdx_hub *hub, const struct mdx_job *job)
+{
+    struct mdx_token token;
+    memcpy(token.text, mdx_hub_identity(hub)->token, sizeof token.text);
+    if (job->spawned) { /* a quarter of it is the job's number, and the rest stays secret */
+        char number[sizeof "ffffffff"];
+        snprintf(number, sizeof number, "%08x", job->spawned->number);
+        memcpy(token.text, number, strlen(number));
+    }
+    return token;
+}
+
+void mdx_hub_set_spawner(struct mdx_hub *hub, const struct mdx_spawner_ops *spawner)
+{
+    hub->spawner = spawner;
+}
+
 int mdx_hub_appnum(const struct mdx_hub *hub, int rank)
 {
+    const struct mdx_job *job = mdx_job_of(&hub->core, rank);
+    if (job && job->spawned)
+        return mdx_spawned_appnum(job, rank - job->first);
     return hub->plan.appnums ? hub->plan.appnums[rank] : 0;
 }
 

@@ -26,6 +26,14 @@ struct mdx_supervisor {
     uint16_t master_port;
 };
 
+/* Whoever starts a spawned job's ranks, as in struct mdx_actions. */
+struct mdx_spawner_ops {
+    void *context;
+    modex_status_t (*check)(void *context, const struct mdx_job *);
+    void (*start)(void *context, const struct mdx_job *);
+    void (*forget)(void *context, const struct mdx_job *);
+};
+
 struct mdx_hub_config {
     struct mdx_settings settings;
     const struct mdx_supervisor *supervisor; /* NULL on a rank's own thread */
@@ -59,7 +67,14 @@ const struct mdx_layout *mdx_hub_layout(const struct mdx_hub *hub);
 /* Borrowed, and sealed. */
 int mdx_hub_layout_fd(const struct mdx_hub *hub);
 const char *mdx_hub_host(const struct mdx_hub *hub);
-/* Of any rank of the job. */
+/* What the ranks of that job show in their hello, and are told apart from other jobs' by. */
+struct mdx_token {
+    char text[MDX_TOKEN_LENGTH + 1];
+};
+struct mdx_token mdx_hub_token(const struct mdx_hub *hub, const struct mdx_job *job);
+/* Borrows `spawner`, which may be NULL. */
+void mdx_hub_set_spawner(struct mdx_hub *hub, const struct mdx_spawner_ops *spawner);
+/* Of any process. */
 int mdx_hub_appnum(const struct mdx_hub *hub, int rank);
 /* What a local rank's keeper has told of it; empty without one. */
 struct mdx_span mdx_hub_facts(const struct mdx_hub *hub, int rank);

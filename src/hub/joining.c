@@ -58,11 +58,10 @@ void mdx_joining_welcome(struct mdx_connection *connection, int layout_fd)
     size_t size = client->wants_remark ? strlen(hub->joining.remark) + 1 : 0;
     memcpy(body, hub->joining.remark, size);
     memcpy(body + size, identity, sizeof *identity);
-    struct mdx_frame frame = {
-        .type = MDX_WELCOME,
-        .welcome = {hub->plan.appnums ? (uint32_t)hub->plan.appnums[connection->rank] : 0,
-                    MDX_SUBSETS_AND_FETCHES, hub->core.transport.ops->kind},
-        .body = mdx_span(body, size + (is_proxy ? sizeof *identity : 0))};
+    struct mdx_frame frame = {.type = MDX_WELCOME,
+                              .welcome = {(uint32_t)mdx_hub_appnum(hub, connection->rank),
+                                          MDX_SUBSETS_AND_FETCHES, hub->core.transport.ops->kind},
+                              .body = mdx_span(body, size + (is_proxy ? sizeof *identity : 0))};
     mdx_connection_send_frame(connection, &frame, layout_fd);
     if (is_proxy && ++hub->joining.welcomed == hub->core.layout.local_size &&
         hub->config.supervisor)

@@ -52,13 +52,56 @@ static void ask(struct mdx_connection *connection, const struct mdx_frame *frame
                      &question);
 }
 
+/* The shims' way to it, on a connection of its own. */
+static void spawn(struct mdx_connection *connection, const struct mdx_frame *frame)
+{
+    struct mdx_ask question = mdx_frame_question(frame);
+    question.process = connection->rank;
+    mdx_question_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
+                     &question);
+}
+
+static modex_status_t welcome_to(struct mdx_connection *connection, struct mdx_group *group)
+{
+    int layout_fd = -1;
+    modex_status_t status = mdx_seal_copy(mdx_buffer_span(&group->layout_bytes), &layout_fd);
+    if (status == MODEX_OK) {
+        client_of(connection)->group = group;
+        mdx_joining_welcome(connection, layout_fd);
+    }
+    mdx_close(&layout_fd);
+    return status;
+}
+
+/* `ranks` are of the client's own job. */
+static modex_status_t describe_subset(struct mdx_connection *connection, struct mdx_span name,
+                                      struct mdx_span ranks, struct mdx_group **group)
+{
+    struct mdx_core *core = mdx_hub_core(connection->hub);
+    const struct mdx_job *job = mdx_job_of(core, connection->rank);
+    struct mdx_buffer processes = {0};
+    modex_status_t status = MODEX_OK;
+    for (uint32_t rank; status == MODEX_OK && mdx_read32(&ranks, &rank);)
+        if (rank < (uint32_t)job->size)
+            mdx_write32(&processes, (uint32_t)job->first + rank);
+        else
+            status = mdx_fail(MODEX_INVALID, "there is no rank %d in the job", (int)rank);
+    mdx_write(&processes, ranks); /* a rest makes it malformed */
+    struct mdx_span members = mdx_buffer_span(&processes);
+    if (status == MODEX_OK)
+        status = mdx_buffer_status(&processes);
+    if (status == MODEX_OK)
+        status = mdx_group_describe(core, mdx_group_id(members, name), members, group);
+    mdx_buffer_free(&processes);
+    return status;
+}
+
 static modex_status_t open_subset(struct mdx_connection *connection, struct mdx_span body)
 {
     struct mdx_core *core = mdx_hub_core(connection->hub);
     struct mdx_span name = mdx_read_token(&body, '\0');
     struct mdx_group *group = NULL;
-    int layout_fd = -1;
-    modex_status_t status = mdx_group_describe(core, mdx_group_id(body, name), body, &group);
+    modex_status_t status = describe_subset(connection, name, body, &group);
     if (status != MODEX_OK)
         return status;
     if (mdx_group_local_index(group, connection->rank) < 0)
@@ -66,13 +109,7 @@ static modex_status_t open_subset(struct mdx_connection *connection, struct mdx_
                         connection->rank);
     if (group->layout.host_count > 1 && core->transport.ops->kind != MDX_LINKS)
         return mdx_needs_links("a subset over several hosts");
-    status = mdx_seal_copy(mdx_buffer_span(&group->layout_bytes), &layout_fd);
-    if (status == MODEX_OK) {
-        client_of(connection)->group = group;
-        mdx_joining_welcome(connection, layout_fd);
-    }
-    mdx_close(&layout_fd);
-    return status;
+    return welcome_to(connection, group);
 }
 
 /* A rank that exits with a handle open waits for the others, so that the launcher sees a clean end.
@@ -122,6 +159,11 @@ static modex_status_t handle(struct mdx_connection *connection, const struct mdx
     const struct mdx_native_client *client = client_of(connection);
     if (client->role == MDX_ROLE_SUBSET && !client->group && frame->type == MDX_SUBSET)
         return open_subset(connection, frame->body);
+    if (client->role == MDX_ROLE_SUBSET && frame->type == MDX_ASK &&
+        frame->ask.question == MDX_SPAWN) {
+        spawn(connection, frame);
+        return MODEX_OK;
+    }
     switch (client->stage == MDX_CLIENT_WELCOMED ? frame->type : 0) {
     case MDX_ARRIVE:
         return arrive(connection, frame);
@@ -193,13 +235,36 @@ static void fail(struct mdx_connection *connection, const struct mdx_fault *faul
         mdx_native_fail(connection, fault, reach);
 }
 
-static const struct mdx_door_ops native_door = {step, mdx_native_deliver, mdx_native_answer, fail,
-                                                closed};
+static const struct mdx_door_ops native_door = {
+    step, mdx_native_deliver, mdx_native_answer, fail, closed, NULL};
+
+static bool is_token(const char *token, struct mdx_span offered)
+{
+    return offered.size == MDX_TOKEN_LENGTH &&
+           sodium_memcmp(offered.data, token, offered.size) == 0;
+}
+
+/* The spawned job whose token it is, or NULL. */
+static const struct mdx_job *spawned_with(const struct mdx_hub *hub, struct mdx_span offered)
+{
+    const struct mdx_job *job = hub->stage == MDX_HUB_OPEN ? TAILQ_FIRST(&hub->core.jobs) : NULL;
+    while (job && !(job->spawned && job->spawned->state == MDX_SPAWNED_RUNNING &&
+                    is_token(mdx_hub_token(hub, job).text, offered)))
+        job = TAILQ_NEXT(job, next);
+    return job;
+}
 
 static bool has_token(const struct mdx_hub *hub, struct mdx_span offered)
 {
-    return hub->joining.invitation.size > 0 && offered.size == MDX_TOKEN_LENGTH &&
-           sodium_memcmp(offered.data, hub->joining.invitation.identity.token, offered.size) == 0;
+    return hub->joining.invitation.size > 0 &&
+           (is_token(hub->joining.invitation.identity.token, offered) ||
+            spawned_with(hub, offered));
+}
+
+static int process_of(const struct mdx_hub *hub, const struct mdx_frame *hello)
+{
+    const struct mdx_job *job = spawned_with(hub, hello->body);
+    return (job ? job->first : 0) + (int)hello->hello.rank;
 }
 
 static bool role_fits(const struct mdx_hub *hub, uint32_t role)
@@ -237,11 +302,13 @@ static modex_status_t check_hello(const struct mdx_connection *connection,
     if (!role_fits(hub, hello->hello.role) &&
         (!is_open || hello->hello.role != MDX_ROLE_PROXY_RANK))
         return mdx_fail(MODEX_MISMATCH, MDX_MIXED_JOB);
-    if (hello->hello.size != (uint32_t)hub->config.size || hello->hello.rank >= hello->hello.size ||
-        (is_open && !mdx_local_rank(&hub->core, (int)hello->hello.rank)))
+    const struct mdx_job *spawned = spawned_with(hub, hello->body);
+    if (hello->hello.size != (uint32_t)(spawned ? spawned->size : hub->config.size) ||
+        hello->hello.rank >= hello->hello.size ||
+        (is_open && !mdx_local_rank(&hub->core, process_of(hub, hello))))
         return mdx_fail(MODEX_INVALID, "this hub serves no rank %u of %u", hello->hello.rank,
                         hello->hello.size);
-    const struct mdx_connection *holder = holder_of(hub, (int)hello->hello.rank, hello->hello.role);
+    const struct mdx_connection *holder = holder_of(hub, process_of(hub, hello), hello->hello.role);
     pid_t process = holder ? mdx_peer_process(holder->stream.fd) : 0;
     if (process > 0 && process == mdx_peer_process(connection->stream.fd))
         return mdx_fail(MODEX_BAD_STATE, MDX_SECOND_COPY);
@@ -264,10 +331,12 @@ static modex_status_t admit(struct mdx_connection *connection, const struct mdx_
                                          .wants_remark = hello->hello.wants_remark};
     connection->state = client;
     connection->door = &native_door;
-    connection->rank = (int)hello->hello.rank;
+    connection->rank = process_of(hub, hello);
     connection->is_supervised_rank = hub->config.supervisor && !is_proxy(client->role);
     if (client->role == MDX_ROLE_RANK) {
         client->group = mdx_local_rank(&hub->core, connection->rank)->job->world;
+        if (client->group->id != 0)
+            return welcome_to(connection, client->group);
         mdx_joining_welcome(connection, hub->layout_fd);
     } else if (is_proxy(client->role)) {
         struct mdx_frame admitted = {.type = MDX_ADMITTED,

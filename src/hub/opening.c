@@ -3,6 +3,7 @@
 #include "base/descriptor.h"
 #include "base/notice.h"
 #include "base/socket.h"
+#include "hub/admission.h"
 #include "hub/assembly.h"
 #include "hub/progress.h"
 
@@ -102,6 +103,46 @@ static void enter(void *context, enum mdx_life life)
         supervisor->finished(supervisor->context, hub);
 }
 
+static modex_status_t consult(void *context, uint32_t number, const struct mdx_ask *ask)
+{
+    struct mdx_hub *hub = context;
+    struct mdx_connection *connection;
+    TAILQ_FOREACH (connection, &hub->connections, next)
+        if (connection->door->consult) {
+            connection->door->consult(connection, number, ask);
+            return MODEX_OK;
+        }
+    return mdx_fail(MODEX_NOT_FOUND, "%s has no PMIx server", mdx_hub_host(hub));
+}
+
+static modex_status_t check_job(void *context, const struct mdx_job *job)
+{
+    const struct mdx_spawner_ops *spawner = ((struct mdx_hub *)context)->spawner;
+    return spawner ? spawner->check(spawner->context, job)
+                   : mdx_fail(MODEX_UNSUPPORTED, "nobody can start processes; run the program "
+                                                 "under \"modex run\" or \"modex exec\"");
+}
+
+static void start_job(void *context, const struct mdx_job *job)
+{
+    const struct mdx_spawner_ops *spawner = ((struct mdx_hub *)context)->spawner;
+    if (spawner)
+        spawner->start(spawner->context, job);
+}
+
+/* What a rank has left running may still hold its sockets. */
+static void forget_job(void *context, const struct mdx_job *job)
+{
+    struct mdx_hub *hub = context;
+    for (struct mdx_connection *at = TAILQ_FIRST(&hub->connections), *later; at; at = later) {
+        later = TAILQ_NEXT(at, next);
+        if (mdx_job_of(&hub->core, at->rank) == job)
+            mdx_connection_free(at);
+    }
+    if (hub->spawner)
+        hub->spawner->forget(hub->spawner->context, job);
+}
+
 modex_status_t mdx_hub_open_core(struct mdx_hub *hub)
 {
     const struct mdx_supervisor *supervisor = hub->config.supervisor;
@@ -110,7 +151,8 @@ modex_status_t mdx_hub_open_core(struct mdx_hub *hub)
     core->supervision = !supervisor                        ? MDX_UNSUPERVISED
                         : supervisor->any_failure_is_fatal ? MDX_UNDER_RUN
                                                            : MDX_UNDER_KEEPERS;
-    core->actions = (struct mdx_actions){hub, deliver, answer, fail, say, enter};
+    core->actions = (struct mdx_actions){hub,   deliver, answer,    fail,      say,
+                                         enter, consult, check_job, start_job, forget_job};
     modex_status_t status = mdx_seal_copy(mdx_buffer_span(&hub->plan.layout), &hub->layout_fd);
     mdx_buffer_free(&hub->plan.layout);
     if (status == MODEX_OK)

@@ -55,6 +55,8 @@ struct mdx_hub {
     struct mdx_core core;
     struct mdx_codec codec;
     uint64_t deliveries;
+    const struct mdx_spawner_ops *spawner; /* NULL where nobody can start processes */
+    uint64_t refusals_said;                /* a bit for each, by its hash */
 };
 
 #endif

@@ -19,6 +19,7 @@
 #define PMIX_GROUP_CONTEXT_ID "pmix.grp.ctxid"
 #define PMIX_GROUP_ENDPT_DATA "pmix.grp.endpt"
 #define PMIX_GROUP_ID "pmix.grp.id"
+#define PMIX_GROUP_LOCAL_ONLY "pmix.grp.lcl"
 #define PMIX_GROUP_MEMBERSHIP "pmix.grp.mbrs"
 #define PMIX_PACKAGE_RANK "pmix.pkgrank"
 #define PMIX_PROC_INFO_ARRAY "pmix.pdata"
@@ -44,6 +45,10 @@ typedef pmix_status_t (*pmix_server_grp_fn_t)(pmix_group_operation_t operation, 
 #define MDX_PMIX_GROUP_UPCALL later[0]
 #else
 #define MDX_PMIX_GROUP_UPCALL module.group
+#endif
+
+#ifndef PMIX_REQUIRED_KEY
+#define PMIX_REQUIRED_KEY "pmix.req.key"
 #endif
 
 /* New in 4.1. */

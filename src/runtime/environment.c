@@ -32,6 +32,9 @@ static const char *const launcher_doors[] = {
     "PMIX_LAUNCHER_*",
     "MODEX_HUB=*",
     "MODEX_TOKEN=*",
+    "MODEX_UNIVERSE_SIZE=*",
+    "MODEX_PREPUT_*",
+    "OMPI_PARENT_PORT=*",
     NULL,
 };
 

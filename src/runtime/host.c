@@ -12,6 +12,7 @@ modex_status_t mdx_host_reserve(int ranks, size_t descriptors_per_rank)
 void mdx_host_open(struct mdx_host *host, struct mdx_hub *hub, char *const *environment)
 {
     modex_status_t status = mdx_janitor_hire(&host->janitor, mdx_host_mark(hub).text);
+    mdx_spawner_open(&host->spawner, hub, &host->doors);
     if (status == MODEX_OK)
         mdx_doors_open(&host->doors, hub, *host->janitor.folder ? host->janitor.folder : NULL,
                        environment);
@@ -22,5 +23,6 @@ void mdx_host_open(struct mdx_host *host, struct mdx_hub *hub, char *const *envi
 void mdx_host_close(struct mdx_host *host, bool ended_well)
 {
     mdx_doors_close(&host->doors);
+    mdx_spawner_close(&host->spawner);
     mdx_janitor_dismiss(&host->janitor, ended_well);
 }

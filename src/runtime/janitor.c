@@ -31,7 +31,7 @@ static int remove_entry(const char *path, const struct stat *file, int type, str
     return 0;
 }
 
-static void remove_folder(const char *folder)
+void mdx_remove_folder(const char *folder)
 {
     nftw(folder, remove_entry, WALK_DEPTH, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
@@ -57,7 +57,7 @@ static void remove_stale_folders(void)
                    file.st_mtime < time(NULL) - STALE_AFTER_S;
         int lock = old ? lock_folder(found.gl_pathv[i]) : -1;
         if (lock >= 0)
-            remove_folder(found.gl_pathv[i]);
+            mdx_remove_folder(found.gl_pathv[i]);
         mdx_close(&lock);
     }
     globfree(&found);
@@ -109,7 +109,7 @@ _Noreturn static void serve(const char *folder, const char *mark, int socket)
     if (read(STDIN_FILENO, &ended_well, 1) != 1)
         for (int sweep = 0; sweep < SWEEPS_MAX && kill_marked(mark); sweep++)
             mdx_sleep_ms(SWEEP_PAUSE_MS);
-    remove_folder(folder);
+    mdx_remove_folder(folder);
     _exit(EXIT_SUCCESS);
 }
 

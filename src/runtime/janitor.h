@@ -13,6 +13,8 @@ struct mdx_janitor {
     bool hired;
 };
 
+void mdx_remove_folder(const char *folder);
+
 /* `mark` is NAME=VALUE, which the job's processes carry in their environment. */
 MDX_MUST_USE modex_status_t mdx_janitor_hire(struct mdx_janitor *janitor, const char *mark);
 /* Waits for it to finish. After a job that ended well, what ranks left running may stay. */

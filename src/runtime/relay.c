@@ -42,7 +42,9 @@ struct source {
 
 struct mdx_relayed {
     struct mdx_relayed *next;
+    struct mdx_relay *relay;
     _Atomic pid_t process;
+    atomic_bool let_go;
     struct source sources[2];
 };
 
@@ -52,8 +54,9 @@ struct mdx_relay {
     int poller, bell;
     struct target targets[2];
     bool one_file; /* so all goes to the first target */
-    int terminals, paused, write_error;
-    atomic_int open_count;
+    int paused, write_error;
+    atomic_bool has_spent;
+    atomic_int terminals, open_count;
     _Atomic(struct mdx_relayed *) newest;
 };
 
@@ -89,6 +92,7 @@ static void close_source(struct mdx_relay *relay, struct source *source)
     mdx_lines_add(&source->target->lines, &source->writer, mdx_span(NULL, 0), mdx_now_ms());
     epoll_ctl(relay->poller, EPOLL_CTL_DEL, source->fd, NULL);
     mdx_close(&source->fd);
+    relay->terminals -= source->is_terminal;
     relay->open_count--;
 }
 
@@ -137,6 +141,38 @@ static int64_t earlier(int64_t a, int64_t b)
     return a < b ? a : b;
 }
 
+static bool is_spent(const struct mdx_relayed *relayed)
+{
+    bool spent = relayed->let_go;
+    for (size_t i = 0; spent && i < MDX_COUNT(relayed->sources); i++) {
+        const struct source *source = &relayed->sources[i];
+        spent = source->fd < 0 && !source->paused && !source->writer.queued &&
+                source->target->lines.holder != &source->writer;
+    }
+    return spent;
+}
+
+static void free_relayed(struct mdx_relayed *relayed)
+{
+    for (size_t i = 0; i < MDX_COUNT(relayed->sources); i++)
+        mdx_buffer_free(&relayed->sources[i].writer.kept);
+    free(relayed);
+}
+
+/* Never the newest, which the other thread may be linking to. */
+static void free_spent(struct mdx_relay *relay)
+{
+    for (struct mdx_relayed *at = relay->newest; at && at->next;) {
+        struct mdx_relayed *next = at->next;
+        if (is_spent(next)) {
+            at->next = next->next;
+            free_relayed(next);
+        } else {
+            at = next;
+        }
+    }
+}
+
 /* Returns when it is next due. */
 static int64_t progress(struct mdx_relay *relay)
 {
@@ -167,6 +203,8 @@ static void *run(void *context)
                 end = mdx_now_ms() + STRAGGLER_MS;
             else if (take(relay, events[i].data.ptr))
                 pace(relay, events[i].data.ptr);
+        if (atomic_exchange(&relay->has_spent, false))
+            free_spent(relay);
     }
     return NULL;
 }
@@ -183,9 +221,7 @@ static void release(struct mdx_relay *relay)
 {
     for (struct mdx_relayed *at = relay->newest, *next; at; at = next) {
         next = at->next;
-        for (size_t i = 0; i < MDX_COUNT(at->sources); i++)
-            mdx_buffer_free(&at->sources[i].writer.kept);
-        free(at);
+        free_relayed(at);
     }
     for (size_t i = 0; i < MDX_COUNT(relay->targets); i++)
         mdx_buffer_free(&relay->targets[i].lines.out);
@@ -282,6 +318,7 @@ modex_status_t mdx_relay_connect(struct mdx_relay *relay, int job, int rank, int
         return mdx_no_memory();
     prepare_source(relay, made, 0, job, rank);
     prepare_source(relay, made, 1, job, rank);
+    made->relay = relay;
     made->next = relay->newest;
     relay->newest = made;
     *relayed = made;
@@ -300,6 +337,13 @@ modex_status_t mdx_relay_connect(struct mdx_relay *relay, int job, int rank, int
 void mdx_relay_set_process(struct mdx_relayed *relayed, pid_t process)
 {
     relayed->process = process;
+}
+
+void mdx_relay_let_go(struct mdx_relayed *relayed)
+{
+    struct mdx_relay *relay = relayed->relay;
+    relayed->let_go = true;
+    relay->has_spent = true;
 }
 
 /* A slow reader may have used up the time for stragglers. */

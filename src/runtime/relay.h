@@ -25,6 +25,8 @@ MDX_MUST_USE modex_status_t mdx_relay_connect(struct mdx_relay *relay, int job, 
                                               int streams[3], struct mdx_relayed **relayed);
 /* Who gets SIGPIPE once our reader has gone: 0 after the process has ended. */
 void mdx_relay_set_process(struct mdx_relayed *relayed, pid_t process);
+/* The caller has done with it, and it is freed once its output has ended. */
+void mdx_relay_let_go(struct mdx_relayed *relayed);
 /* Passes on what is left, and frees the relay. Fails if output was lost. */
 MDX_MUST_USE modex_status_t mdx_relay_finish(struct mdx_relay *relay);
 

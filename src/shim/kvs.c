@@ -1,6 +1,7 @@
 #include "shim/kvs.h"
 
 #include "shim/shim.h"
+#include "shim/spawn.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -122,7 +123,12 @@ int mdx_kvs_get(const char *key, int source, struct mdx_span *value)
     if (code != PMI_SUCCESS)
         return code;
     int owner = mdx_owners_find(&mdx_shim.owners, key);
-    return owner >= 0 ? read_card(owner, name.text, value) : PMI_FAIL;
+    if (owner >= 0)
+        return read_card(owner, name.text, value);
+    const char *inherited = mdx_shim_parents_value(key);
+    if (inherited)
+        *value = mdx_text(inherited);
+    return inherited ? PMI_SUCCESS : PMI_FAIL;
 }
 
 int mdx_kvs_seek(size_t *position, const char **key, struct mdx_span *value)

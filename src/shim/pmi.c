@@ -1,6 +1,7 @@
 /* libpmi.so.0 */
 #include "shim/kvs.h"
 #include "shim/shim.h"
+#include "shim/spawn.h"
 
 enum {
     NAME_SIZE = 256,
@@ -20,8 +21,10 @@ static int give_constant(int *out, int number)
 
 int PMI_Init(int *spawned)
 {
-    int code = give_constant(spawned, PMI_FALSE);
-    return code == PMI_SUCCESS ? mdx_shim_open() : code;
+    int code = spawned ? mdx_shim_open() : PMI_ERR_INVALID_ARG;
+    if (code == PMI_SUCCESS)
+        *spawned = mdx_shim_is_spawned() ? PMI_TRUE : PMI_FALSE;
+    return code;
 }
 
 int PMI_Initialized(PMI_BOOL *initialized)
@@ -51,7 +54,7 @@ int PMI_Get_size(int *size)
 
 int PMI_Get_universe_size(int *size)
 {
-    return PMI_Get_size(size);
+    return mdx_shim_give_number(size, mdx_shim.job ? mdx_shim_universe() : 0);
 }
 
 int PMI_Get_appnum(int *appnum)
@@ -258,14 +261,29 @@ int PMI_KVS_Destroy(const char kvsname[])
     return PMI_FAIL;
 }
 
+struct pairs {
+    const PMI_keyval_t **infos, *preputs;
+};
+
+static bool read_pair(const void *source, int program, int index, const char **key,
+                      const char **value)
+{
+    const struct pairs *pairs = source;
+    const PMI_keyval_t *list = program < 0    ? pairs->preputs
+                               : pairs->infos ? pairs->infos[program]
+                                              : NULL;
+    *key = list ? list[index].key : NULL;
+    *value = list ? list[index].val : NULL;
+    return *key && *value;
+}
+
 int PMI_Spawn_multiple(int count, const char *commands[], const char **argvs[],
                        const int maxprocs[], const int info_sizes[], const PMI_keyval_t *infos[],
                        int preput_size, const PMI_keyval_t preputs[], int errors[])
 {
-    (void)count, (void)commands, (void)argvs, (void)maxprocs, (void)info_sizes, (void)infos;
-    (void)preput_size, (void)preputs, (void)errors;
-    mdx_shim_refuse(__func__);
-    return PMI_FAIL;
+    return mdx_shim_spawn(
+        &(struct mdx_shim_spawn){count, commands, argvs, NULL, maxprocs, info_sizes, preput_size,
+                                 read_pair, &(struct pairs){infos, preputs}, .errors = errors});
 }
 
 /* NOLINTEND(readability-non-const-parameter) */

@@ -2,6 +2,7 @@
 #include "base/text.h"
 #include "shim/kvs.h"
 #include "shim/shim.h"
+#include "shim/spawn.h"
 
 #include <limits.h>
 #include <modex/pmi2.h>
@@ -21,7 +22,7 @@ int PMI2_Init(int *spawned, int *size, int *rank, int *appnum)
     int code = mdx_shim_open();
     if (code != PMI_SUCCESS)
         return as_pmi2(code);
-    *spawned = 0;
+    *spawned = mdx_shim_is_spawned();
     *size = modex_size(mdx_shim.job);
     *rank = modex_rank(mdx_shim.job);
     *appnum = modex_appnum(mdx_shim.job);
@@ -159,7 +160,7 @@ static struct attribute job_attribute(const char *name)
     if (attribute.code != PMI_SUCCESS)
         return attribute;
     if (strcmp(name, "universeSize") == 0) {
-        mdx_printf(&attribute.text, "%d", modex_size(mdx_shim.job));
+        mdx_printf(&attribute.text, "%d", mdx_shim_universe());
         attribute.found = true;
     } else if (strcmp(name, "PMI_process_mapping") == 0) {
         int code = mdx_shim_mapping(&attribute.text);
@@ -265,15 +266,40 @@ int PMI2_Nameserv_unpublish(const char service[], const struct MPID_Info *info)
 
 /* The signature is fixed, whatever we leave unwritten. */
 /* NOLINTBEGIN(readability-non-const-parameter) */
+/* As Slurm's pmi2.h has it. Ours leaves it to the caller, who may define it too. */
+struct MPID_Info {
+    int handle, mutex, references;
+    struct MPID_Info *next;
+    char *key, *value;
+};
+
+struct pairs {
+    const struct MPID_Info **infos;   /* an array for each program */
+    const struct MPID_Info **preputs; /* a pointer for each key */
+};
+
+static bool read_pair(const void *source, int program, int index, const char **key,
+                      const char **value)
+{
+    const struct pairs *pairs = source;
+    const struct MPID_Info **list = program < 0 ? pairs->preputs : pairs->infos;
+    const struct MPID_Info *pair = !list           ? NULL
+                                   : program < 0   ? list[index]
+                                   : list[program] ? &list[program][index]
+                                                   : NULL;
+    *key = pair ? pair->key : NULL;
+    *value = pair ? pair->value : NULL;
+    return *key && *value;
+}
+
 int PMI2_Job_Spawn(int count, const char *commands[], int argcs[], const char **argvs[],
                    const int maxprocs[], const int info_sizes[], const struct MPID_Info *infos[],
                    int preput_size, const struct MPID_Info *preputs[], char job_id[],
                    int job_id_size, int errors[])
 {
-    (void)count, (void)commands, (void)argcs, (void)argvs, (void)maxprocs, (void)info_sizes;
-    (void)infos, (void)preput_size, (void)preputs, (void)job_id, (void)job_id_size, (void)errors;
-    mdx_shim_refuse(__func__);
-    return PMI2_ERR_OTHER;
+    return as_pmi2(mdx_shim_spawn(&(struct mdx_shim_spawn){
+        count, commands, argvs, argcs, maxprocs, info_sizes, preput_size, read_pair,
+        &(struct pairs){infos, preputs}, errors, job_id, job_id_size}));
 }
 /* NOLINTEND(readability-non-const-parameter) */
 

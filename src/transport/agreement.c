@@ -1,6 +1,7 @@
 #include "transport/agreement.h"
 
 #include "core/failure.h"
+#include "core/spawn.h"
 
 enum {
     EARLIER_FAULT_MS = 50, /* for a cause that is on its way while its effect has arrived */
@@ -208,6 +209,9 @@ static void report_done(struct mdx_tree *tree)
     if (core->ended < core->rank_count || (doomed && core->life < MDX_STOPPED) ||
         agreement->done_sent[doomed] || agreement->candidate.status != MODEX_OK ||
         agreement->children_done[doomed] < tree->branch.child_count)
+        return;
+    /* A host that has said that it is done may have been given spawned ranks since. */
+    if (!doomed && tree->branch.parent < 0 && mdx_spawn_is_live(core))
         return;
     agreement->done_sent[doomed] = true;
     if (tree->branch.parent >= 0) {

@@ -2,6 +2,7 @@
 
 #include "core/failure.h"
 #include "core/questions.h"
+#include "core/spawn.h"
 #include "transport/agreement.h"
 #include "transport/gathering.h"
 #include "transport/inquiry.h"
@@ -44,6 +45,15 @@ static void reply(void *tree, int host, uint32_t number, modex_status_t status,
                     MDX_COUNT(parts));
 }
 
+static void post(void *context, struct mdx_frame frame)
+{
+    struct mdx_tree *tree = context;
+    if (tree->branch.parent < 0)
+        mdx_route_down(tree, frame);
+    else
+        mdx_route(tree, 0, frame);
+}
+
 static void progress(void *tree)
 {
     mdx_inquiry_progress(tree);
@@ -60,8 +70,8 @@ static void release(void *tree)
 modex_status_t mdx_tree_open(struct mdx_core *core, const struct mdx_planned_host *hosts,
                              struct mdx_wire wire)
 {
-    static const struct mdx_transport_ops ops = {MDX_LINKS, contribute, watch,    report,
-                                                 forward,   reply,      progress, release};
+    static const struct mdx_transport_ops ops = {MDX_LINKS, contribute, watch,   report, forward,
+                                                 reply,     progress,   release, post};
     int here = core->layout.here;
     struct mdx_branch branch = {.parent = hosts[here].parent};
     for (int host = 1; host < core->layout.host_count; host++) {
@@ -121,6 +131,12 @@ static modex_status_t dispatch(struct mdx_tree *tree, const struct mdx_frame *fr
     case MDX_LINK_QUESTION:
     case MDX_LINK_ANSWER:
         return take_question_or_answer(tree->core, frame);
+    case MDX_LINK_JOB:
+    case MDX_LINK_JOB_READY:
+    case MDX_LINK_JOB_START:
+    case MDX_LINK_JOB_ENDED:
+    case MDX_LINK_JOB_OVER:
+        return mdx_spawn_receive(tree->core, frame);
     default:
         return mdx_agreement_receive(tree, frame);
     }

@@ -3,10 +3,12 @@
 #ifndef TESTS_SHIMS_EXPECT_H
 #define TESTS_SHIMS_EXPECT_H
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define EXPECT(condition) expect(condition, #condition, __LINE__)
 #define OK(call) EXPECT((call) == 0)

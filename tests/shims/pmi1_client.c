@@ -165,6 +165,8 @@ static void extras(void)
     EXPECT(PMI_Spawn_multiple(0, NULL, NULL, NULL, NULL, NULL, 0, NULL, NULL) == PMI_FAIL);
 }
 
+static int spawned;
+
 static void again(void)
 {
     int flag;
@@ -182,6 +184,31 @@ static void again(void)
     exchange();
 }
 
+/* The children run the scenario "child". */
+static void spawn(void)
+{
+    char port[] = "port 7";
+    char folder[] = "/usr";
+    char parent[] = "parent";
+    char wdir[] = "wdir";
+    int errors[] = {-1, -1};
+    const char *arguments[] = {"child", "exchange", NULL};
+    if (rank == 0)
+        OK(PMI_Spawn_multiple(1, (const char *[]){program_invocation_name},
+                              (const char **[]){arguments}, (int[]){2}, (int[]){1},
+                              (const PMI_keyval_t *[]){&(PMI_keyval_t){wdir, folder}}, 1,
+                              &(PMI_keyval_t){parent, port}, errors));
+    EXPECT(!spawned && (rank > 0 || (errors[0] == 0 && errors[1] == 0)));
+}
+
+static void child(void)
+{
+    EXPECT(spawned && getcwd(value, sizeof value));
+    SAME(value, "/usr");
+    OK(PMI_KVS_Get(space, "parent", value, sizeof value));
+    SAME(value, "port 7");
+}
+
 static void give_up(void)
 {
     if (rank == 1)
@@ -195,9 +222,9 @@ int main(int argc, char **argv)
         {"exchange", exchange}, {"describe", describe}, {"any-value", any_value},
         {"rewrite", rewrite},   {"walk", walk},         {"names", names},
         {"misuse", misuse},     {"extras", extras},     {"again", again},
-        {"abort", give_up},     {NULL, NULL},
+        {"abort", give_up},     {"spawn", spawn},       {"child", child},
+        {NULL, NULL},
     };
-    int spawned;
     OK(PMI_Init(&spawned));
     OK(PMI_Get_rank(&rank));
     OK(PMI_Get_size(&size));

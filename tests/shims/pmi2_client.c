@@ -172,6 +172,37 @@ static void give_up(void)
     PMI2_KVS_Fence();
 }
 
+/* As in Slurm's header. */
+struct MPID_Info {
+    int handle, mutex, references;
+    struct MPID_Info *next;
+    const char *key, *value;
+};
+
+static int spawned;
+
+/* The children run the scenario "child". */
+static void spawn(void)
+{
+    char id[32] = "";
+    const char *arguments[] = {"child", "exchange", "too many"};
+    const struct MPID_Info pair = {.key = "parent", .value = "port 7"};
+    if (rank == 0)
+        OK(PMI2_Job_Spawn(1, (const char *[]){program_invocation_name}, (int[]){2},
+                          (const char **[]){arguments}, (int[]){2}, NULL, NULL, 1,
+                          (const struct MPID_Info *[]){&pair}, id, sizeof id, NULL));
+    EXPECT(!spawned && (rank > 0 || strlen(id) == 16));
+}
+
+static void child(void)
+{
+    char port[16];
+    int length;
+    EXPECT(spawned);
+    OK(PMI2_KVS_Get(NULL, PMI2_ID_NULL, "parent", port, sizeof port, &length));
+    SAME(port, "port 7");
+}
+
 int main(int argc, char **argv)
 {
     static const struct scenario scenarios[] = {
@@ -185,9 +216,10 @@ int main(int argc, char **argv)
         {"misuse", misuse},
         {"extras", extras},
         {"abort", give_up},
+        {"spawn", spawn},
+        {"child", child},
         {NULL, NULL},
     };
-    int spawned;
     int appnum;
     EXPECT(!PMI2_Initialized());
     OK(PMI2_Init(&spawned, &size, &rank, &appnum));

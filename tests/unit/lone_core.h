@@ -105,8 +105,8 @@ static inline modex_status_t open_lone_core(struct lone_core *lone, struct mdx_s
     struct mdx_core *core = &lone->core;
     core->settings =
         (struct mdx_settings){4 * LONE_STALL_MS, LONE_STALL_MS, .round_max = LONE_ROUND_MAX};
-    core->actions =
-        (struct mdx_actions){lone, lone_deliver, lone_answer, lone_fail, lone_say, lone_enter};
+    core->actions = (struct mdx_actions){lone,      lone_deliver, lone_answer,
+                                         lone_fail, lone_say,     .enter = lone_enter};
     core->now = 1;
     modex_status_t status = mdx_plan_read(plan, size, "job", own_rank, &lone->plan);
     if (status == MODEX_OK)

@@ -217,7 +217,7 @@ static modex_status_t open_host(struct host *host, struct mdx_span plan)
     struct mdx_core *core = core_of(host);
     core->settings = script->settings;
     core->supervision = script->supervision;
-    core->actions = (struct mdx_actions){host, deliver, answer, fail, say, enter};
+    core->actions = (struct mdx_actions){host, deliver, answer, fail, say, .enter = enter};
     modex_status_t status =
         mdx_plan_read(plan, script->size, "job", script->hub_rank[host->number], &host->plan);
     if (status == MODEX_OK)

@@ -1,0 +1,22 @@
+/* The job's names, which host 0 keeps. A name from the PMIx door may be for some processes only;
+ * any other is for all, through every door. */
+#ifndef MDX_CORE_NAMES_H
+#define MDX_CORE_NAMES_H
+
+#include "base/dict.h"
+#include "format/question.h"
+
+/* All zero is none. */
+struct mdx_names {
+    struct mdx_dict entries;
+    struct mdx_buffer spent; /* the last value that was for one reader */
+};
+
+/* Never waits. `*found` is valid until the next call. The caller has checked the key's size. */
+MDX_MUST_USE modex_status_t mdx_names_ask(struct mdx_names *names, const struct mdx_ask *ask,
+                                          struct mdx_span *found);
+/* Forgets those that were to end with the job of these processes. */
+void mdx_names_drop_job(struct mdx_names *names, int first, int size);
+void mdx_names_clear(struct mdx_names *names);
+
+#endif

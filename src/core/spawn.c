@@ -1,0 +1,284 @@
+#include "core/spawn.h"
+
+#include "core/departure.h"
+#include "core/failure.h"
+#include "core/group.h"
+#include "core/placement.h"
+#include "core/questions.h"
+#include "format/link.h"
+
+#include <limits.h>
+#include <stdlib.h>
+
+/* Longer than departure.c takes to judge a rank's end. */
+enum { LINGER_MS = 1200 };
+
+static bool is_root(const struct mdx_core *core)
+{
+    return core->layout.here == 0;
+}
+
+static struct mdx_job *find(const struct mdx_core *core, uint32_t number)
+{
+    struct mdx_job *job;
+    TAILQ_FOREACH (job, &core->jobs, next)
+        if (job->spawned && job->spawned->number == number)
+            return job;
+    return NULL;
+}
+
+static void set_state(struct mdx_core *core, struct mdx_job *job, enum mdx_spawned_state state)
+{
+    job->spawned->state = state;
+    job->spawned->since = core->now;
+    core->changed = true;
+}
+
+/* To host 0, or from it to all. */
+static void post(struct mdx_core *core, enum mdx_link_message type, uint32_t number,
+                 modex_status_t verdict, struct mdx_span body)
+{
+    struct mdx_frame frame = mdx_link_frame(type, verdict, number);
+    bool upwards = type == MDX_LINK_JOB_READY || type == MDX_LINK_JOB_ENDED;
+    frame.body = body;
+    if (core->layout.host_count > 1 && upwards != is_root(core))
+        core->transport.ops->post(core->transport.state, frame);
+    modex_status_t status = is_root(core) ? mdx_spawn_receive(core, &frame) : MODEX_OK;
+    if (status != MODEX_OK)
+        mdx_failure_raise_error(core, status, mdx_error());
+}
+
+modex_status_t mdx_spawn_ask(struct mdx_core *core, uint32_t question, const struct mdx_ask *ask)
+{
+    struct mdx_spawn spawn;
+    const struct mdx_job *parent = mdx_job_of(core, ask->process);
+    int first = core->layout.size + core->spawning.processes;
+    modex_status_t status = mdx_spawn_read(ask->value, &spawn);
+    if (status != MODEX_OK)
+        return status;
+    if (!parent || spawn.size > INT_MAX - first)
+        return mdx_fail(MODEX_TOO_BIG, "the job has used up its process numbers");
+    struct mdx_buffer body = {0};
+    mdx_write32(&body, (uint32_t)first);
+    mdx_write32(&body, (uint32_t)ask->process);
+    mdx_write32(&body, (uint32_t)(parent->spawned ? parent->spawned->ancestor : ask->process));
+    mdx_write32(&body, (uint32_t)spawn.size);
+    status = mdx_place_spawn(core, &spawn, mdx_host_of_process(core, ask->process), &body);
+    mdx_write(&body, ask->value);
+    if (status == MODEX_OK)
+        status = mdx_buffer_status(&body);
+    if (status == MODEX_OK) {
+        uint32_t number = core->spawning.jobs + 1;
+        post(core, MDX_LINK_JOB, number, MODEX_OK, mdx_buffer_span(&body));
+        struct mdx_job *job = find(core, number);
+        if (job)
+            job->spawned->question = question;
+    }
+    mdx_buffer_free(&body);
+    return status;
+}
+
+/* Also counts the hosts that have ranks. */
+static modex_status_t check_hosts(const struct mdx_core *core, struct mdx_span hosts, int *count)
+{
+    bool *used = calloc((size_t)core->layout.host_count, sizeof *used);
+    modex_status_t status = used ? MODEX_OK : mdx_no_memory();
+    for (uint32_t host; status == MODEX_OK && mdx_read32(&hosts, &host);)
+        if (host >= (uint32_t)core->layout.host_count)
+            status = mdx_fail(MODEX_CORRUPT, "it puts a rank on no host");
+        else if (!used[host])
+            *count += used[host] = true;
+    free(used);
+    return status;
+}
+
+static modex_status_t read_job(const struct mdx_core *core, struct mdx_span in,
+                               struct mdx_spawned *spawned, struct mdx_span *hosts)
+{
+    uint32_t first;
+    uint32_t parent;
+    uint32_t ancestor;
+    uint32_t size;
+    if (!mdx_read32(&in, &first) || !mdx_read32(&in, &parent) || !mdx_read32(&in, &ancestor) ||
+        !mdx_read32(&in, &size) || !mdx_read_span(&in, (size_t)size * sizeof(int), hosts) ||
+        mdx_spawn_read(in, &spawned->request) != MODEX_OK ||
+        size != (uint32_t)spawned->request.size || size > INT_MAX - first ||
+        first != (uint32_t)(core->layout.size + core->spawning.processes) || parent >= first ||
+        ancestor >= (uint32_t)core->layout.size || spawned->number != core->spawning.jobs + 1)
+        return mdx_fail(MODEX_CORRUPT, "it is not the next job");
+    spawned->parent = (int)parent;
+    spawned->ancestor = (int)ancestor;
+    return check_hosts(core, *hosts, &spawned->hosts_busy);
+}
+
+static modex_status_t add_job(struct mdx_core *core, const struct mdx_frame *frame)
+{
+    struct mdx_span hosts;
+    struct mdx_spawned *spawned = calloc(1, sizeof *spawned + frame->body.size);
+    if (!spawned)
+        return mdx_no_memory();
+    if (frame->body.size > 0)
+        memcpy(spawned->bytes, frame->body.data, frame->body.size);
+    spawned->number = frame->link.number;
+    int first = core->layout.size + core->spawning.processes;
+    modex_status_t status =
+        read_job(core, mdx_span(spawned->bytes, frame->body.size), spawned, &hosts);
+    if (status == MODEX_OK)
+        status = mdx_job_add(core, first, spawned->request.size, (const void *)hosts.data);
+    if (status != MODEX_OK) {
+        mdx_job_remove(core, mdx_job_of(core, first));
+        free(spawned);
+        return status;
+    }
+    spawned->hosts_unready = spawned->hosts_busy;
+    mdx_job_of(core, first)->spawned = spawned;
+    core->spawning.jobs++;
+    core->spawning.processes += spawned->request.size;
+    core->changed = true;
+    return MODEX_OK;
+}
+
+/* Ranks that never start are nobody's fault. */
+static void cancel_ranks(struct mdx_core *core, struct mdx_job *job)
+{
+    job->spawned->request.awaited = false;
+    for (int index = 0; index < job->local_size; index++)
+        mdx_rank_end(core, job->ranks[index].process, (struct mdx_ending_of_rank){.known = true});
+}
+
+/* At once, so that the parent's door knows the job before the answer that follows. */
+static void start(struct mdx_core *core, struct mdx_job *job)
+{
+    uint8_t answer[sizeof(uint32_t) + MDX_JOB_ID_LENGTH];
+    set_state(core, job, MDX_SPAWNED_RUNNING);
+    if (mdx_is_healthy(core))
+        core->actions.start_job(core->actions.context, job);
+    else
+        cancel_ranks(core, job);
+    mdx_store32(answer, (uint32_t)job->first);
+    memcpy(answer + sizeof(uint32_t), job->id, MDX_JOB_ID_LENGTH);
+    if (is_root(core))
+        mdx_question_answered(core, job->spawned->question, MODEX_OK,
+                              mdx_span(answer, sizeof answer));
+}
+
+static void take_readiness(struct mdx_spawned *spawned, const struct mdx_frame *frame)
+{
+    spawned->hosts_unready--;
+    if (frame->link.group_low != MODEX_OK && spawned->refusal.status == MODEX_OK)
+        spawned->refusal = mdx_fault(mdx_failure_from_wire(frame->link.group_low), false, "%.*s",
+                                     MDX_SPAN_ARGS(frame->body));
+}
+
+modex_status_t mdx_spawn_receive(struct mdx_core *core, const struct mdx_frame *frame)
+{
+    if (frame->type == MDX_LINK_JOB)
+        return add_job(core, frame);
+    struct mdx_job *job = find(core, frame->link.number);
+    if (!job || job->spawned->state >= MDX_SPAWNED_OVER)
+        return MODEX_OK;
+    core->changed = true;
+    if (frame->type == MDX_LINK_JOB_READY) {
+        take_readiness(job->spawned, frame);
+    } else if (frame->type == MDX_LINK_JOB_ENDED) {
+        job->spawned->hosts_busy--;
+    } else if (frame->type == MDX_LINK_JOB_OVER) {
+        if (job->spawned->state < MDX_SPAWNED_RUNNING)
+            cancel_ranks(core, job);
+        set_state(core, job, MDX_SPAWNED_OVER);
+    } else if (job->spawned->state < MDX_SPAWNED_RUNNING) {
+        start(core, job);
+    }
+    return MODEX_OK;
+}
+
+bool mdx_spawn_is_live(const struct mdx_core *core)
+{
+    const struct mdx_job *job;
+    TAILQ_FOREACH (job, &core->jobs, next)
+        if (job->spawned && job->spawned->state < MDX_SPAWNED_OVER)
+            return true;
+    return false;
+}
+
+static void check(struct mdx_core *core, struct mdx_job *job)
+{
+    set_state(core, job, MDX_SPAWNED_CHECKED);
+    if (job->local_size == 0)
+        return;
+    modex_status_t status = mdx_is_healthy(core)
+                                ? core->actions.check_job(core->actions.context, job)
+                                : mdx_fail(MODEX_PEER_LOST, "the job has failed");
+    struct mdx_fault refusal = mdx_fault(status, false, "on %s, %s",
+                                         mdx_core_host_name(core, core->layout.here), mdx_error());
+    post(core, MDX_LINK_JOB_READY, job->spawned->number, status,
+         mdx_text(status == MODEX_OK ? "" : refusal.text));
+}
+
+static void decide(struct mdx_core *core, struct mdx_job *job)
+{
+    const struct mdx_spawned *spawned = job->spawned;
+    bool cleared = spawned->refusal.status == MODEX_OK;
+    post(core, cleared ? MDX_LINK_JOB_START : MDX_LINK_JOB_OVER, spawned->number, MODEX_OK,
+         mdx_span(NULL, 0));
+    if (!cleared)
+        mdx_question_answered(core, spawned->question, spawned->refusal.status,
+                              mdx_text(spawned->refusal.text));
+}
+
+static void watch(struct mdx_core *core, struct mdx_job *job)
+{
+    struct mdx_spawned *spawned = job->spawned;
+    if (job->local_size > 0 && job->ended == job->local_size && !spawned->end_told) {
+        spawned->end_told = true;
+        post(core, MDX_LINK_JOB_ENDED, spawned->number, MODEX_OK, mdx_span(NULL, 0));
+    }
+    if (is_root(core) && spawned->hosts_busy == 0)
+        post(core, MDX_LINK_JOB_OVER, spawned->number, MODEX_OK, mdx_span(NULL, 0));
+}
+
+static void forget(struct mdx_core *core, struct mdx_job *job)
+{
+    core->actions.forget_job(core->actions.context, job);
+    mdx_store_drop_job(&core->store, job->first, job->size);
+    mdx_job_remove(core, job);
+}
+
+static void advance(struct mdx_core *core, struct mdx_job *job)
+{
+    const struct mdx_spawned *spawned = job->spawned;
+    switch (spawned->state) {
+    case MDX_SPAWNED_ANNOUNCED:
+        check(core, job);
+        break;
+    case MDX_SPAWNED_CHECKED:
+        if (core->failure.fault.fatal && job->ended < job->local_size) {
+            cancel_ranks(core, job); /* host 0 may be what has failed */
+            core->changed = true;
+        }
+        if (is_root(core) && spawned->hosts_unready == 0)
+            decide(core, job);
+        break;
+    case MDX_SPAWNED_RUNNING:
+        watch(core, job);
+        break;
+    case MDX_SPAWNED_OVER:
+        if (mdx_is_healthy(core) && job->ended == job->local_size &&
+            mdx_is_due(core, spawned->since + LINGER_MS) && mdx_job_rest(core, job))
+            set_state(core, job, MDX_SPAWNED_RESTING);
+        break;
+    case MDX_SPAWNED_RESTING:
+        if (mdx_is_healthy(core))
+            forget(core, job);
+        break;
+    }
+}
+
+void mdx_spawn_progress(struct mdx_core *core)
+{
+    for (struct mdx_job *job = TAILQ_FIRST(&core->jobs), *later; job; job = later) {
+        later = TAILQ_NEXT(job, next);
+        if (job->spawned)
+            advance(core, job);
+    }
+}

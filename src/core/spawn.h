@@ -1,0 +1,18 @@
+/* The life of a spawned job. Host 0 numbers and places it, and tells every host. It starts only if
+ * each of its hosts can run its programs, and is forgotten once its last rank has ended. */
+#ifndef MDX_CORE_SPAWN_H
+#define MDX_CORE_SPAWN_H
+
+#include "core/state.h"
+
+/* On host 0. Unless this fails, the question with that number is answered later. */
+MDX_MUST_USE modex_status_t mdx_spawn_ask(struct mdx_core *core, uint32_t question,
+                                          const struct mdx_ask *ask);
+/* The messages from MDX_LINK_JOB to MDX_LINK_JOB_OVER. */
+MDX_MUST_USE modex_status_t mdx_spawn_receive(struct mdx_core *core, const struct mdx_frame *frame);
+/* On host 0: whether a spawned job may still have ranks anywhere. */
+bool mdx_spawn_is_live(const struct mdx_core *core);
+/* After the transport's, which lets go of the groups that this has put to rest. */
+void mdx_spawn_progress(struct mdx_core *core);
+
+#endif

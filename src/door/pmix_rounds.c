@@ -1,0 +1,227 @@
+/* The upcalls by which hosts exchange what their processes have committed: fences, connects and
+ * groups, which are rounds among those processes, and direct modex. */
+#include "door/pmix_upcall.h"
+
+#include "format/question.h"
+
+#include <stdlib.h>
+
+static int compare_runs(const void *left, const void *right)
+{
+    const struct mdx_run *a = left;
+    const struct mdx_run *b = right;
+    return (a->first > b->first) - (a->first < b->first);
+}
+
+/* Every host must come to the same list, however its clients have named the processes. */
+static pmix_status_t write_members(struct mdx_buffer *out, const pmix_proc_t names[], size_t count)
+{
+    struct mdx_run *runs = calloc(count + 1, sizeof *runs);
+    pmix_status_t status = !runs ? PMIX_ERR_NOMEM : count ? PMIX_SUCCESS : PMIX_ERR_BAD_PARAM;
+    for (size_t i = 0; status == PMIX_SUCCESS && i < count; i++)
+        if ((runs[i] = mdx_helper_find(&names[i])).count == 0)
+            status = PMIX_ERR_NOT_FOUND;
+    if (status == PMIX_SUCCESS) {
+        qsort(runs, count, sizeof *runs, compare_runs);
+        struct mdx_run *last = runs;
+        for (const struct mdx_run *run = runs + 1; run < runs + count; run++)
+            if (run->first > last->first + last->count)
+                *++last = *run;
+            else
+                last->count = (uint32_t)mdx_max(last->count, run->first + run->count - last->first);
+        mdx_write_sized(out, mdx_span(runs, (size_t)(last + 1 - runs) * sizeof *runs));
+    }
+    free(runs);
+    return status;
+}
+
+struct meeting {
+    const char *kind, *name; /* with the members, these tell one series of rounds from another */
+    const pmix_proc_t *members;
+    size_t count;
+    uint32_t timeout_ms;
+    struct mdx_span bytes;
+};
+
+/* libpmix would pass a returned error to only one of the host's members. */
+static pmix_status_t meet(struct mdx_upcall upcall, struct meeting meeting)
+{
+    struct mdx_buffer body = {0};
+    mdx_write(&body, mdx_text(meeting.kind));
+    mdx_write_string(&body, mdx_text(meeting.name));
+    pmix_status_t status = write_members(&body, meeting.members, meeting.count);
+    mdx_write(&body, meeting.bytes);
+    if (status == PMIX_SUCCESS)
+        status = mdx_helper_ask(
+            upcall, (struct mdx_frame){.type = MDX_MEET, .ask.timeout_ms = meeting.timeout_ms},
+            &body);
+    mdx_buffer_free(&body);
+    if (status != PMIX_SUCCESS)
+        upcall.end(&upcall, status, &body);
+    return PMIX_SUCCESS;
+}
+
+static void end_with_data(const struct mdx_upcall *upcall, pmix_status_t status,
+                          struct mdx_buffer *data)
+{
+    struct mdx_buffer taken = *data;
+    *data = (struct mdx_buffer){0};
+    upcall->fetched(status, (const char *)taken.data, taken.size, upcall->context, free,
+                    taken.data);
+}
+
+static pmix_status_t on_fence(const pmix_proc_t members[], size_t count,
+                              const pmix_info_t settings[], size_t setting_count, char *data,
+                              size_t size, pmix_modex_cbfunc_t fenced, void *context)
+{
+    meet((struct mdx_upcall){end_with_data, .fetched = fenced, .context = context},
+         (struct meeting){"", "", members, count, mdx_pmix_timeout_ms(settings, setting_count),
+                          mdx_span(data, size)});
+    free(data);
+    return PMIX_SUCCESS;
+}
+
+static void end_connection(const struct mdx_upcall *upcall, pmix_status_t status,
+                           struct mdx_buffer *nothing)
+{
+    (void)nothing;
+    upcall->done(status, upcall->context);
+}
+
+/* Every host knows every job, and any failure ends them all. So both only wait for the members. */
+static pmix_status_t on_connection(const pmix_proc_t members[], size_t count,
+                                   const pmix_info_t settings[], size_t setting_count,
+                                   pmix_op_cbfunc_t done, void *context)
+{
+    return meet((struct mdx_upcall){end_connection, .done = done, .context = context},
+                (struct meeting){"connect", "", members, count,
+                                 .timeout_ms = mdx_pmix_timeout_ms(settings, setting_count)});
+}
+
+/* The result of a group's construction, until libpmix has done with it. */
+struct group {
+    pmix_info_t results[3];
+    pmix_data_array_t membership;
+    bool wants_id;
+    pmix_proc_t members[];
+};
+
+enum { ENDPOINTS, MEMBERSHIP, CONTEXT_ID };
+
+/* Some versions of libpmix take the bytes, and leave NULL. */
+static void free_group(void *state)
+{
+    struct group *group = state;
+    free(group->results[ENDPOINTS].value.data.bo.bytes);
+    free(group);
+}
+
+static void end_group(const struct mdx_upcall *upcall, pmix_status_t status,
+                      struct mdx_buffer *offers)
+{
+    struct group *group = upcall->state;
+    struct mdx_buffer endpoints = {0};
+    struct mdx_span rest = mdx_buffer_span(offers);
+    struct mdx_span part;
+    size_t id = 0;
+    for (uint64_t offered; mdx_read64(&rest, &offered) && mdx_read_sized(&rest, &part);) {
+        id = mdx_max(id, offered);
+        mdx_write(&endpoints, part);
+    }
+    group->results[ENDPOINTS] =
+        mdx_pmix_info(PMIX_GROUP_ENDPT_DATA, mdx_pmix_bytes(endpoints.data, endpoints.size));
+    group->results[MEMBERSHIP] = mdx_pmix_info(
+        PMIX_GROUP_MEMBERSHIP, (pmix_value_t){PMIX_DATA_ARRAY, .data.darray = &group->membership});
+    group->results[CONTEXT_ID] =
+        mdx_pmix_info(PMIX_GROUP_CONTEXT_ID, (pmix_value_t){PMIX_SIZE, .data.size = id});
+    size_t first = endpoints.size > 0 ? ENDPOINTS : MEMBERSHIP;
+    upcall->informed(endpoints.failed ? PMIX_ERR_NOMEM : status, group->results + first,
+                     CONTEXT_ID + group->wants_id - first, upcall->context, free_group, group);
+}
+
+/* Each host offers a context id that no host has offered before, and the highest is the group's. */
+static pmix_status_t on_group(pmix_group_operation_t operation, char name[],
+                              const pmix_proc_t members[], size_t count,
+                              const pmix_info_t settings[], size_t setting_count,
+                              pmix_info_cbfunc_t informed, void *context)
+{
+    static uint64_t offers;
+    /* Version 5 would call a second time for a group on one host, unless it is answered so. */
+    if (operation == PMIX_GROUP_DESTRUCT &&
+        mdx_pmix_number(mdx_pmix_setting(settings, setting_count, PMIX_GROUP_LOCAL_ONLY), 0))
+        return PMIX_OPERATION_SUCCEEDED;
+    struct group *group = calloc(1, sizeof *group + count * sizeof *members);
+    if (!group)
+        return PMIX_ERR_NOMEM;
+    if (count > 0)
+        memcpy(group->members, members, count * sizeof *members);
+    group->membership = (pmix_data_array_t){PMIX_PROC, count, group->members};
+    group->wants_id =
+        mdx_pmix_number(mdx_pmix_setting(settings, setting_count, PMIX_GROUP_ASSIGN_CONTEXT_ID), 0);
+    const pmix_value_t *data = mdx_pmix_setting(settings, setting_count, PMIX_GROUP_ENDPT_DATA);
+    struct mdx_buffer offer = {0};
+    mdx_write64(&offer, ++offers * (uint64_t)mdx_helper.layout.host_count +
+                            (uint64_t)mdx_helper.layout.here);
+    mdx_write_sized(&offer, data && data->type == PMIX_BYTE_OBJECT
+                                ? mdx_span(data->data.bo.bytes, data->data.bo.size)
+                                : mdx_span(NULL, 0));
+    struct mdx_upcall upcall = {end_group, .informed = informed, .context = context,
+                                .state = group};
+    if (offer.failed)
+        end_group(&upcall, PMIX_ERR_NOMEM, &offer);
+    else
+        meet(upcall,
+             (struct meeting){operation == PMIX_GROUP_CONSTRUCT ? "construct " : "destruct ", name,
+                              members, count, mdx_pmix_timeout_ms(settings, setting_count),
+                              mdx_buffer_span(&offer)});
+    mdx_buffer_free(&offer);
+    return PMIX_SUCCESS;
+}
+
+static pmix_status_t on_direct_modex(const pmix_proc_t *owner, const pmix_info_t settings[],
+                                     size_t count, pmix_modex_cbfunc_t fetched, void *context)
+{
+    int process = mdx_helper_process(owner);
+    if (process < 0)
+        return PMIX_ERR_NOT_FOUND;
+    const pmix_value_t *key = mdx_pmix_setting(settings, count, PMIX_REQUIRED_KEY);
+    struct mdx_buffer body = {0};
+    mdx_write_string(
+        &body,
+        mdx_text(key && key->type == PMIX_STRING && key->data.string ? key->data.string : "*"));
+    struct mdx_frame frame = {.type = MDX_ASK,
+                              .ask = {MDX_PMIX_DATA, .rank = (uint32_t)process,
+                                      .timeout_ms = mdx_pmix_timeout_ms(settings, count)}};
+    return mdx_helper_ask(
+        (struct mdx_upcall){end_with_data, .fetched = fetched, .context = context}, frame, &body);
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the type is libpmix's
+static void send_data(pmix_status_t status, char *data, size_t size, void *ticket)
+{
+    mdx_helper_tell(
+        &(struct mdx_frame){.type = MDX_ANSWER,
+                            .answer = {status == PMIX_SUCCESS ? MODEX_OK : MODEX_NOT_FOUND,
+                                       (uint32_t)(uintptr_t)ticket},
+                            .body = mdx_span(data, size)});
+}
+
+void mdx_pmix_give_data(uint32_t ticket, int process)
+{
+    pmix_proc_t owner;
+    void *context = (void *)(uintptr_t)ticket; // NOLINT(performance-no-int-to-ptr)
+    pmix_status_t status =
+        mdx_helper_name(process, &owner) < 0
+            ? PMIX_ERR_NOT_FOUND
+            : mdx_helper.server.lib.server_dmodex_request(&owner, send_data, context);
+    if (status != PMIX_SUCCESS)
+        send_data(status, NULL, 0, context);
+}
+
+void mdx_pmix_serve_rounds(struct mdx_pmix_upcalls *upcalls)
+{
+    upcalls->module.fence_nb = on_fence;
+    upcalls->module.connect = upcalls->module.disconnect = on_connection;
+    upcalls->module.direct_modex = on_direct_modex;
+    upcalls->MDX_PMIX_GROUP_UPCALL = on_group;
+}

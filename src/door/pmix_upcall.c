@@ -1,0 +1,116 @@
+#include "door/pmix_upcall.h"
+
+#include <stdlib.h>
+
+struct mdx_pmix_helper mdx_helper = {.lock = PTHREAD_MUTEX_INITIALIZER};
+
+pmix_status_t mdx_helper_tell(const struct mdx_frame *frame)
+{
+    struct mdx_wait wait = mdx_wait_for(0);
+    return mdx_channel_send(&mdx_helper.channel, frame, &wait) == MODEX_OK ? PMIX_SUCCESS
+                                                                           : PMIX_ERROR;
+}
+
+pmix_status_t mdx_helper_ask(struct mdx_upcall upcall, struct mdx_frame frame,
+                             struct mdx_buffer *body)
+{
+    pmix_status_t status = PMIX_ERR_NOMEM;
+    struct mdx_upcall *waiting = body->failed ? NULL : malloc(sizeof *waiting);
+    if (waiting) {
+        *waiting = upcall;
+        pthread_mutex_lock(&mdx_helper.lock);
+        frame.ask.ticket = waiting->ticket = ++mdx_helper.tickets;
+        LIST_INSERT_HEAD(&mdx_helper.upcalls, waiting, link);
+        pthread_mutex_unlock(&mdx_helper.lock);
+        frame.body = mdx_buffer_span(body);
+        status = mdx_helper_tell(&frame);
+    }
+    mdx_buffer_free(body);
+    return status;
+}
+
+struct mdx_upcall *mdx_helper_take_upcall(uint32_t ticket)
+{
+    struct mdx_upcall *upcall;
+    pthread_mutex_lock(&mdx_helper.lock);
+    LIST_FOREACH (upcall, &mdx_helper.upcalls, link)
+        if (upcall->ticket == ticket)
+            break;
+    if (upcall)
+        LIST_REMOVE(upcall, link);
+    pthread_mutex_unlock(&mdx_helper.lock);
+    return upcall;
+}
+
+struct mdx_run mdx_helper_find(const pmix_proc_t *name)
+{
+    struct mdx_run run = {0};
+    const struct mdx_pmix_job *job;
+    pthread_mutex_lock(&mdx_helper.lock);
+    LIST_FOREACH (job, &mdx_helper.jobs, link)
+        if (strcmp(job->description.name, name->nspace) == 0)
+            break;
+    if (job && name->rank == PMIX_RANK_WILDCARD)
+        run = (struct mdx_run){(uint32_t)job->first, (uint32_t)job->layout.size};
+    else if (job && name->rank < (uint32_t)job->layout.size)
+        run = (struct mdx_run){(uint32_t)job->first + name->rank, 1};
+    pthread_mutex_unlock(&mdx_helper.lock);
+    return run;
+}
+
+int mdx_helper_process(const pmix_proc_t *name)
+{
+    struct mdx_run run = mdx_helper_find(name);
+    return run.count == 1 && name->rank != PMIX_RANK_WILDCARD ? (int)run.first : -1;
+}
+
+int mdx_helper_name(int process, pmix_proc_t *name)
+{
+    int host = -1;
+    const struct mdx_pmix_job *job;
+    *name = (pmix_proc_t){.rank = PMIX_RANK_UNDEF};
+    pthread_mutex_lock(&mdx_helper.lock);
+    LIST_FOREACH (job, &mdx_helper.jobs, link)
+        if (process >= job->first && process - job->first < job->layout.size) {
+            *name = mdx_pmix_job_process(job, process - job->first);
+            host = mdx_pmix_job_host(job, mdx_layout_host_of(&job->layout, process - job->first));
+        }
+    pthread_mutex_unlock(&mdx_helper.lock);
+    return host;
+}
+
+const pmix_value_t *mdx_pmix_setting(const pmix_info_t settings[], size_t count, const char *key)
+{
+    while (count-- > 0)
+        if (strcmp(settings[count].key, key) == 0)
+            return &settings[count].value;
+    return NULL;
+}
+
+uint32_t mdx_pmix_number(const pmix_value_t *value, uint32_t otherwise)
+{
+    switch (value ? value->type : PMIX_STRING) {
+    case PMIX_UNDEF: /* a flag without a value is set */
+        return 1;
+    case PMIX_BOOL:
+    case PMIX_UINT8:
+    case PMIX_DATA_RANGE:
+    case PMIX_PERSIST:
+        return value->data.uint8;
+    case PMIX_INT:
+    case PMIX_UINT:
+    case PMIX_INT32:
+    case PMIX_UINT32:
+        return value->data.uint32;
+    case PMIX_SIZE:
+        return (uint32_t)value->data.size;
+    default:
+        return otherwise;
+    }
+}
+
+uint32_t mdx_pmix_timeout_ms(const pmix_info_t settings[], size_t count)
+{
+    uint32_t seconds = mdx_pmix_number(mdx_pmix_setting(settings, count, PMIX_TIMEOUT), 0);
+    return seconds < UINT32_MAX / 1000 ? seconds * 1000 : 0;
+}

@@ -1,0 +1,74 @@
+/* What the PMIx helper's files share: the jobs that libpmix knows, and upcalls that wait for the
+ * hub. Upcalls come on libpmix's thread, and the hub's answers on ours. */
+#ifndef MDX_DOOR_PMIX_UPCALL_H
+#define MDX_DOOR_PMIX_UPCALL_H
+
+#include "client/channel.h"
+#include "door/pmix_job.h"
+
+#include <sys/queue.h>
+
+struct mdx_upcall {
+    /* `answer` is the value, or all hosts' bytes of a round; it may be taken. */
+    void (*end)(const struct mdx_upcall *, pmix_status_t, struct mdx_buffer *answer);
+    union {
+        pmix_op_cbfunc_t done;
+        pmix_modex_cbfunc_t fetched;
+        pmix_info_cbfunc_t informed;
+        pmix_spawn_cbfunc_t spawned;
+        size_t index;
+    };
+    void *context;
+    void *state;
+
+    uint32_t ticket;
+    LIST_ENTRY(mdx_upcall) link;
+};
+
+/* Upcalls carry no context of ours. */
+extern struct mdx_pmix_helper {
+    struct mdx_pmix_server server;
+    struct mdx_layout layout; /* of the first job */
+    struct mdx_pmix_host *hosts;
+    struct mdx_channel channel;
+    pthread_mutex_t lock; /* of the rest */
+    LIST_HEAD(, mdx_pmix_job) jobs;
+    LIST_HEAD(, mdx_upcall) upcalls;
+    uint32_t tickets;
+} mdx_helper;
+
+pmix_status_t mdx_helper_tell(const struct mdx_frame *frame);
+/* Sends the frame with a ticket and `body`, which it frees. Unless it fails, the upcall ends later.
+ */
+pmix_status_t mdx_helper_ask(struct mdx_upcall upcall, struct mdx_frame frame,
+                             struct mdx_buffer *body);
+/* NULL if none has that ticket. The caller frees it. */
+struct mdx_upcall *mdx_helper_take_upcall(uint32_t ticket);
+
+/* Consecutive processes. */
+struct mdx_run {
+    uint32_t first, count;
+};
+
+/* The processes that a name stands for: none if it is unknown, and a job for the wildcard. */
+struct mdx_run mdx_helper_find(const pmix_proc_t *name);
+/* -1 unless the name is of one process. */
+int mdx_helper_process(const pmix_proc_t *name);
+/* Its rank is PMIX_RANK_UNDEF if the job is not known. Gives the first job's number for its host.
+ */
+int mdx_helper_name(int process, pmix_proc_t *name);
+
+/* The last with that key, or NULL. */
+const pmix_value_t *mdx_pmix_setting(const pmix_info_t settings[], size_t count, const char *key);
+/* Of a number or a flag; `otherwise` for NULL. */
+uint32_t mdx_pmix_number(const pmix_value_t *value, uint32_t otherwise);
+uint32_t mdx_pmix_timeout_ms(const pmix_info_t settings[], size_t count);
+
+/* Each of these sets its upcalls. */
+void mdx_pmix_serve_rounds(struct mdx_pmix_upcalls *upcalls);
+void mdx_pmix_serve_names(pmix_server_module_t *upcalls);
+void mdx_pmix_serve_spawn(pmix_server_module_t *upcalls);
+/* Answers another host's MDX_PMIX_DATA. */
+void mdx_pmix_give_data(uint32_t ticket, int process);
+
+#endif

@@ -1,0 +1,205 @@
+/* A PMIx client of 4 ranks, two on each host, that goes beyond fences over the whole job. The
+ * argument is the scenario. Rank 0 prints what it finds. */
+#include "launcher/libpmix_compat.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static pmix_proc_t me;
+
+static pmix_proc_t peer(pmix_rank_t rank)
+{
+    pmix_proc_t process = me;
+    process.rank = rank;
+    return process;
+}
+
+static pmix_info_t info(const char *key, pmix_value_t value)
+{
+    pmix_info_t made = {.value = value};
+    snprintf(made.key, sizeof made.key, "%s", key);
+    return made;
+}
+
+static pmix_value_t number(uint32_t value)
+{
+    return (pmix_value_t){.type = PMIX_UINT32, .data.uint32 = value};
+}
+
+static const char *word(pmix_status_t status)
+{
+    return status == PMIX_SUCCESS             ? "ok"
+           : status == PMIX_ERR_NOT_FOUND     ? "absent"
+           : status == PMIX_ERR_TIMEOUT       ? "late"
+           : status == PMIX_ERR_DUPLICATE_KEY ? "taken"
+           : status == PMIX_ERR_NOT_SUPPORTED ? "refused"
+                                              : "error";
+}
+
+static void show_card(pmix_rank_t rank)
+{
+    pmix_proc_t owner = peer(rank);
+    pmix_value_t *card = NULL;
+    pmix_status_t status = PMIx_Get(&owner, "card", NULL, 0, &card);
+    printf("card of %u: %s %u\n", rank, word(status), card ? card->data.uint32 : 0);
+    free(card);
+}
+
+static void commit_card(void)
+{
+    pmix_value_t card = number(100 + me.rank);
+    PMIx_Put(PMIX_GLOBAL, "card", &card);
+    PMIx_Commit();
+}
+
+/* A get with no fence before it, and then the even ranks alone, each naming them in its own order.
+ */
+static void subset(void)
+{
+    pmix_proc_t even[] = {peer(me.rank), peer(2 - me.rank)};
+    pmix_info_t collect = info(PMIX_COLLECT_DATA, (pmix_value_t){PMIX_BOOL, .data.flag = true});
+    commit_card();
+    if (me.rank == 0)
+        show_card(3);
+    pmix_status_t status = me.rank % 2 ? PMIX_SUCCESS : PMIx_Fence(even, 2, &collect, 1);
+    if (me.rank == 0)
+        printf("fence: %s\n", word(status));
+    if (me.rank == 0 && status == PMIX_SUCCESS)
+        show_card(2);
+}
+
+static void connections(void)
+{
+    pmix_proc_t ends[] = {peer(0), peer(3)};
+    if (me.rank % 3 != 0)
+        return;
+    pmix_status_t connected = PMIx_Connect(ends, 2, NULL, 0);
+    pmix_status_t parted = PMIx_Disconnect(ends, 2, NULL, 0);
+    if (me.rank == 0)
+        printf("connect: %s, disconnect: %s\n", word(connected), word(parted));
+}
+
+/* Rank 3 ends without a commit, and so there is no closing fence. */
+static void departed(void)
+{
+    if (me.rank == 0)
+        show_card(3);
+    PMIx_Finalize(NULL, 0);
+    exit(EXIT_SUCCESS);
+}
+
+static pmix_status_t publish(const char *key, pmix_value_t value, pmix_info_t setting)
+{
+    return PMIx_Publish((pmix_info_t[]){info(key, value), setting}, 2);
+}
+
+static pmix_info_t range(pmix_data_range_t value)
+{
+    return info(PMIX_RANGE, (pmix_value_t){PMIX_DATA_RANGE, .data.range = value});
+}
+
+static void look_up(const char *key, int seconds)
+{
+    pmix_info_t waiting[] = {info(PMIX_WAIT, (pmix_value_t){PMIX_INT, .data.integer = 0}),
+                             info(PMIX_TIMEOUT, (pmix_value_t){PMIX_INT, .data.integer = seconds})};
+    pmix_pdata_t name = {0};
+    snprintf(name.key, sizeof name.key, "%s", key);
+    pmix_status_t status = PMIx_Lookup(&name, 1, seconds ? waiting : NULL, seconds ? 2 : 0);
+    printf("%s: %s", key, word(status));
+    if (name.value.type == PMIX_UINT32)
+        printf(" %u from %u", name.value.data.uint32, name.proc.rank);
+    if (name.value.type == PMIX_BYTE_OBJECT) {
+        printf(" %zu bytes to %c", name.value.data.bo.size,
+               name.value.data.bo.bytes[name.value.data.bo.size - 1]);
+        free(name.value.data.bo.bytes);
+    }
+    puts("");
+}
+
+static void names(void)
+{
+    char bytes[] = {'a', 0, 'z'};
+    pmix_value_t once = {PMIX_PERSIST, .data.persist = PMIX_PERSIST_FIRST_READ};
+    if (me.rank % 2 == 1)
+        publish("host", number(me.rank), range(PMIX_RANGE_LOCAL));
+    if (me.rank == 3) {
+        publish("own", number(1), range(PMIX_RANGE_PROC_LOCAL));
+        publish("once", number(2), info(PMIX_PERSISTENCE, once));
+        publish("bytes", (pmix_value_t){PMIX_BYTE_OBJECT, .data.bo = {bytes, sizeof bytes}},
+                range(PMIX_RANGE_SESSION));
+    }
+    PMIx_Fence(NULL, 0, NULL, 0);
+    if (me.rank == 2) {
+        usleep(200000);
+        publish("slow", number(3), range(PMIX_RANGE_NAMESPACE));
+    }
+    if (me.rank == 0) {
+        look_up("slow", 30);
+        look_up("never", 1);
+        const char *const keys[] = {"host", "own", "once", "once", "bytes"};
+        for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
+            look_up(keys[i], 0);
+        printf("again: %s\n", word(publish("bytes", number(0), range(PMIX_RANGE_SESSION))));
+    }
+    PMIx_Fence(NULL, 0, NULL, 0);
+    if (me.rank == 3)
+        PMIx_Unpublish(NULL, NULL, 0);
+    PMIx_Fence(NULL, 0, NULL, 0);
+    if (me.rank == 0)
+        look_up("bytes", 0);
+}
+
+#if PMIX_VERSION_MAJOR >= 4
+static size_t context_id(const char *name, pmix_proc_t *members, size_t count)
+{
+    pmix_info_t wish =
+        info(PMIX_GROUP_ASSIGN_CONTEXT_ID, (pmix_value_t){PMIX_BOOL, .data.flag = true});
+    pmix_info_t *results = NULL;
+    size_t result_count = 0;
+    size_t id = 0;
+    if (PMIx_Group_construct(name, members, count, &wish, 1, &results, &result_count) ==
+            PMIX_SUCCESS &&
+        PMIx_Group_destruct(name, NULL, 0) == PMIX_SUCCESS)
+        for (size_t i = 0; i < result_count; i++)
+            if (strcmp(results[i].key, PMIX_GROUP_CONTEXT_ID) == 0)
+                id = results[i].value.data.size;
+    PMIX_INFO_FREE(results, result_count);
+    return id;
+}
+
+/* Every rank prints the ids of two groups that it is in. */
+static void groups(void)
+{
+    pmix_proc_t alike[] = {peer(me.rank % 2), peer(me.rank % 2 + 2)};
+    pmix_proc_t near[] = {peer(me.rank / 2 * 2), peer(me.rank / 2 * 2 + 1)};
+    const char *first = me.rank % 2 ? "odd" : "even";
+    const char *second = me.rank / 2 ? "high" : "low";
+    printf("%s %zu\n", first, context_id(first, alike, 2));
+    printf("%s %zu\n", second, context_id(second, near, 2));
+}
+#endif
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*run)(void);
+    } scenarios[] = {
+        {"subset", subset},
+        {"connections", connections},
+        {"departed", departed},
+        {"names", names},
+#if PMIX_VERSION_MAJOR >= 4
+        {"groups", groups},
+#endif
+    };
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    if (argc != 2 || PMIx_Init(&me, NULL, 0) != PMIX_SUCCESS)
+        return EXIT_FAILURE;
+    for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++)
+        if (strcmp(argv[1], scenarios[i].name) == 0)
+            scenarios[i].run();
+    return PMIx_Fence(NULL, 0, NULL, 0) != PMIX_SUCCESS || PMIx_Finalize(NULL, 0) != PMIX_SUCCESS;
+}
