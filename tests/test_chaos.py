@@ -17,7 +17,6 @@ from harness import (
     CLUSTER,
     MODEX,
     environment,
-    eventually,
     have_cluster,
     have_namespaces,
     marked_processes,
@@ -30,7 +29,7 @@ from harness import (
 )
 
 JOBS = int(os.environ.get("MODEX_CHAOS_JOBS", "48"))
-ENDLESS = [program("rounds"), 10**9, 1500]
+ENDLESS = [program("rounds"), 10**9, 1500, 20_000]
 # Ranks 0 and 1 are one host, and every other rank is a host of its own.
 HOST_OF = [0, 0, 1, 2]
 APART_FROM_2 = ["sh", "-c", f'[ $PMI_RANK -lt 2 ] || set -- {" ".join(APART)} "$@"; exec "$@"', "-"]
@@ -38,6 +37,15 @@ HYDRA = [CLUSTER, 3, "mpiexec.mpich", "-hosts", "n1:2,n2:1,n3:1", "-n", 4]
 MOCK = ["mock", 4, "none", *APART_FROM_2]
 # What follows the ranks that a message holds responsible.
 BLAME = r"(?: on \S+)?(?: \(\D*?\))?(?: and| ended| was killed| exited| closed| did not|\) is down)"
+
+
+def eventually(condition, seconds):
+    """Looks ever more rarely, since each look reads all of /proc."""
+    deadline, pause = time.monotonic() + seconds, 0.05
+    while not (result := condition()) and time.monotonic() < deadline:
+        time.sleep(pause)
+        pause = min(pause * 2, 0.5)
+    return result
 
 
 def read(path):
@@ -191,7 +199,7 @@ def one_job(seed, transport):
         job = Job(words, transport, output)
         try:
             may_blame = strike(dice, job, words, transport, story)
-            eventually(lambda: not job.processes(), 25)
+            eventually(lambda: job.process.poll() is not None and not job.processes(), 25)
             assert [name_of(each) for each in job.processes()] == [], "processes hang"
             check(job, story, may_blame)
         except AssertionError as error:

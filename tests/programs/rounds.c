@@ -1,11 +1,12 @@
-/* Checked rounds until one fails: rounds COUNT SIZE. A failure prints "STATUS: ERROR" and gives
- * status 3, and wrong bytes print "WRONG". It takes no memory of its own, so that any allocation
- * that fails is the library's. */
+/* Checked rounds until one fails: rounds COUNT SIZE [REST_US]. A failure prints "STATUS: ERROR" and
+ * gives status 3, and wrong bytes print "WRONG". It takes no memory of its own, so that any
+ * allocation that fails is the library's. */
 #include <modex.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { FAILED = 3, MOST = 32 << 20 };
 
@@ -58,13 +59,17 @@ static modex_status_t allgather(modex_t *job, long round, size_t size)
 int main(int argc, char **argv)
 {
     modex_t *job = NULL;
-    if (argc != 3)
+    if (argc < 3)
         return EXIT_FAILURE;
     long count = strtol(argv[1], NULL, 10);
     size_t size = strtoul(argv[2], NULL, 10) % (MOST + 1);
     modex_status_t status = modex_init(&job);
-    for (long round = 0; status == MODEX_OK && round < count; round++)
+    for (long round = 0; status == MODEX_OK && round < count; round++) {
         status = round % 101 == 1 ? fence(job, round, size) : allgather(job, round, size);
+        /* The others spend that time inside the next round. */
+        if (argv[3] && round % modex_size(job) == modex_rank(job))
+            usleep((useconds_t)strtoul(argv[3], NULL, 10));
+    }
     if (status == MODEX_OK) {
         status = modex_finalize(job);
         job = NULL;
