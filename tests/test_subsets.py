@@ -52,3 +52,29 @@ def test_a_member_that_has_ended_is_named():
     (line,) = our_lines(done)
     assert done.returncode != 0
     assert line.startswith("rank 3 on n2 exited with status 0")
+
+
+def test_ranks_that_cope_with_a_subsets_error_are_not_aborted():
+    assert ok(under("hydra4", SUBSETS, "disagreement", env=LINKS)) == "coped\n" * 4
+
+
+@pytest.mark.parametrize("launcher", [[], [MODEX, "run", "-n", 1]], ids=["alone", "run"])
+def test_a_subset_uses_names_while_the_job_has_a_round_open(launcher):
+    assert ok(run(*launcher, SUBSETS, "names-beside-a-round")) == "ok 1\n"
+
+
+@pytest.mark.parametrize("home", ["run", "library"])
+def test_the_hub_raises_its_descriptor_limit_for_subsets(home):
+    limited = ["sh", "-c", 'ulimit -Sn 100 && exec "$@"', "sh"]
+    if home == "run":
+        done = run(*limited, MODEX, "run", "-n", 8, SUBSETS, "many", 40)
+    else:
+        done = under("hydra4", *limited, SUBSETS, "many", 40, hosts=(0,) * 8)
+    assert ok(done) == "ok 8\n"
+
+
+def test_a_host_says_once_that_its_ranks_wait_for_a_card():
+    done = modex_run(5, SUBSETS, "slow-publisher", env={"MODEX_STALL_NOTICE": "0.7"})
+    assert ok(done) == "ok 5\n"
+    (line,) = (line for line in our_lines(done) if "card" in line)
+    assert 'still waiting for the card "slow" of rank 4' in line

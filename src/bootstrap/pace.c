@@ -4,7 +4,8 @@
 
 enum { BEAT_MIN_MS = 2, SHARE_OF_THE_WAIT = 32 };
 
-uint32_t mdx_beat_ms(int64_t since)
+/* The time between tries. */
+static uint32_t beat_ms(int64_t since)
 {
     size_t share = (size_t)(mdx_now_ms() - since) / SHARE_OF_THE_WAIT;
     return (uint32_t)mdx_min(BEAT_MIN_MS + share, MDX_BEAT_MAX_MS);
@@ -16,7 +17,7 @@ modex_status_t mdx_await_beat(int64_t since, struct mdx_wait *wait)
     int64_t now = mdx_now_ms();
     if (now >= deadline)
         return MODEX_TIMED_OUT;
-    int64_t due = now + mdx_beat_ms(since);
+    int64_t due = now + beat_ms(since);
     wait->deadline = due;
     modex_status_t status = mdx_await(-1, 0, wait, "rank 0");
     /* Keeps what mdx_await has added for time spent stopped. */

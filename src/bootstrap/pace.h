@@ -6,10 +6,8 @@
 
 enum { MDX_BEAT_MAX_MS = 200 };
 
-/* The time between tries, for a wait that began at `since`. */
-uint32_t mdx_beat_ms(int64_t since);
-/* Sleeps that long. Fails as mdx_await does, but a time-out leaves mdx_error() as it was, since
- * that says why the last try failed. */
+/* Sleeps until the next try of a wait that began at `since`. Fails as mdx_await does, but a
+ * time-out leaves mdx_error() as it was, since that says why the last try failed. */
 MDX_MUST_USE modex_status_t mdx_await_beat(int64_t since, struct mdx_wait *wait);
 
 #endif

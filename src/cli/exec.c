@@ -63,8 +63,8 @@ static modex_status_t reach_launcher(struct keeper *keeper, const struct mdx_boo
 {
     const struct mdx_uplink_request request = {.sole_client = true};
     struct mdx_bootstrap *bootstrap = &keeper->client.bootstrap;
-    modex_status_t status =
-        backend ? mdx_bootstrap_open(bootstrap, backend, &request, wait) : MODEX_NO_LAUNCHER;
+    modex_status_t status = backend ? mdx_bootstrap_open(bootstrap, backend, &request, wait)
+                                    : mdx_fail(MODEX_NO_LAUNCHER, "%s", keeper->refusal);
     int outer_socket = mdx_variable_number("PMI_FD");
     if (status == MODEX_OK && bootstrap->uplink.text_only && outer_socket >= 0)
         fcntl(outer_socket, F_SETFD, FD_CLOEXEC);
@@ -375,6 +375,8 @@ int mdx_exec_main(int argc, char **argv)
     modex_status_t status = mdx_parent_begin(&keeper.parent, false);
     if (status == MODEX_OK)
         status = mdx_backend_choose(NULL, &backend);
+    if (status == MODEX_NO_LAUNCHER)
+        snprintf(keeper.refusal, sizeof keeper.refusal, "%s", mdx_error());
     if (backend == &mdx_backend_native)
         status = step_aside(&keeper.options);
     else if (status == MODEX_OK || status == MODEX_NO_LAUNCHER)

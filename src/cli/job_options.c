@@ -144,6 +144,6 @@ bool mdx_job_options_read(char **argv, const char *help, struct mdx_job_options 
     if (status == MODEX_OK && !options->program[0])
         status = mdx_fail(MODEX_INVALID, "give a program to run");
     if (status != MODEX_OK)
-        *exit_status = mdx_usage_error(argv[0]);
+        *exit_status = mdx_usage_error(argv[0], mdx_error());
     return status == MODEX_OK;
 }

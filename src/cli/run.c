@@ -300,7 +300,7 @@ int mdx_run_main(int argc, char **argv)
     struct mdx_ending_of_rank ending = {0};
     modex_status_t status = mdx_run_options_read(argv + 1, &run.options);
     if (status != MODEX_OK && status != MODEX_NO_MEMORY) {
-        ending.code = mdx_usage_error("run");
+        ending.code = mdx_usage_error("run", mdx_error());
     } else if (run.options.job.wants_help) {
         mdx_run_options_help();
     } else if (run.options.wants_version) {

@@ -22,8 +22,8 @@ modex_status_t mdx_parse_count(const char *flag, const char *text, int most, int
                     mdx_escape(mdx_text(text)).text);
 }
 
-int mdx_usage_error(const char *command)
+int mdx_usage_error(const char *command, const char *mistake)
 {
-    mdx_say("%s; see \"modex %s --help\"", mdx_error(), command);
+    mdx_say("%s; see \"modex %s --help\"", mistake, command);
     return MDX_EXIT_USAGE;
 }

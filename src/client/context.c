@@ -50,13 +50,14 @@ modex_status_t mdx_context_check(const struct mdx_context *context)
     return failure == MODEX_OK ? MODEX_OK : mdx_fail(failure, "%s", context->top->failure_text);
 }
 
-modex_status_t mdx_context_break(struct mdx_context *context, modex_status_t status)
+modex_status_t mdx_context_break(struct mdx_context *context, modex_status_t status,
+                                 const char *cause)
 {
     struct mdx_context *top = context->top;
     if (status == MODEX_OK)
         return status;
     if (!atomic_exchange(&top->failing, true)) {
-        snprintf(top->failure_text, sizeof top->failure_text, "%s", mdx_error());
+        snprintf(top->failure_text, sizeof top->failure_text, "%s", cause);
         top->failure = status;
     }
     while (top->failure == MODEX_OK) /* another thread is writing its own */
@@ -113,8 +114,10 @@ modex_status_t mdx_context_open(struct mdx_context *context, const struct modex_
                  ? mdx_join_hub(client, &wait)
                  : mdx_bootstrap_open(&client->bootstrap, backend, &options->request, &wait);
     context->is_open = status == MODEX_OK;
-    if (status == MODEX_OK && backend != &mdx_backend_native)
-        status = mdx_context_break(context, join(client, &wait));
+    if (status == MODEX_OK && backend != &mdx_backend_native) {
+        status = join(client, &wait);
+        mdx_context_break(context, status, mdx_error());
+    }
     if (status != MODEX_OK && !(context->is_open && mdx_context_is_for_good(context)))
         mdx_context_close(context, false);
     return status;
@@ -185,9 +188,7 @@ modex_status_t mdx_context_arrive(struct mdx_context *context,
     struct mdx_span card = contribution->card.card;
     *table = -1;
     if (needs_no_hub(context, contribution))
-        return is_alone(context)
-                   ? mdx_context_break(context, round_alone(context, contribution, table))
-                   : MODEX_OK;
+        return is_alone(context) ? round_alone(context, contribution, table) : MODEX_OK;
     uint8_t header[MDX_RECORD_HEADER];
     mdx_record_header(&contribution->card, 0, header);
     struct mdx_span body[] = {card.size ? mdx_span(header, sizeof header)
@@ -197,8 +198,7 @@ modex_status_t mdx_context_arrive(struct mdx_context *context,
     struct mdx_frame frame = {.type = MDX_ARRIVE,
                               .arrive = {tag->kind, tag->handle, tag->root,
                                          contribution->timeout_ms, contribution->last}};
-    return mdx_context_break(context, mdx_channel_send_parts(&context->client.channel, frame, body,
-                                                             MDX_COUNT(body), &wait));
+    return mdx_channel_send_parts(&context->client.channel, frame, body, MDX_COUNT(body), &wait);
 }
 
 modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,
@@ -209,7 +209,8 @@ modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,
     struct mdx_frame result;
     modex_status_t status = MODEX_OK;
     if (mdx_client_needs_barriers(client) && !mdx_client_is_leader(client))
-        status = mdx_proxy_report(client, mdx_barrier_enter(uplink, wait), wait);
+        status = mdx_barrier_enter(uplink, wait);
+    status = mdx_proxy_report(client, status, mdx_error(), wait);
     if (status == MODEX_OK)
         status = mdx_proxy_serve(client, &result, wait);
     if (status == MODEX_OK && result.type != MDX_RESULT)
@@ -233,7 +234,7 @@ modex_status_t mdx_context_await_round(struct mdx_context *context,
     modex_status_t status = mdx_context_await_result(context, contribution->last, &wait);
     if (status == MODEX_OK)
         *table = mdx_channel_take_descriptor(&context->client.channel);
-    return mdx_context_break(context, status);
+    return status;
 }
 
 /* An interrupted question is still answered, so that the next answer is not taken for it. */
@@ -253,7 +254,7 @@ static modex_status_t await_answer(struct mdx_client *client, struct mdx_frame *
 }
 
 static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_ask *ask,
-                              struct mdx_interrupt interrupt, struct mdx_span *found)
+                              struct mdx_interrupt interrupt, struct mdx_buffer *found)
 {
     struct mdx_wait wait = wait_for_hub(ask->timeout_ms);
     struct mdx_span body[] = {mdx_span(ask->key.data, ask->key.size + 1), ask->value};
@@ -266,9 +267,9 @@ static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_ask 
     if (status == MODEX_OK)
         status = await_answer(&context->client, &frame, &wait);
     if (status != MODEX_OK)
-        return mdx_context_break(context, status);
+        return mdx_context_break(context, status, mdx_error());
     status = mdx_status_from_wire(frame.answer.status);
-    *found = frame.body;
+    mdx_write(found, frame.body);
     return status == MODEX_OK ? status : mdx_fail(status, "%s", mdx_escape(frame.body).text);
 }
 
@@ -280,17 +281,29 @@ static modex_status_t ask_launcher(struct mdx_context *context, const struct mdx
     if (status == MODEX_OK)
         status = mdx_uplink_ask(&context->client.bootstrap.uplink, ask, found, &wait);
     /* A late answer would be taken for the next one. */
-    return status == MODEX_TIMED_OUT ? mdx_context_break(context, status) : status;
+    return status == MODEX_TIMED_OUT ? mdx_context_break(context, status, mdx_error()) : status;
+}
+
+/* Subsets share the job's names, and each may have a thread of its own. */
+static modex_status_t ask_alone(struct mdx_context *context, const struct mdx_ask *ask,
+                                struct mdx_buffer *found)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    struct mdx_context *owner = mdx_question_is_name(ask->question) ? context->top : context;
+    struct mdx_span value;
+    pthread_mutex_lock(&lock);
+    modex_status_t status = mdx_store_ask(&owner->store, ask, &value);
+    mdx_write(found, value);
+    pthread_mutex_unlock(&lock);
+    return status;
 }
 
 modex_status_t mdx_context_ask(struct mdx_context *context, const struct mdx_ask *ask,
                                struct mdx_interrupt interrupt, struct mdx_buffer *found)
 {
-    struct mdx_span value = {0};
     if (mdx_question_is_name(ask->question) && mdx_client_needs_barriers(&context->client))
         return ask_launcher(context, ask, found);
-    modex_status_t status = is_alone(context) ? mdx_store_ask(&context->store, ask, &value)
-                                              : ask_hub(context, ask, interrupt, &value);
-    mdx_write(found, value);
+    modex_status_t status = is_alone(context) ? ask_alone(context, ask, found)
+                                              : ask_hub(context, ask, interrupt, found);
     return status == MODEX_OK ? mdx_buffer_status(found) : status;
 }

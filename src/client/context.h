@@ -48,19 +48,21 @@ bool mdx_context_can_overlap(const struct mdx_context *context);
 
 /* The failure, if there is one. */
 MDX_MUST_USE modex_status_t mdx_context_check(const struct mdx_context *context);
-/* Makes the failure of the call that has just returned that of every handle. */
-modex_status_t mdx_context_break(struct mdx_context *context, modex_status_t status);
+/* Returns `status`. The first that is a failure becomes that of every handle. */
+modex_status_t mdx_context_break(struct mdx_context *context, modex_status_t status,
+                                 const char *cause);
 
 /* A round or a question needs the context to itself. */
 MDX_MUST_USE modex_status_t mdx_context_claim(struct mdx_context *context);
 void mdx_context_release(struct mdx_context *context);
 
-/* A round, in two halves. A failure of either breaks the context. `*table` is the caller's to
+/* A round, in two halves. After a failure of either, break the context. `*table` is the caller's to
  * close, and -1 for an empty round. */
-modex_status_t mdx_context_arrive(struct mdx_context *context,
-                                  struct mdx_contribution *contribution, int *table);
-modex_status_t mdx_context_await_round(struct mdx_context *context,
-                                       const struct mdx_contribution *contribution, int *table);
+MDX_MUST_USE modex_status_t mdx_context_arrive(struct mdx_context *context,
+                                               struct mdx_contribution *contribution, int *table);
+MDX_MUST_USE modex_status_t mdx_context_await_round(struct mdx_context *context,
+                                                    const struct mdx_contribution *contribution,
+                                                    int *table);
 /* After a frame that makes the rank wait: does the rank's part until the result is in. */
 MDX_MUST_USE modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,
                                                      struct mdx_wait *wait);

@@ -31,8 +31,19 @@ static void part(struct mdx_context *context, int exit_code)
     wait.notice_time = mdx_now_ms() + settings->stall_ms;
     struct mdx_frame frame = {.type = MDX_EXITED, .exited.code = mdx_exit_code(exit_code)};
     modex_status_t status = mdx_channel_send(&context->client.channel, &frame, &wait);
-    mdx_context_break(context,
-                      status == MODEX_OK ? mdx_context_await_result(context, true, &wait) : status);
+    if (status == MODEX_OK)
+        status = mdx_context_await_result(context, true, &wait);
+    mdx_context_break(context, status, mdx_error());
+}
+
+/* If the failure came through a subset, the job's own channel has yet to say who knows of it. */
+static void read_pending_failure(struct mdx_client *client, struct mdx_wait *wait)
+{
+    struct mdx_frame frame;
+    while (client->transport == MDX_LINKS && client->channel.reach != MDX_TOLD &&
+           mdx_is_readable(client->channel.fd) &&
+           mdx_channel_receive(&client->channel, &frame, wait) == MODEX_OK)
+        continue;
 }
 
 /* Returns whether every rank knows of the failure. Where some never can, the job must end. A
@@ -41,6 +52,7 @@ static bool settle_failure(struct mdx_context *context, int exit_code)
 {
     struct mdx_client *client = &context->client;
     struct mdx_wait wait = mdx_wait_for(LAST_BARRIER_MS);
+    read_pending_failure(client, &wait);
     /* A host that comes to a fence that Slurm has given up waits for ever. */
     bool timed_out = context->failure == MODEX_TIMED_OUT && !client->bootstrap.uplink.gave_up;
     bool joined = client->layout.size > 0;
@@ -92,7 +104,7 @@ void mdx_abandon_job(struct mdx_context *context, const char *reason, bool is_wa
     bool answers =
         has_hub && context->top->client.bootstrap.ops != &mdx_backend_native &&
         (context->top->failure == MODEX_OK || context->top->failure == MODEX_INTERRUPTED);
-    mdx_context_break(context, mdx_fail(MODEX_BAD_STATE, "this process has left the job"));
+    mdx_context_break(context, MODEX_BAD_STATE, "this process has left the job");
     if (has_hub && client->offers & MDX_SUBSETS_AND_FETCHES &&
         mdx_channel_send(&client->channel, &frame, &wait) != MODEX_OK)
         mdx_trace("cannot tell the hub: %s", mdx_error());

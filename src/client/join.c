@@ -226,10 +226,11 @@ static modex_status_t bring_invitation(struct joining *joining)
 }
 
 /* The hub tells the host's other ranks, which would otherwise wait for the layout. */
-static modex_status_t tell_hub_of(const struct joining *joining, modex_status_t status)
+static modex_status_t tell_hub_of(const struct joining *joining, modex_status_t status,
+                                  const char *cause)
 {
     struct mdx_wait wait = mdx_wait_for(HUB_SLACK_MS);
-    struct mdx_fault fault = mdx_fault(status, false, "%s", mdx_error());
+    struct mdx_fault fault = mdx_fault(status, false, "%s", cause);
     struct mdx_frame frame = {
         .type = MDX_FAIL, .fail.status = status, .body = mdx_text(fault.text)};
     if (joining->client->channel.fd >= 0 &&
@@ -248,7 +249,8 @@ static modex_status_t await_word(const struct joining *joining, struct mdx_frame
     modex_status_t status = mdx_channel_receive(&client->channel, word, wait);
     if (status != MODEX_TIMED_OUT || word->type == MDX_FAIL)
         return status;
-    tell_hub_of(joining, mdx_barrier_timed_out(client->size));
+    status = mdx_barrier_timed_out(client->size);
+    tell_hub_of(joining, status, mdx_error());
     wait->deadline = mdx_now_ms() + 2 * (int64_t)mdx_links_patience_ms(client->size) + HUB_SLACK_MS;
     return mdx_channel_receive(&client->channel, word, wait);
 }
@@ -301,5 +303,6 @@ modex_status_t mdx_join_others(struct mdx_client *client, const struct mdx_super
         bootstrap->ops->withdraw(bootstrap);
     wait->interrupter = interrupter;
     mdx_buffer_free(&joining.invitation);
-    return status == MODEX_OK ? check_own_place(client, status) : tell_hub_of(&joining, status);
+    return status == MODEX_OK ? check_own_place(client, status)
+                              : tell_hub_of(&joining, status, mdx_error());
 }

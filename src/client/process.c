@@ -32,7 +32,7 @@ static void after_fork(void)
     mdx_close_marked();
 }
 
-static void note_exit_code(int code, void *unused)
+static void keep_exit_code(int code, void *unused)
 {
     (void)unused;
     process.exit_code = code;
@@ -61,14 +61,13 @@ __attribute__((destructor(101))) static void before_exit(void)
 }
 
 /* Does now what exit would. Call with the lock held, and no handle open. */
-static void leave_for_good(const char *why)
+static void leave_for_good(const char *cause)
 {
     if (!holds_a_place())
         return;
     mdx_handle_exit(&process.context, 0);
     process.has_left = true;
-    mdx_context_break(&process.context,
-                      mdx_fail(MODEX_BAD_STATE, "this process has left the job, since %s", why));
+    mdx_context_break(&process.context, MODEX_BAD_STATE, cause);
 }
 
 /* After pthread_exit in main, a process ends with its last thread, and the hub's and libpmix's
@@ -76,7 +75,7 @@ static void leave_for_good(const char *why)
 static void leave_if_orphaned(void)
 {
     if (process.main_has_ended && process.context.handles == 0)
-        leave_for_good("its main thread has ended");
+        leave_for_good("this process has left the job, since its main thread has ended");
 }
 
 modex_status_t modex_release_launcher(void)
@@ -88,7 +87,7 @@ modex_status_t modex_release_launcher(void)
     if (process.context.handles > 0)
         status = mdx_fail(MODEX_BAD_STATE, "this process has a handle open; finalize that first");
     else
-        leave_for_good("it has called modex_release_launcher");
+        leave_for_good("this process has left the job, since it has called modex_release_launcher");
     pthread_mutex_unlock(&process.lock);
     return status;
 }
@@ -117,7 +116,7 @@ static modex_status_t install_hooks(void)
         stay_loaded();
     if (!process.hooked &&
         (pthread_key_create(&process.main_thread, after_main_thread) != 0 ||
-         pthread_atfork(NULL, NULL, after_fork) != 0 || on_exit(note_exit_code, NULL) != 0))
+         pthread_atfork(NULL, NULL, after_fork) != 0 || on_exit(keep_exit_code, NULL) != 0))
         return mdx_no_memory();
     process.hooked = true;
     bool is_main = syscall(SYS_gettid) == getpid();

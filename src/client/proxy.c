@@ -62,15 +62,15 @@ static modex_status_t ask_launcher(struct mdx_client *client, const struct mdx_f
     return status;
 }
 
-modex_status_t mdx_proxy_report(struct mdx_client *client, modex_status_t status,
+modex_status_t mdx_proxy_report(struct mdx_client *client, modex_status_t status, const char *cause,
                                 struct mdx_wait *wait)
 {
     if (status == MODEX_OK || status == MODEX_INTERRUPTED || mdx_now_ms() >= wait->deadline)
         return status;
-    mdx_error_prepend("rank %d on %s: ", client->rank,
-                      mdx_layout_where(&client->layout, client->rank));
+    struct mdx_fault fault = mdx_fault(status, false, "rank %d on %s: %s", client->rank,
+                                       mdx_layout_where(&client->layout, client->rank), cause);
     struct mdx_frame frame = {
-        .type = MDX_FAIL, .fail.status = status, .body = mdx_text(mdx_error())};
+        .type = MDX_FAIL, .fail.status = status, .body = mdx_text(fault.text)};
     return mdx_channel_send(&client->channel, &frame, wait);
 }
 
@@ -91,7 +91,7 @@ modex_status_t mdx_proxy_serve(struct mdx_client *client, struct mdx_frame *fram
             status = ask_launcher(client, frame, wait);
         else
             return MODEX_OK;
-        status = mdx_proxy_report(client, status, wait);
+        status = mdx_proxy_report(client, status, mdx_error(), wait);
         if (status != MODEX_OK)
             return status;
     }

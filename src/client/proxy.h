@@ -10,6 +10,6 @@ MDX_MUST_USE modex_status_t mdx_proxy_serve(struct mdx_client *client, struct md
                                             struct mdx_wait *wait);
 /* Passes `status` on to the hub if it is a failure. */
 MDX_MUST_USE modex_status_t mdx_proxy_report(struct mdx_client *client, modex_status_t status,
-                                             struct mdx_wait *wait);
+                                             const char *cause, struct mdx_wait *wait);
 
 #endif

@@ -1,13 +1,12 @@
 /* The calls outside rounds: notes, names, and cards on demand. */
 #include "client/handle.h"
 
-/* Names are the job's, and may need its launcher. A subset has neither that nor, in a job of one
- * rank, the job's store; on links its own channel does. */
+/* Without links, names need the launcher, which a subset's own context lacks. */
 static struct mdx_context *context_for(const modex_t *job, enum mdx_question question)
 {
     struct mdx_context *top = job->context->top;
-    bool through_top = top->client.channel.fd < 0 || mdx_client_needs_barriers(&top->client);
-    return mdx_question_is_name(question) && through_top ? top : job->context;
+    return mdx_question_is_name(question) && mdx_client_needs_barriers(&top->client) ? top
+                                                                                     : job->context;
 }
 
 /* The old answer stays until there is a new one, since the arguments may point into it. */

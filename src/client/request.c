@@ -43,14 +43,19 @@ static void arrive(modex_t *job)
     struct mdx_request *request = &job->request;
     if (request->contribution.tag.kind == MDX_FENCE)
         mdx_puts_clear(&job->puts);
-    mdx_context_arrive(job->context, &request->contribution, &request->table);
+    modex_status_t status =
+        mdx_context_arrive(job->context, &request->contribution, &request->table);
+    mdx_context_break(job->context, status, mdx_error());
     mdx_records_clear(&request->contribution.records);
 }
 
 static void await_round(modex_t *job)
 {
-    if (job->context->top->failure == MODEX_OK)
+    if (job->context->top->failure != MODEX_OK)
+        return;
+    modex_status_t status =
         mdx_context_await_round(job->context, &job->request.contribution, &job->request.table);
+    mdx_context_break(job->context, status, mdx_error());
 }
 
 static modex_status_t take_result(modex_t *job, modex_cards_t **cards)
@@ -67,7 +72,7 @@ static modex_status_t take_result(modex_t *job, modex_cards_t **cards)
                                 kind == MDX_ALLTOALL ? job->rank : 0, cards);
     job->fences += kind == MDX_FENCE;
     mdx_close(&request->table);
-    mdx_context_break(job->context, status);
+    mdx_context_break(job->context, status, mdx_error());
     mdx_context_release(job->context);
     return status;
 }

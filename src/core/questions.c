@@ -248,6 +248,18 @@ static struct mdx_fault describe_wait(const struct mdx_core *core, const struct 
                      mdx_escape(ask->key).text);
 }
 
+/* Once for all the ranks of this host that wait for the same. */
+static void give_notice(struct mdx_core *core, const struct mdx_ask *ask)
+{
+    struct mdx_held_question *held;
+    TAILQ_FOREACH (held, &core->questions, next)
+        held->noticed |= held->ask.question == ask->question &&
+                         mdx_equal(held->ask.key, ask->key) &&
+                         (mdx_question_is_name(ask->question) || held->ask.process == ask->process);
+    core->actions.say(core->actions.context,
+                      describe_wait(core, ask, "a rank is still waiting").text);
+}
+
 static void watch(struct mdx_core *core, struct mdx_held_question *held)
 {
     uint32_t patience = core->settings.stall_ms;
@@ -256,9 +268,7 @@ static void watch(struct mdx_core *core, struct mdx_held_question *held)
         conclude(core, held, late.status, mdx_text(late.text));
     } else if (held->waiter.client && !held->suspect && !held->noticed && patience > 0 &&
                mdx_is_due(core, held->since + patience)) {
-        held->noticed = true;
-        core->actions.say(core->actions.context,
-                          describe_wait(core, &held->ask, "a rank is still waiting").text);
+        give_notice(core, &held->ask);
     }
 }
 

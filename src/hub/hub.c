@@ -1,6 +1,7 @@
 #include "hub/hub.h"
 
 #include "base/descriptor.h"
+#include "base/log.h"
 #include "base/notice.h"
 #include "base/socket.h"
 #include "hub/admission.h"
@@ -14,6 +15,7 @@
 #include <event2/event.h>
 #include <stdio.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 /* The loop's own, a table, the layout, and a few strangers. */
 enum { OWN_DESCRIPTORS = 16 };
@@ -42,6 +44,14 @@ static bool make_room(struct mdx_hub *hub)
     return false;
 }
 
+/* Subsets bring connections at any time, and the last free descriptors are needed for tables. */
+static void keep_room_beside(int newest)
+{
+    if (newest >= getdtablesize() - OWN_DESCRIPTORS &&
+        mdx_reserve_descriptors(OWN_DESCRIPTORS) != MODEX_OK)
+        mdx_trace("%s", mdx_error());
+}
+
 static void accept_clients(int fd, short events, void *context)
 {
     (void)events;
@@ -49,8 +59,10 @@ static void accept_clients(int fd, short events, void *context)
     bool early = fd == hub->early_listener.fd;
     struct mdx_listener *listener = early ? &hub->early_listener : &hub->listener;
     while (listener->fd >= 0 &&
-           (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0)
-        mdx_native_greet(hub, mdx_mark_private(fd), early);
+           (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0) {
+        keep_room_beside(mdx_mark_private(fd));
+        mdx_native_greet(hub, fd, early);
+    }
     if (listener->fd < 0 || errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
         return;
     modex_status_t status = errno == EMFILE ? MODEX_SYSTEM : mdx_fail_system("accept a rank");

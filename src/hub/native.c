@@ -146,7 +146,7 @@ static modex_status_t handle_proxy_frame(struct mdx_connection *connection,
     if (welcomed && frame->type == MDX_EXITED)
         take_exit(connection, frame);
     else if (welcomed && frame->type == MDX_SIGNALLED)
-        mdx_hub_signalled(hub, connection->rank);
+        mdx_rank_signalled(mdx_hub_core(hub), connection->rank);
     else if (!(welcomed && hub->core.transport.ops->kind == MDX_THROUGH_LAUNCHER &&
                mdx_launcher_receive(mdx_hub_core(hub), frame)) &&
              !mdx_joining_receive(connection, frame))

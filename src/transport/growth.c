@@ -163,7 +163,7 @@ void mdx_links_register(struct mdx_links *links, struct mdx_applicant *applicant
     mdx_buffer_free(&registration);
 }
 
-static void note_obstacle(struct mdx_links *links, const char *cause)
+static void set_obstacle(struct mdx_links *links, const char *cause)
 {
     snprintf(links->obstacle, sizeof links->obstacle, "on %s, %.1400s", mdx_this_host().text,
              cause);
@@ -172,9 +172,9 @@ static void note_obstacle(struct mdx_links *links, const char *cause)
 static bool open_network(struct mdx_links *links)
 {
     if (links->config.settings->transport == MDX_LAUNCHER_ONLY)
-        note_obstacle(links, "MODEX_TRANSPORT is launcher");
+        set_obstacle(links, "MODEX_TRANSPORT is launcher");
     else if (mdx_network_open(&links->network) != MODEX_OK)
-        note_obstacle(links, mdx_error());
+        set_obstacle(links, mdx_error());
     return !*links->obstacle;
 }
 
@@ -186,7 +186,7 @@ void mdx_links_listen(struct mdx_links *links, struct mdx_endpoints *endpoints)
     links->census.size = links->config.size;
     if (links->config.size > 1 && open_network(links) &&
         mdx_network_listen(&links->network) != MODEX_OK)
-        note_obstacle(links, mdx_error());
+        set_obstacle(links, mdx_error());
     *endpoints = links->network.listening;
     endpoints->host = mdx_this_host();
 }

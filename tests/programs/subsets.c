@@ -280,6 +280,70 @@ static void deserter(modex_t *job, char **arguments)
     OK(modex_fence(pair));
 }
 
+/* The first rank and the last disagree in a subset. Every rank copes with the error. */
+static void disagreement(modex_t *job, char **arguments)
+{
+    (void)arguments;
+    int me = modex_rank(job);
+    int ranks[] = {0, modex_size(job) - 1};
+    modex_t *group = job;
+    modex_cards_t *cards;
+    OK(modex_fence(job));
+    if (me == ranks[0] || me == ranks[1])
+        OK(modex_subset(job, ranks, 2, NULL, &group));
+    CHECK((me == 0 ? modex_allgather(group, "", 1, &cards) : modex_fence(group)) == MODEX_MISMATCH);
+    CHECK(group == job || modex_finalize(group) == MODEX_MISMATCH);
+    CHECK(modex_finalize(job) == MODEX_MISMATCH);
+    puts("coped");
+    exit(EXIT_SUCCESS);
+}
+
+static void names_beside_a_round(modex_t *job, char **arguments)
+{
+    (void)arguments;
+    int me = modex_rank(job);
+    char name[32];
+    const char *value;
+    modex_t *alone;
+    snprintf(name, sizeof name, "of %d", me);
+    OK(modex_subset(job, &me, 1, NULL, &alone));
+    OK(modex_fence_begin(job));
+    OK(modex_name_publish(alone, name, "seen"));
+    OK(modex_wait(job, NULL));
+    OK(modex_finalize(alone));
+    OK(modex_name_lookup(job, name, &value));
+    CHECK(strcmp(value, "seen") == 0);
+}
+
+/* The hub holds a connection for each, maybe in a rank's own process. */
+static void many(modex_t *job, char **arguments)
+{
+    modex_t *groups[MOST_RANKS];
+    long count = number(arguments[0]);
+    for (long i = 0; i < count; i++) {
+        char name[32];
+        snprintf(name, sizeof name, "%ld", i);
+        OK(modex_subset(job, modex_local_ranks(job), modex_local_size(job), name, &groups[i]));
+        check_allgather(groups[i], i, 10);
+    }
+    for (long i = 0; i < count; i++)
+        OK(modex_finalize(groups[i]));
+}
+
+/* Every other rank waits for the last one's card. */
+static void slow_publisher(modex_t *job, char **arguments)
+{
+    (void)arguments;
+    int last = modex_size(job) - 1;
+    modex_bytes_t card;
+    OK(modex_fence(job));
+    if (modex_rank(job) == last) {
+        usleep(1500000);
+        publish_card(job, "slow", 9);
+    }
+    OK(modex_fetch(job, last, "slow", true, &card));
+}
+
 static bool count_down(void *calls)
 {
     return --*(int *)calls == 0;
@@ -313,10 +377,21 @@ static void interrupts(modex_t *job, char **arguments)
 int main(int argc, char **argv)
 {
     (void)argc;
-    static const struct scenario scenarios[] = {
-        {"halves", halves},           {"refusals", refusals},     {"ends", ends},
-        {"overlapping", overlapping}, {"on-demand", on_demand},   {"late-card", late_card},
-        {"popular", popular},         {"name-bytes", name_bytes}, {"without-links", without_links},
-        {"deserter", deserter},       {"interrupts", interrupts}, {0}};
+    static const struct scenario scenarios[] = {{"halves", halves},
+                                                {"refusals", refusals},
+                                                {"ends", ends},
+                                                {"overlapping", overlapping},
+                                                {"on-demand", on_demand},
+                                                {"late-card", late_card},
+                                                {"popular", popular},
+                                                {"name-bytes", name_bytes},
+                                                {"without-links", without_links},
+                                                {"deserter", deserter},
+                                                {"interrupts", interrupts},
+                                                {"disagreement", disagreement},
+                                                {"names-beside-a-round", names_beside_a_round},
+                                                {"many", many},
+                                                {"slow-publisher", slow_publisher},
+                                                {0}};
     return run_scenario(scenarios, argv);
 }

@@ -174,7 +174,7 @@ int mdx_bench_main(int argc, char **argv)
 {
     struct bench bench = {.report.repeats = 5, .speaks = true};
     if (parse(argc, argv, &bench) != MODEX_OK)
-        return mdx_usage_error(argv[0]);
+        return mdx_usage_error(argv[0], mdx_error());
     if (bench.help) {
         fputs(help, stdout);
         return EXIT_SUCCESS;

@@ -104,7 +104,7 @@ int mdx_doctor_main(int argc, char **argv)
     static struct mdx_findings findings;
     struct request request = {.timeout_ms = DEFAULT_TIMEOUT_MS};
     if (parse(argc, argv, &request) != MODEX_OK)
-        return mdx_usage_error(argv[0]);
+        return mdx_usage_error(argv[0], mdx_error());
     if (request.help) {
         fputs(help, stdout);
         return EXIT_SUCCESS;
