@@ -35,8 +35,17 @@ HOST_OF = [0, 0, 1, 2]
 APART_FROM_2 = ["sh", "-c", f'[ $PMI_RANK -lt 2 ] || set -- {" ".join(APART)} "$@"; exec "$@"', "-"]
 HYDRA = [CLUSTER, 3, "mpiexec.mpich", "-hosts", "n1:2,n2:1,n3:1", "-n", 4]
 MOCK = ["mock", 4, "none", *APART_FROM_2]
+# Rank 0 spawns the rest of its command line four times, and all the first ranks end.
+SPAWN = r"""[ $PMI_RANK = 0 ] || exit 0
+ask() { printf "$@" >&$PMI_FD; read -r _ <&$PMI_FD; }
+ask 'cmd=init pmi_version=1 pmi_subversion=1\n'
+ask 'mcmd=spawn\nnprocs=4\ntotspawns=1\nspawnssofar=1\n%b\nendcmd\n' \
+    "execname=$1\narg1=$2\narg2=$3\narg3=$4"
+ask 'cmd=finalize\n'
+"""
 # What follows the ranks that a message holds responsible.
-BLAME = r"(?: on \S+)?(?: \(\D*?\))?(?: and| ended| was killed| exited| closed| did not|\) is down)"
+PLACE = r"(?: of spawned job 1)?(?: on \S+)?(?: \(\D*?\))?"
+BLAME = PLACE + r"(?: and| ended| was killed| exited| closed| did not|\) is down)"
 
 
 def eventually(condition, seconds):
@@ -186,19 +195,36 @@ def strike(dice, job, words, transport, story):
     return host if under_way and rank is not None else None
 
 
+def strike_spawned(dice, job, story):
+    assert eventually(job.is_under_way, 30), "nothing was spawned"
+    job.note_folders()
+    victim, blow = dice.choice(job.ranks()), dice.choice(["kill", "stop"])
+    rank = rank_of(victim)
+    story += [blow, "under way", f"rank {rank}", "rounds"]
+    send(victim, signal.SIGKILL if blow == "kill" else signal.SIGSTOP)
+    assert eventually(lambda: f"rank {rank} of spawned job 1" in job.said(), 20), "not named"
+    return {rank}
+
+
 def one_job(seed, transport):
     dice = random.Random(seed)
     launcher = HYDRA if transport == "tcp" else dice.choice([MOCK, MOCK, None])
-    task = dice.choice([ENDLESS, [MODEX, "exec", *ENDLESS]])
+    home = dice.choice(["library", "exec"]) if launcher else "run"
+    spawns = home != "library" and launcher is not MOCK and dice.random() < 0.3
+    task = [*[MODEX, "exec"] * (home == "exec"), *["bash", "-c", SPAWN, "-"] * spawns, *ENDLESS]
     if launcher is MOCK:
         words = mock_command(*MOCK[1:], *task)
     else:
-        words = [*launcher, *task] if launcher else [MODEX, "run", "-n", 4, *ENDLESS]
-    story = [f"seed {seed}", "exec" if "exec" in words else "run" if "run" in words else "library"]
+        words = [*(launcher or [MODEX, "run", "-n", 4]), *task]
+    story = [f"seed {seed}", f"{home} with a spawn" if spawns else home]
     with tempfile.TemporaryFile() as output:
         job = Job(words, transport, output)
         try:
-            may_blame = strike(dice, job, words, transport, story)
+            may_blame = (
+                strike_spawned(dice, job, story)
+                if spawns
+                else strike(dice, job, words, transport, story)
+            )
             eventually(lambda: job.process.poll() is not None and not job.processes(), 25)
             assert [name_of(each) for each in job.processes()] == [], "processes hang"
             check(job, story, may_blame)
@@ -225,6 +251,6 @@ def check(job, story, may_blame):
 def test_a_random_process_is_killed_or_stopped_or_its_host_cut_off(transport):
     need(have_cluster() if transport == "tcp" else have_namespaces(), "test hosts or namespaces")
     need_peers(HYDRA if transport == "tcp" else [])
-    with ThreadPoolExecutor(8) as pool:
+    with ThreadPoolExecutor(12) as pool:
         failures = list(filter(None, pool.map(one_job, range(JOBS), [transport] * JOBS)))
     assert not failures, "\n".join(failures)
