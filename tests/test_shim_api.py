@@ -45,7 +45,7 @@ def test_what_is_not_supported_says_so(client):
 def test_a_failed_init_is_explained(client):
     done = run(program(client), env={"SLURM_STEP_NUM_TASKS": 4, "SLURM_PROCID": 2})
     assert done.returncode == 1
-    assert "srun --mpi=pmi2" in done.stderr
+    assert "MODEX_RENDEZVOUS" in done.stderr
 
 
 @pytest.mark.parametrize(("client", "status"), [("pmi1_client", 7), ("pmi2_client", 1)])
