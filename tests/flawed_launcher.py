@@ -249,7 +249,7 @@ class Session:
             case "finalize":
                 finalized.set()  # first, since the reply lets the job end
                 name = response if self.pmi2 else "finalize_ack"
-                self.reply(flawed(name, odd_farewell="bye\x1b[2J#SKIP"))
+                self.reply(flawed(name, odd_goodbye="bye\x1b[2J#SKIP"))
             case "abort":
                 end_job(flawed(int(request.get("exitcode", 1)), abort_succeeds=0, abort_137=137))
 

@@ -129,7 +129,7 @@ class Job:
         maps = [read(f"/proc/{each}/maps") for each in self.ranks()]
         return len(maps) == 4 and all(each.count(b"memfd:") > 1 for each in maps)
 
-    def note_folders(self):
+    def record_folders(self):
         name = "OMPI_MCA_btl_sm_backing_directory"
         self.folders = {variables_of(each).get(name) for each in self.ranks()} - {None}
 
@@ -162,7 +162,7 @@ def strike(dice, job, words, transport, story):
     """Hits one process or host. Returns the ranks that may be blamed, or None for any."""
     under_way = dice.random() < 0.7 and eventually(job.is_under_way, 30)
     time.sleep(dice.random() * 0.15)
-    job.note_folders()
+    job.record_folders()
     # What Hydra does when it loses a daemon is Hydra's affair.
     hydra = CLUSTER in words
     spared = is_daemon if hydra and not under_way else lambda _: False
@@ -197,7 +197,7 @@ def strike(dice, job, words, transport, story):
 
 def strike_spawned(dice, job, story):
     assert eventually(job.is_under_way, 30), "nothing was spawned"
-    job.note_folders()
+    job.record_folders()
     victim, blow = dice.choice(job.ranks()), dice.choice(["kill", "stop"])
     rank = rank_of(victim)
     story += [blow, "under way", f"rank {rank}", "rounds"]

@@ -217,7 +217,7 @@ def test_flaws_that_need_two_hosts():
 
 
 def test_tap_keeps_a_servers_words_as_text():
-    done = conform("--only", "pmi1/finalize", "--only", "pmix", launcher=mock("odd-farewell"))
+    done = conform("--only", "pmi1/finalize", "--only", "pmix", launcher=mock("odd-goodbye"))
     assert done.returncode == 1
     assert done.stdout.splitlines() == [
         "TAP version 13",

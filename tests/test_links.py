@@ -283,7 +283,7 @@ def test_spent_keys_do_not_burden_later_pmix_fences():
 
 @ON_BOTH_TRANSPORTS
 @HOMES
-def test_a_name_is_prompt_after_a_neighbour_has_exited(transport, home):
+def test_a_name_is_prompt_after_a_local_peer_has_exited(transport, home):
     done = under("hydra4", *home, LINKS, "name-after-exit", timeout=20)
     assert ok(done) in ["MODEX_OK\n", *["MODEX_UNSUPPORTED\n"] * (transport == "launcher")]
 

@@ -1,7 +1,7 @@
 #include "client/cards.h"
 
 #include "base/error.h"
-#include "format/table.h"
+#include "hub/assembly.h"
 
 #include <stdlib.h>
 

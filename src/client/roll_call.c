@@ -76,13 +76,14 @@ static modex_status_t lead(struct mdx_client *client, struct mdx_span registrati
     return status;
 }
 
-/* The first barrier closes each hub's membership, and the second carries the registrations. */
+/* The first barrier closes the list of each hub's ranks, and the second carries the registrations.
+ */
 modex_status_t mdx_call_roll(struct mdx_client *client, struct mdx_span invitation,
                              struct mdx_wait *wait)
 {
     struct mdx_uplink *uplink = &client->bootstrap.uplink;
     struct mdx_invitation job;
-    struct mdx_frame members;
+    struct mdx_frame answer;
     modex_status_t status = mdx_invitation_read(invitation, &job);
     if (status != MODEX_OK)
         return status;
@@ -93,12 +94,12 @@ modex_status_t mdx_call_roll(struct mdx_client *client, struct mdx_span invitati
         status =
             mdx_channel_send(&client->channel, &(struct mdx_frame){.type = MDX_ROLL_CALL}, wait);
     if (status == MODEX_OK)
-        status = mdx_channel_expect(&client->channel, MDX_MEMBERS, &members, wait);
+        status = mdx_channel_expect(&client->channel, MDX_HOST_RANKS, &answer, wait);
     if (status != MODEX_OK)
         return status;
-    bool other_hosts = members.members.count < (uint32_t)client->size;
-    if (members.members.leader == (uint32_t)client->rank)
-        status = lead(client, members.body, other_hosts, wait);
+    bool other_hosts = answer.host_ranks.count < (uint32_t)client->size;
+    if (answer.host_ranks.leader == (uint32_t)client->rank)
+        status = lead(client, answer.body, other_hosts, wait);
     else if (other_hosts)
         status = mdx_barrier_enter(uplink, wait);
     uplink->sequence++;

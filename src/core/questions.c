@@ -63,7 +63,7 @@ static bool is_for_store(const struct mdx_ask *ask)
 }
 
 /* The host that can answer. Without links, the launcher stands in for host 0. */
-static int keeper_of(const struct mdx_core *core, const struct mdx_ask *ask)
+static int answering_host(const struct mdx_core *core, const struct mdx_ask *ask)
 {
     bool for_root = mdx_question_is_name(ask->question) || ask->question == MDX_SPAWN;
     int host = for_root              ? 0
@@ -89,7 +89,7 @@ static modex_status_t hold(struct mdx_core *core, int host, struct mdx_waiter wa
     if (!held)
         return mdx_no_memory();
     held->state =
-        keeper_of(core, ask) == THIS_HOST && is_for_store(ask) ? WAITING_HERE : TO_FORWARD;
+        answering_host(core, ask) == THIS_HOST && is_for_store(ask) ? WAITING_HERE : TO_FORWARD;
     held->asking_host = host;
     held->waiter = waiter;
     held->since = core->now;
@@ -114,7 +114,7 @@ static void take(struct mdx_core *core, int host, struct mdx_waiter waiter,
     modex_status_t status = mdx_ask_check(ask);
     if (status == MODEX_OK && is_about_owner(ask) && mdx_host_of_process(core, ask->process) < 0)
         status = mdx_fail(MODEX_INVALID, "there is no rank %d in the job", ask->process);
-    bool elsewhere = status == MODEX_OK && keeper_of(core, ask) != THIS_HOST;
+    bool elsewhere = status == MODEX_OK && answering_host(core, ask) != THIS_HOST;
     if (elsewhere && host != THIS_HOST)
         status = mdx_fail(MODEX_CORRUPT, "a question went to the wrong host");
     bool passed_on = elsewhere || !is_for_store(ask);
@@ -186,22 +186,18 @@ static bool is_finalizing(const struct mdx_core *core, int process, struct mdx_s
            mdx_scope_equal(mdx_round_scope(group, round->tag), scope);
 }
 
-/* For what the store has just said to be absent: MODEX_OK while it may still come. */
-static modex_status_t check_hope(const struct mdx_core *core, const struct mdx_ask *ask)
+/* Why what is absent can no longer come, or NULL while it may. */
+static const char *why_hopeless(const struct mdx_core *core, const struct mdx_ask *ask)
 {
     const struct mdx_rank *rank = mdx_local_rank(core, ask->process);
     if (ask->question == MDX_NOTE_AWAIT && rank && rank->job->ended > 0 &&
-        rank->job->ended >= rank->job->local_size - 1) {
-        mdx_error_append(", and the others have ended");
-        return MODEX_PEER_LOST;
-    }
+        rank->job->ended >= rank->job->local_size - 1)
+        return "the others have ended";
     if (ask->question != MDX_CARD_AWAIT)
-        return MODEX_OK;
-    bool ended = !rank || rank->state == MDX_RANK_ENDED;
-    if (!ended && !is_finalizing(core, ask->process, ask->scope))
-        return MODEX_OK;
-    mdx_error_append(", and %s", ended ? "has ended" : "is in modex_finalize");
-    return MODEX_NOT_FOUND;
+        return NULL;
+    if (!rank || rank->state == MDX_RANK_ENDED)
+        return "has ended";
+    return is_finalizing(core, ask->process, ask->scope) ? "is in modex_finalize" : NULL;
 }
 
 /* So that a card crosses the network once, however many ranks ask for it at a time. */
@@ -223,10 +219,10 @@ static modex_status_t forward(struct mdx_core *core, struct mdx_held_question *h
     if (is_on_its_way(core, &held->ask))
         return MODEX_OK;
     held->number = ++core->questions_forwarded;
-    int keeper = keeper_of(core, &held->ask);
+    int host = answering_host(core, &held->ask);
     modex_status_t status =
-        keeper != THIS_HOST
-            ? core->transport.ops->forward(core->transport.state, keeper, held->number, &held->ask)
+        host != THIS_HOST
+            ? core->transport.ops->forward(core->transport.state, host, held->number, &held->ask)
         : held->ask.question == MDX_SPAWN
             ? mdx_spawn_ask(core, held->number, &held->ask)
             : core->actions.consult(core->actions.context, held->number, &held->ask);
@@ -293,9 +289,14 @@ static void try_again(struct mdx_core *core, struct mdx_held_question *held)
         conclude(core, held, MODEX_OK, found);
         return;
     }
-    modex_status_t status = held->state == WAITING_HERE ? check_hope(core, &held->ask)
-                            : held->state == TO_FORWARD ? forward(core, held)
-                                                        : check_server(core, held);
+    const char *hopeless = held->state == WAITING_HERE ? why_hopeless(core, &held->ask) : NULL;
+    modex_status_t status = MODEX_OK;
+    if (hopeless) {
+        mdx_error_append(", and %s", hopeless);
+        status = held->ask.question == MDX_NOTE_AWAIT ? MODEX_PEER_LOST : MODEX_NOT_FOUND;
+    } else if (held->state != WAITING_HERE) {
+        status = held->state == TO_FORWARD ? forward(core, held) : check_server(core, held);
+    }
     if (status != MODEX_OK)
         conclude(core, held, status, mdx_text(mdx_error()));
     else if (held->asking_host == THIS_HOST && !held->waiter.client)

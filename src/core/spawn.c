@@ -36,9 +36,9 @@ static void set_state(struct mdx_core *core, struct mdx_job *job, enum mdx_spawn
 
 /* To host 0, or from it to all. */
 static void post(struct mdx_core *core, enum mdx_link_message type, uint32_t number,
-                 modex_status_t verdict, struct mdx_span body)
+                 modex_status_t result, struct mdx_span body)
 {
-    struct mdx_frame frame = mdx_link_frame(type, verdict, number);
+    struct mdx_frame frame = mdx_link_frame(type, result, number);
     bool upwards = type == MDX_LINK_JOB_READY || type == MDX_LINK_JOB_ENDED;
     frame.body = body;
     if (core->layout.host_count > 1 && upwards != is_root(core))

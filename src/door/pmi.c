@@ -1,4 +1,4 @@
-/* Reading a PMI client's requests and writing the replies. */
+/* Reading a PMI client's requests. */
 #include "door/pmi.h"
 
 #include "base/descriptor.h"
@@ -11,57 +11,6 @@
 #include <sys/socket.h>
 
 enum { REQUEST_MAX = MODEX_CARD_MAX + 4096, COMMAND_ROOM = 64 };
-
-static struct mdx_pmi_writer begin_reply(const struct mdx_pmi_call *call, int code)
-{
-    struct mdx_pmi_client *client = call->client;
-    mdx_buffer_clear(&client->reply);
-    struct mdx_pmi_writer reply = mdx_pmi_begin(&client->reply, client->dialect, call->reply);
-    if (client->dialect == MDX_PMI2 && call->thread.size > 0)
-        mdx_pmi_add(&reply, "thrid", call->thread);
-    mdx_pmi_add_number(&reply, "rc", code);
-    return reply;
-}
-
-struct mdx_pmi_writer mdx_pmi_accept(const struct mdx_pmi_call *call)
-{
-    return begin_reply(call, 0);
-}
-
-static modex_status_t transmit(struct mdx_pmi_client *client, struct mdx_pmi_writer *reply)
-{
-    modex_status_t status = mdx_pmi_end(reply);
-    if (status == MODEX_OK)
-        mdx_connection_send(client->connection, mdx_buffer_span(&client->reply), mdx_span(NULL, 0),
-                            -1);
-    mdx_buffer_clear(&client->reply);
-    return status;
-}
-
-static void refuse(const struct mdx_pmi_call *call)
-{
-    struct mdx_pmi_writer reply = begin_reply(call, 1);
-    mdx_pmi_add_prose(&reply, call->client->dialect == MDX_PMI2 ? "errmsg" : "msg",
-                      mdx_text(mdx_error()));
-    if (transmit(call->client, &reply) != MODEX_OK)
-        mdx_connection_drop(call->client->connection);
-}
-
-void mdx_pmi_send_reply(const struct mdx_pmi_call *call, struct mdx_pmi_writer *reply)
-{
-    if (transmit(call->client, reply) != MODEX_OK)
-        refuse(call);
-}
-
-void mdx_pmi_conclude(const struct mdx_pmi_call *call, modex_status_t status)
-{
-    if (status != MODEX_OK) {
-        refuse(call);
-        return;
-    }
-    struct mdx_pmi_writer reply = mdx_pmi_accept(call);
-    mdx_pmi_send_reply(call, &reply);
-}
 
 static void dispatch(struct mdx_pmi_call *call)
 {
@@ -80,8 +29,8 @@ static void dispatch(struct mdx_pmi_call *call)
         mdx_printf(&reply, "%.*s-response", MDX_SPAN_ARGS(name));
     if (reply.size > 0)
         call->reply = (const char *)reply.data;
-    mdx_pmi_conclude(call, mdx_fail(MODEX_UNSUPPORTED, "the request \"%.60s\" is unsupported",
-                                    mdx_escape(name.size ? name : call->message.fields).text));
+    mdx_pmi_refuse(call, "the request \"%.60s\" is unsupported",
+                   mdx_escape(name.size ? name : call->message.fields).text);
     mdx_buffer_free(&reply);
 }
 
@@ -95,7 +44,7 @@ static bool discard_line(struct mdx_pmi_call *call, struct mdx_span *in)
         return false;
     }
     call->reply = "put_result";
-    mdx_pmi_conclude(call, mdx_fail(MODEX_TOO_BIG, "a value has at most %d bytes", MODEX_CARD_MAX));
+    mdx_pmi_refuse(call, "a value has at most %d bytes", MODEX_CARD_MAX);
     return true;
 }
 
@@ -124,7 +73,7 @@ static bool step(struct mdx_connection *connection, struct mdx_span *in)
     if (result == MDX_TOO_LONG)
         return discard_line(&call, in);
     if (result == MDX_MALFORMED) {
-        mdx_pmi_conclude(&call, mdx_fail(MODEX_CORRUPT, "a PMI-2 message starts with its length"));
+        mdx_pmi_refuse(&call, "a PMI-2 message starts with its length");
         mdx_connection_drop(connection);
     }
     if (result != MDX_MESSAGE)

@@ -38,8 +38,9 @@ extern const struct mdx_pmi_command mdx_pmi1_commands[], mdx_pmi2_commands[];
 /* A successful reply: add its fields, then send it. */
 struct mdx_pmi_writer mdx_pmi_accept(const struct mdx_pmi_call *call);
 void mdx_pmi_send_reply(const struct mdx_pmi_call *call, struct mdx_pmi_writer *reply);
-/* An empty reply; for a failure, with mdx_error() as its message. */
-void mdx_pmi_conclude(const struct mdx_pmi_call *call, modex_status_t status);
+/* Replies with no fields. */
+void mdx_pmi_confirm(const struct mdx_pmi_call *call);
+MDX_PRINTF(2, 3) void mdx_pmi_refuse(const struct mdx_pmi_call *call, const char *format, ...);
 
 void mdx_pmi_barrier(const struct mdx_pmi_call *call);
 void mdx_pmi_ring(const struct mdx_pmi_call *call);

@@ -57,10 +57,10 @@ static void init(const struct mdx_pmi_call *call)
     const struct mdx_pmi_door *door = call->client->door;
     bool pmi2 = mdx_is(field(call, "pmi_version"), "2");
     if (pmi2 ? !door->pmi2 : !door->pmi1 || !mdx_is(field(call, "pmi_version"), "1")) {
-        mdx_pmi_conclude(call, mdx_fail(MODEX_UNSUPPORTED, "this server speaks PMI %s",
-                                        !door->pmi2   ? "1.1"
-                                        : !door->pmi1 ? "2.0"
-                                                      : "1.1 and 2.0"));
+        mdx_pmi_refuse(call, "this server speaks PMI %s",
+                       !door->pmi2   ? "1.1"
+                       : !door->pmi1 ? "2.0"
+                                     : "1.1 and 2.0");
         return;
     }
     mdx_hub_enter_door(hub_of(call), rank_of(call), MDX_DOOR_PMI);
@@ -98,7 +98,7 @@ static void full_init(const struct mdx_pmi_call *call)
 static void finalize(const struct mdx_pmi_call *call)
 {
     mdx_rank_leave_door(mdx_hub_core(hub_of(call)), rank_of(call), MDX_DOOR_PMI);
-    mdx_pmi_conclude(call, MODEX_OK);
+    mdx_pmi_confirm(call);
     call->client->dialect = MDX_PMI1_REQUEST;
 }
 
@@ -161,16 +161,19 @@ static void put(const struct mdx_pmi_call *call)
         status = mdx_check_entry(&entry);
     if (status == MODEX_OK)
         status = mdx_puts_add(&client->puts, &entry, mdx_hub_settings(hub_of(call))->round_max);
-    mdx_pmi_conclude(call, status);
+    if (status == MODEX_OK)
+        mdx_pmi_confirm(call);
+    else
+        mdx_pmi_refuse(call, "%s", mdx_error());
 }
 
 /* A value with no data is a miss, which in PMI-2 is no error. */
 static void reply_with_value(const struct mdx_pmi_call *call, struct mdx_span value)
 {
     if (!value.data && !is_pmi2(call)) {
-        mdx_pmi_conclude(call, mdx_fail(MODEX_NOT_FOUND, "key not found"));
+        mdx_pmi_refuse(call, "key not found");
     } else if (!mdx_pmi_can_carry(call->client->dialect, value)) {
-        mdx_pmi_conclude(call, mdx_fail(MODEX_INVALID, "this protocol cannot carry the value"));
+        mdx_pmi_refuse(call, "this protocol cannot carry the value");
     } else {
         struct mdx_pmi_writer reply = mdx_pmi_accept(call);
         if (is_pmi2(call))
@@ -231,7 +234,7 @@ static void ask(const struct mdx_pmi_call *call, enum mdx_question question, con
         mdx_question_ask(mdx_hub_core(hub_of(call)),
                          (struct mdx_waiter){.client = call->client->connection}, &request);
     else
-        mdx_pmi_conclude(call, status);
+        mdx_pmi_refuse(call, "%s", mdx_error());
 }
 
 static void put_node_attribute(const struct mdx_pmi_call *call)
@@ -248,7 +251,7 @@ static void get_node_attribute(const struct mdx_pmi_call *call)
     for (int i = 0; mdx_is(field(call, "key"), "localRanks") && i < layout->local_size; i++)
         mdx_printf(&known, "%s%d", i ? "," : "", mdx_layout_local_rank(layout, i));
     if (known.failed)
-        mdx_pmi_conclude(call, mdx_no_memory());
+        mdx_pmi_refuse(call, "out of memory");
     else if (known.size > 0)
         reply_with_value(call, mdx_buffer_span(&known));
     else
@@ -276,7 +279,7 @@ static void reply_with_port(const struct mdx_pmi_call *call, struct mdx_span por
 {
     if (!mdx_pmi_can_carry(call->client->dialect, port) ||
         (!is_pmi2(call) && mdx_contains(port, ' '))) {
-        mdx_pmi_conclude(call, mdx_fail(MODEX_INVALID, "this protocol cannot carry the value"));
+        mdx_pmi_refuse(call, "this protocol cannot carry the value");
         return;
     }
     struct mdx_pmi_writer reply = mdx_pmi_accept(call);
@@ -321,8 +324,10 @@ void mdx_pmi_answer(struct mdx_connection *connection, uint32_t ticket,
         reply_with_port(&call, value);
     else if (request->question == MDX_SPAWN && status == MODEX_OK)
         reply_with_job(&call, value);
+    else if (status == MODEX_OK)
+        mdx_pmi_confirm(&call);
     else
-        mdx_pmi_conclude(&call, status == MODEX_OK ? status : mdx_fail(status, "%s", why.text));
+        mdx_pmi_refuse(&call, "%s", why.text);
 }
 
 const struct mdx_pmi_command mdx_pmi1_commands[] = {

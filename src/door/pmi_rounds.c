@@ -1,7 +1,7 @@
 /* The requests of PMI that are rounds: barriers, over the job or a group, and Slurm's ring. */
 #include "door/pmi_client.h"
 
-#include "format/table.h"
+#include "hub/assembly.h"
 #include "hub/progress.h"
 #include "hub/refusal.h"
 
@@ -103,7 +103,7 @@ void mdx_pmi_barrier(const struct mdx_pmi_call *call)
         status = arrive(call, group, ticket, &records);
     }
     if (status != MODEX_OK)
-        mdx_pmi_conclude(call, status);
+        mdx_pmi_refuse(call, "%s", mdx_error());
     else if (group == client->space->job->world)
         mdx_puts_clear(&client->puts);
 }
@@ -115,8 +115,8 @@ void mdx_pmi_ring(const struct mdx_pmi_call *call)
     struct mdx_span left = mdx_pmi_field(&call->message, "ring-left");
     struct mdx_span right = mdx_pmi_field(&call->message, "ring-right");
     if (!left.data || !right.data || !mdx_is(mdx_pmi_field(&call->message, "ring-count"), "1")) {
-        mdx_pmi_conclude(call, mdx_fail(MODEX_INVALID, "a ring takes ring-count=1, ring-left and "
-                                                       "ring-right"));
+        mdx_pmi_refuse(call, "a ring takes ring-count=1, ring-left and "
+                             "ring-right");
         return;
     }
     struct mdx_buffer card = {0};
@@ -128,7 +128,7 @@ void mdx_pmi_ring(const struct mdx_pmi_call *call)
     mdx_buffer_free(&card);
     modex_status_t status = arrive(call, world, RING, &records);
     if (status != MODEX_OK)
-        mdx_pmi_conclude(call, status);
+        mdx_pmi_refuse(call, "%s", mdx_error());
 }
 
 static modex_status_t close_ring(const struct mdx_pmi_call *call, int fd)

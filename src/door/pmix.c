@@ -148,10 +148,10 @@ static bool step(struct mdx_connection *connection, struct mdx_span *in)
     if (frame.type == MDX_START) {
         door->ready_count++;
         door->ready(door->context, (int)frame.start.rank, frame.body);
-    } else if (frame.type == MDX_SESSION && frame.session.open) {
-        mdx_hub_enter_door(hub, (int)frame.session.rank, MDX_DOOR_PMIX);
-    } else if (frame.type == MDX_SESSION) {
-        mdx_rank_leave_door(mdx_hub_core(hub), (int)frame.session.rank, MDX_DOOR_PMIX);
+    } else if (frame.type == MDX_PMIX_CLIENT && frame.pmix_client.open) {
+        mdx_hub_enter_door(hub, (int)frame.pmix_client.rank, MDX_DOOR_PMIX);
+    } else if (frame.type == MDX_PMIX_CLIENT) {
+        mdx_rank_leave_door(mdx_hub_core(hub), (int)frame.pmix_client.rank, MDX_DOOR_PMIX);
     } else if (frame.type == MDX_MEET) {
         status = meet(connection, &frame);
     } else if (frame.type == MDX_ASK) {

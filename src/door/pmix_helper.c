@@ -4,7 +4,7 @@
 #include "base/descriptor.h"
 #include "door/pmix_log.h"
 #include "door/pmix_upcall.h"
-#include "format/table.h"
+#include "hub/assembly.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -13,10 +13,10 @@
 
 enum { CLEAN_UP_S = 1, SPARE_DESCRIPTORS = 32 };
 
-static pmix_status_t tell_session(const pmix_proc_t *name, bool open)
+static pmix_status_t tell_of_client(const pmix_proc_t *name, bool open)
 {
-    mdx_helper_tell(&(struct mdx_frame){.type = MDX_SESSION,
-                                        .session = {(uint32_t)mdx_helper_process(name), open}});
+    mdx_helper_tell(&(struct mdx_frame){.type = MDX_PMIX_CLIENT,
+                                        .pmix_client = {(uint32_t)mdx_helper_process(name), open}});
     return PMIX_OPERATION_SUCCEEDED;
 }
 
@@ -24,14 +24,14 @@ static pmix_status_t on_connect(const pmix_proc_t *process, void *object, pmix_o
                                 void *context)
 {
     (void)object, (void)done, (void)context;
-    return tell_session(process, true);
+    return tell_of_client(process, true);
 }
 
 static pmix_status_t on_finalize(const pmix_proc_t *process, void *object, pmix_op_cbfunc_t done,
                                  void *context)
 {
     (void)object, (void)done, (void)context;
-    return tell_session(process, false);
+    return tell_of_client(process, false);
 }
 
 /* Never answered: the rank is ended with the job, and so cannot exit with a status of its own. */

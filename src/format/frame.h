@@ -27,7 +27,7 @@ enum mdx_frame_type {
      */
     MDX_ADMITTED = 16,
     MDX_ROLL_CALL = 17,  /* every rank of the host has joined by now */
-    MDX_MEMBERS = 18,    /* body, for the leader only: the host's registration */
+    MDX_HOST_RANKS = 18, /* body, for the leader only: the host's registration */
     MDX_PLAN = 19,       /* body: the plan */
     MDX_CARRY = 20,      /* body: the host's bundle */
     MDX_FOLLOW = 21,     /* enter the launcher's barrier */
@@ -39,11 +39,11 @@ enum mdx_frame_type {
     MDX_FALLBACK = 27,   /* body: the invitation. Go on through the launcher */
 
     /* Within one installation of the modex program. */
-    MDX_START = 32,     /* body: the rank's variables, each ended by NUL; with its PMI socket */
-    MDX_STOP = 33,      /* end the rank */
-    MDX_END = 34,       /* the keeper may go */
-    MDX_SESSION = 35,   /* a rank has opened or closed PMIx */
-    MDX_SIGNALLED = 47, /* from a keeper: its rank has been asked from outside to end */
+    MDX_START = 32,       /* body: the rank's variables, each ended by NUL; with its PMI socket */
+    MDX_STOP = 33,        /* end the rank */
+    MDX_END = 34,         /* the keeper may go */
+    MDX_PMIX_CLIENT = 35, /* a rank has opened or closed PMIx */
+    MDX_SIGNALLED = 47,   /* from a keeper: its rank has been asked from outside to end */
 
     /* For the PMIx helper, whose ranks are processes of any job. */
     MDX_MEET = 40, /* as an ask. body: a name, NUL, runs of members, the host's bytes */
@@ -111,7 +111,7 @@ struct mdx_frame {
         } admitted;
         struct {
             uint32_t count, leader;
-        } members;
+        } host_ranks;
         struct {
             uint32_t last; /* hand it to the launcher and wait for nothing */
         } carry;
@@ -129,7 +129,7 @@ struct mdx_frame {
         } end;
         struct {
             uint32_t rank, open;
-        } session;
+        } pmix_client;
         struct {
             uint32_t first, parent;
         } job;

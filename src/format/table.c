@@ -136,9 +136,3 @@ __attribute__((flatten)) struct mdx_span mdx_table_card(const struct mdx_table *
     struct mdx_record record;
     return find(table, MDX_ALLTOALL, &query, &record) ? record.card : mdx_span(NULL, 0);
 }
-
-modex_status_t mdx_table_map(int fd, struct mdx_mapping *mapping, struct mdx_table *table)
-{
-    modex_status_t status = mdx_map(fd, mapping);
-    return status == MODEX_OK ? mdx_table_open(mdx_mapping_span(mapping), table) : status;
-}

@@ -2,7 +2,7 @@
 #ifndef MDX_FORMAT_TABLE_H
 #define MDX_FORMAT_TABLE_H
 
-#include "base/sealed.h"
+#include "base/buffer.h"
 #include "format/record.h"
 
 enum { MDX_TABLE_HEADER = 16 };
@@ -47,9 +47,6 @@ bool mdx_query_matches(const struct mdx_query *query, const struct mdx_record *r
 
 /* Constant time: records are checked as they are read. */
 MDX_MUST_USE modex_status_t mdx_table_open(struct mdx_span bytes, struct mdx_table *table);
-/* Maps and opens a sealed one. The caller unmaps, also after a failure. */
-MDX_MUST_USE modex_status_t mdx_table_map(int fd, struct mdx_mapping *mapping,
-                                          struct mdx_table *table);
 /* Of several matching records, finds the last. */
 MDX_MUST_USE bool mdx_table_find(const struct mdx_table *table, const struct mdx_query *query,
                                  struct mdx_record *record);

@@ -132,3 +132,9 @@ modex_status_t mdx_assemble(const struct mdx_table_sources *sources, struct mdx_
     *table = assembly.fd;
     return status;
 }
+
+modex_status_t mdx_table_map(int fd, struct mdx_mapping *mapping, struct mdx_table *table)
+{
+    modex_status_t status = mdx_map(fd, mapping);
+    return status == MODEX_OK ? mdx_table_open(mdx_mapping_span(mapping), table) : status;
+}

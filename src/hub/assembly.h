@@ -2,6 +2,7 @@
 #ifndef MDX_HUB_ASSEMBLY_H
 #define MDX_HUB_ASSEMBLY_H
 
+#include "base/sealed.h"
 #include "format/bundle.h"
 #include "format/layout.h"
 #include "format/table.h"
@@ -17,5 +18,8 @@ struct mdx_table_sources {
 /* `*table` is -1 if nobody gave a card. */
 MDX_MUST_USE modex_status_t mdx_assemble(const struct mdx_table_sources *sources,
                                          struct mdx_codec *codec, int *table);
+/* Maps and opens such a table. The caller unmaps, also after a failure. */
+MDX_MUST_USE modex_status_t mdx_table_map(int fd, struct mdx_mapping *mapping,
+                                          struct mdx_table *table);
 
 #endif

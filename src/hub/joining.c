@@ -300,21 +300,22 @@ static modex_status_t answer_roll_call(struct mdx_connection *caller)
     struct mdx_hub *hub = caller->hub;
     struct mdx_buffer applicants = {0};
     struct mdx_buffer registration = {0};
-    struct mdx_frame frame = {.type = MDX_MEMBERS, .members.leader = UINT32_MAX};
+    struct mdx_frame frame = {.type = MDX_HOST_RANKS, .host_ranks.leader = UINT32_MAX};
     const struct mdx_connection *connection;
     TAILQ_FOREACH (connection, &hub->connections, next)
         if (joined_client(connection)) {
             struct mdx_applicant applicant = {connection->rank, joined_client(connection)->appnum};
             mdx_write(&applicants, mdx_span(&applicant, sizeof applicant));
-            frame.members.count++;
-            frame.members.leader =
-                (uint32_t)mdx_min(frame.members.leader, (size_t)connection->rank);
+            frame.host_ranks.count++;
+            frame.host_ranks.leader =
+                (uint32_t)mdx_min(frame.host_ranks.leader, (size_t)connection->rank);
         }
-    if (!applicants.failed && frame.members.leader == (uint32_t)caller->rank)
+    if (!applicants.failed && frame.host_ranks.leader == (uint32_t)caller->rank)
         mdx_registration_write(&registration,
                                &(struct mdx_registration){(uint32_t)hub->config.own_rank,
                                                           .remark = mdx_text(hub->joining.remark)},
-                               mdx_this_host().text, (void *)applicants.data, frame.members.count);
+                               mdx_this_host().text, (void *)applicants.data,
+                               frame.host_ranks.count);
     frame.body = mdx_buffer_span(&registration);
     modex_status_t status = applicants.failed ? mdx_no_memory() : mdx_buffer_status(&registration);
     if (status == MODEX_OK)

@@ -2,7 +2,10 @@
  *
  * A PMI get names no rank. So with its values each rank publishes, per fence, the list of their
  * keys. The first get after a fence reads those lists into an index, and every get, a miss too,
- * is then one probe. A rank that gets nothing, or names the right source, builds no index. */
+ * is then one lookup. A rank that gets nothing, or names the right source, builds no index.
+ *
+ * The PMI door keeps the same rule (the latest fence wins, and within it the highest rank) in one
+ * store for its host. The shims cannot use that, since they also run where no hub has doors. */
 #ifndef MDX_SHIM_KVS_H
 #define MDX_SHIM_KVS_H
 

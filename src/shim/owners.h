@@ -1,5 +1,6 @@
 /* Which rank put a key. A rank may learn of every key in the job, so keys are borrowed from the
- * host's table and the index is one flat array. All zero is an empty one. */
+ * host's table and the index is one flat array, where a dictionary would copy each. The table and
+ * the client's cache cannot answer this, as they find a card by its rank. All zero is empty. */
 #ifndef MDX_SHIM_OWNERS_H
 #define MDX_SHIM_OWNERS_H
 

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "core/core.h"
 #include "core/stall.h"
-#include "transport/verdict.h"
+#include "transport/outcome.h"
 
 #include <stdlib.h>
 
@@ -259,44 +259,44 @@ static void name_own_absentees(const struct launcher *launcher)
 }
 
 /* A round's bundle has no room for a waiting time, so one more exchange brings it. */
-static void take_poll(struct launcher *launcher, const struct mdx_verdict *verdict)
+static void take_poll(struct launcher *launcher, const struct mdx_outcome *outcome)
 {
     struct mdx_group *world = TAILQ_FIRST(&launcher->core->jobs)->world;
     launcher->polls++;
-    launcher->share_clock = verdict->some_ready;
+    launcher->share_clock = outcome->some_ready;
     struct mdx_round *round =
-        verdict->waited_ms > 0 ? mdx_round_open(launcher->core, world, world->completed) : NULL;
+        outcome->waited_ms > 0 ? mdx_round_open(launcher->core, world, world->completed) : NULL;
     if (round) {
-        mdx_round_start_clock(round, launcher->last_at - verdict->waited_ms);
+        mdx_round_start_clock(round, launcher->last_at - outcome->waited_ms);
         round->awaited_elsewhere = true;
     }
 }
 
-static void take_fault(struct launcher *launcher, const struct mdx_verdict *verdict)
+static void take_fault(struct launcher *launcher, const struct mdx_outcome *outcome)
 {
     struct mdx_core *core = launcher->core;
     launcher->state = CLOSED;
-    if (mdx_is_healthy(core) && verdict->fault.fatal && verdict->fault.status == MODEX_TIMED_OUT &&
+    if (mdx_is_healthy(core) && outcome->fault.fatal && outcome->fault.status == MODEX_TIMED_OUT &&
         mdx_is_supervised(core))
         name_own_absentees(launcher);
-    mdx_failure_settle(core, &verdict->fault, verdict->reporter == core->layout.here, MDX_TOLD);
+    mdx_failure_settle(core, &outcome->fault, outcome->reporter == core->layout.here, MDX_TOLD);
 }
 
-static void obey(struct launcher *launcher, const struct mdx_verdict *verdict, bool carried_round)
+static void obey(struct launcher *launcher, const struct mdx_outcome *outcome, bool carried_round)
 {
     struct mdx_core *core = launcher->core;
-    if (verdict->outcome == MDX_COMPLETE && carried_round) {
+    if (outcome->kind == MDX_COMPLETE && carried_round) {
         launcher->polls = 0;
-        mdx_round_complete(core, next_round(launcher), verdict->bundles,
+        mdx_round_complete(core, next_round(launcher), outcome->bundles,
                            (size_t)core->layout.host_count);
-    } else if (verdict->outcome == MDX_NOT_YET) {
-        take_poll(launcher, verdict);
-    } else if (verdict->outcome == MDX_ALL_LEFT) {
+    } else if (outcome->kind == MDX_NOT_YET) {
+        take_poll(launcher, outcome);
+    } else if (outcome->kind == MDX_ALL_LEFT) {
         if (mdx_is_supervised(core) && launcher->proxies.needs_closing_barrier)
             send_follow(launcher, 0);
         end_well(launcher);
-    } else if (verdict->outcome == MDX_FAILED) {
-        take_fault(launcher, verdict);
+    } else if (outcome->kind == MDX_FAILED) {
+        take_fault(launcher, outcome);
     }
 }
 
@@ -306,20 +306,19 @@ static void take_bundles(struct launcher *launcher, struct mdx_span bundles)
     if (launcher->state == IDLE || launcher->state == CLOSED)
         return;
     bool carried_round = launcher->state == CARRYING_ROUND;
-    struct mdx_verdict verdict;
+    struct mdx_outcome outcome;
     /* Ranks enter no barrier after a failed round, so only keepers can pass a new fault on. */
     launcher->state = mdx_is_supervised(core) ? IDLE : CLOSED;
     launcher->last_at = core->now;
     bool was_healthy = mdx_is_healthy(core);
-    modex_status_t status = mdx_verdict_reach(&verdict, bundles, core, launcher->number++);
+    modex_status_t status = mdx_outcome_decide(&outcome, bundles, core, launcher->number++);
     if (status == MODEX_OK)
-        obey(launcher, &verdict, carried_round);
+        obey(launcher, &outcome, carried_round);
     else
         mdx_failure_raise_error(core, status, mdx_error());
-    if (status == MODEX_OK && verdict.outcome == MDX_COMPLETE &&
-        was_healthy == mdx_is_healthy(core))
+    if (status == MODEX_OK && outcome.kind == MDX_COMPLETE && was_healthy == mdx_is_healthy(core))
         launcher->state = IDLE;
-    mdx_verdict_free(&verdict);
+    mdx_outcome_free(&outcome);
 }
 
 /* Leaving never turns a job that ended well into a failure. */

@@ -49,7 +49,8 @@ static void list_bytes(struct mdx_buffer *out, const bool *listed)
     }
 }
 
-static void check_alphabet(struct mdx_probe *probe, byte_filter *wanted, enum mdx_note_kind on_loss)
+static void check_alphabet(struct mdx_probe *probe, byte_filter *wanted,
+                           enum mdx_message_kind on_loss)
 {
     uint8_t pattern[PATTERN_SIZE];
     bool lost[BYTE_VALUES] = {false};
@@ -67,7 +68,7 @@ static void check_alphabet(struct mdx_probe *probe, byte_filter *wanted, enum md
                                                mdx_sample_peer(probe));
     struct mdx_buffer list = {0};
     list_bytes(&list, lost);
-    mdx_probe_require(probe, mdx_buffer_status(&list));
+    mdx_probe_require(probe, mdx_buffer_status(&list), mdx_error());
     if (list.size > 0)
         mdx_probe_conclude(probe, on_loss, "these do not survive:%s", (const char *)list.data);
     mdx_probe_conclude(probe, MDX_PASS, "all %d survive", count);

@@ -33,19 +33,19 @@ static bool *new_rank_set(struct mdx_probe *probe)
     return set;
 }
 
-static bool *find_real_neighbours(struct mdx_probe *probe)
+static bool *find_real_local_peers(struct mdx_probe *probe)
 {
     struct mdx_host_name mark = host_mark();
     struct mdx_sample sample = {.literal = mdx_text(mark.text)};
-    bool *is_neighbour = new_rank_set(probe);
+    bool *is_local = new_rank_set(probe);
     mdx_sample_put(probe, sample);
     mdx_probe_sync(probe);
     for (int rank = 0; rank < probe->size; rank++) {
         if (!mdx_sample_get(probe, sample, rank, true))
             mdx_probe_conclude(probe, MDX_FAIL, "a value from rank %d is lost", rank);
-        is_neighbour[rank] = mdx_equal(mdx_buffer_span(&probe->received), sample.literal);
+        is_local[rank] = mdx_equal(mdx_buffer_span(&probe->received), sample.literal);
     }
-    return is_neighbour;
+    return is_local;
 }
 
 /* The lowest rank that is in `set` and not in `other`, or -1. */
@@ -62,10 +62,10 @@ void mdx_check_mapping(struct mdx_probe *probe)
 {
     struct mdx_phrase remark = {""};
     bool *said = new_rank_set(probe);
-    if (!probe->client->neighbours(probe, said, &remark))
+    if (!probe->client->local_peers(probe, said, &remark))
         mdx_probe_conclude(probe, MDX_WARN, "the launcher gives none");
     struct mdx_phrase text = mdx_escape(mdx_buffer_span(&probe->received));
-    bool *real = find_real_neighbours(probe);
+    bool *real = find_real_local_peers(probe);
     int joined = first_only_in(probe, said, real);
     int parted = first_only_in(probe, real, said);
     if (joined >= 0)
@@ -104,8 +104,8 @@ static bool is_leader(struct mdx_probe *probe)
 {
     struct mdx_phrase remark;
     bool *said = new_rank_set(probe);
-    bool *real = find_real_neighbours(probe);
-    bool has_mapping = probe->client->neighbours(probe, said, &remark);
+    bool *real = find_real_local_peers(probe);
+    bool has_mapping = probe->client->local_peers(probe, said, &remark);
     int first = 0;
     while (first < probe->rank && !(real[first] && (said[first] || !has_mapping)))
         first++;

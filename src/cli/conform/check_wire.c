@@ -27,7 +27,7 @@ static const char *fault_of_maxes(const struct mdx_probe *probe)
 void mdx_check_maxes(struct mdx_probe *probe)
 {
     const char *remark = fault_of_maxes(probe);
-    enum mdx_note_kind verdict = remark ? MDX_FAIL : MDX_PASS;
+    enum mdx_message_kind verdict = remark ? MDX_FAIL : MDX_PASS;
     if (!remark && (probe->name_room > MOST_NAME_ROOM || probe->key_room > LEAST_KEY_ROOM)) {
         verdict = MDX_WARN;
         remark = "MPICH 4 takes room for names and keys away from values";

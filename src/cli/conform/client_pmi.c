@@ -19,14 +19,16 @@ void mdx_probe_send(struct mdx_probe *probe, size_t size)
 {
     struct mdx_pmi_channel *channel = &probe->channel;
     mdx_probe_await(probe, "the launcher to read a request");
-    mdx_probe_require(probe, mdx_send(channel->fd, mdx_span(channel->out.data, size),
-                                      mdx_span(NULL, 0), &forever, "the launcher"));
+    mdx_probe_require(probe,
+                      mdx_send(channel->fd, mdx_span(channel->out.data, size), mdx_span(NULL, 0),
+                               &forever, "the launcher"),
+                      mdx_error());
     mdx_buffer_consume(&channel->out, size);
 }
 
 static void send_request(struct mdx_probe *probe, struct mdx_pmi_writer *request)
 {
-    mdx_probe_require(probe, mdx_pmi_end(request));
+    mdx_probe_require(probe, mdx_pmi_end(request), mdx_error());
     mdx_probe_send(probe, probe->channel.out.size);
 }
 
@@ -34,7 +36,8 @@ static struct mdx_pmi_message receive(struct mdx_probe *probe, const char *reply
 {
     struct mdx_pmi_message reply;
     mdx_probe_await(probe, reply_name);
-    mdx_probe_require(probe, mdx_pmi_receive(&probe->channel, reply_name, &reply, &forever));
+    mdx_probe_require(probe, mdx_pmi_receive(&probe->channel, reply_name, &reply, &forever),
+                      mdx_error());
     return reply;
 }
 
@@ -146,7 +149,7 @@ static void pmi_open(struct mdx_probe *probe)
     probe->rank = mdx_variable_number("PMI_RANK");
     probe->size = mdx_variable_number("PMI_SIZE");
     mdx_probe_await(probe, "a connection to PMI_PORT");
-    mdx_probe_require(probe, mdx_pmi_connect(&probe->channel, &forever));
+    mdx_probe_require(probe, mdx_pmi_connect(&probe->channel, &forever), mdx_error());
     if (probe->protocol == MDX_PROTOCOL_PMI2)
         open_pmi2(probe);
     else
@@ -161,7 +164,7 @@ void mdx_probe_queue_put(struct mdx_probe *probe, const char *key, struct mdx_sp
         mdx_pmi_add(&request, "kvsname", mdx_buffer_span(&probe->store));
     mdx_pmi_add_text(&request, "key", key);
     mdx_pmi_add(&request, "value", value);
-    mdx_probe_require(probe, mdx_pmi_end(&request));
+    mdx_probe_require(probe, mdx_pmi_end(&request), mdx_error());
 }
 
 bool mdx_probe_put_accepted(struct mdx_probe *probe)
@@ -252,7 +255,7 @@ static bool is_plain(struct mdx_span text, int size)
     return mdx_is(text, ")") && covered >= (uint64_t)size;
 }
 
-static bool pmi_neighbours(struct mdx_probe *probe, bool *is_neighbour, struct mdx_phrase *remark)
+static bool pmi_local_peers(struct mdx_probe *probe, bool *is_local, struct mdx_phrase *remark)
 {
     if (!get_mapping(probe))
         return false;
@@ -263,7 +266,7 @@ static bool pmi_neighbours(struct mdx_probe *probe, bool *is_neighbour, struct m
     if (!mdx_mapping_read(text, host_of, (size_t)probe->size))
         mdx_probe_conclude(probe, MDX_FAIL, "\"%s\" is no mapping", mdx_escape(text).text);
     for (int rank = 0; rank < probe->size; rank++)
-        is_neighbour[rank] = host_of[rank] == host_of[probe->rank];
+        is_local[rank] = host_of[rank] == host_of[probe->rank];
     free(host_of);
     if (text.size > MDX_MAPPING_MAX)
         snprintf(remark->text, sizeof remark->text, "has %zu characters; MPICH 4 takes %d",
@@ -295,7 +298,7 @@ const struct mdx_probe_client mdx_probe_pmi = {
     .put = pmi_put,
     .fence = pmi_fence,
     .get = pmi_get,
-    .neighbours = pmi_neighbours,
+    .local_peers = pmi_local_peers,
     .abort = pmi_abort,
     .close = pmi_close,
 };

@@ -104,7 +104,7 @@ static bool pmix_get(struct mdx_probe *probe, int owner, const char *key, bool e
     return true;
 }
 
-static bool pmix_neighbours(struct mdx_probe *probe, bool *is_neighbour, struct mdx_phrase *remark)
+static bool pmix_local_peers(struct mdx_probe *probe, bool *is_local, struct mdx_phrase *remark)
 {
     pmix_value_t *peers = fetch(probe, PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS, PMIX_OPTIONAL);
     if (!peers)
@@ -116,7 +116,7 @@ static bool pmix_neighbours(struct mdx_probe *probe, bool *is_neighbour, struct 
         int rank;
         if (!mdx_parse_int(mdx_read_token(&list, ','), 0, probe->size - 1, &rank))
             mdx_probe_conclude(probe, MDX_FAIL, "\"%s\" is no list of ranks", peers->data.string);
-        is_neighbour[rank] = true;
+        is_local[rank] = true;
     }
     mdx_write(&probe->received, mdx_text(peers->data.string));
     release(peers);
@@ -144,7 +144,7 @@ const struct mdx_probe_client mdx_probe_pmix = {
     .put = pmix_put,
     .fence = pmix_fence,
     .get = pmix_get,
-    .neighbours = pmix_neighbours,
+    .local_peers = pmix_local_peers,
     .abort = pmix_abort,
     .close = pmix_close,
 };

@@ -4,7 +4,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-void mdx_result_set(struct mdx_result *result, enum mdx_note_kind verdict, const char *format, ...)
+void mdx_result_set(struct mdx_result *result, enum mdx_message_kind verdict, const char *format,
+                    ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -14,7 +15,7 @@ void mdx_result_set(struct mdx_result *result, enum mdx_note_kind verdict, const
 }
 
 static struct mdx_outcome run(struct mdx_trial *trial, const struct mdx_rule *rule,
-                              enum mdx_note_kind worst, struct mdx_result *result)
+                              enum mdx_message_kind worst, struct mdx_result *result)
 {
     struct mdx_outcome outcome = mdx_trial_run(trial, rule, NULL);
     mdx_result_set(result, outcome.verdict < worst ? outcome.verdict : worst, "%s",

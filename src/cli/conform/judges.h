@@ -5,7 +5,7 @@
 #include "cli/conform/trial.h"
 
 struct mdx_result {
-    enum mdx_note_kind verdict; /* MDX_PASS to MDX_FAIL */
+    enum mdx_message_kind verdict; /* MDX_PASS to MDX_FAIL */
     struct mdx_phrase finding;
     /* Set by the rules on limits, in bytes. `line` is 0 unless whole lines are limited. */
     struct {
@@ -26,6 +26,7 @@ mdx_judge mdx_judge_key_limit, mdx_judge_key_overflow;
 mdx_judge mdx_judge_value_limit, mdx_judge_value_overflow;
 
 MDX_PRINTF(3, 4)
-void mdx_result_set(struct mdx_result *result, enum mdx_note_kind verdict, const char *format, ...);
+void mdx_result_set(struct mdx_result *result, enum mdx_message_kind verdict, const char *format,
+                    ...);
 
 #endif

@@ -11,13 +11,13 @@
 #include <sys/time.h>
 #include <unistd.h>
 
-enum { FAREWELL_MS = 1000 };
+enum { FINALIZE_MS = 1000 };
 
 /* What the watchdog says. It changes only while the timer is stopped. */
-static struct mdx_note_line last_words;
+static struct mdx_message_line last_words;
 
 /* One write, so that the ranks' lines do not mix. */
-static void write_line(const struct mdx_note_line *line)
+static void write_line(const struct mdx_message_line *line)
 {
     if (write(STDOUT_FILENO, line->text, line->size) < 0)
         _exit(EXIT_FAILURE);
@@ -47,17 +47,17 @@ static void set_timer(int ms)
 }
 
 /* Nothing that happens after the verdict changes it. */
-static struct mdx_note_line verdict_line(const struct mdx_probe *probe, enum mdx_note_kind verdict,
-                                         const char *finding)
+static struct mdx_message_line verdict_line(const struct mdx_probe *probe,
+                                            enum mdx_message_kind verdict, const char *finding)
 {
     if (probe->has_concluded)
-        return (struct mdx_note_line){.size = 0};
+        return (struct mdx_message_line){.size = 0};
     char text[2 * sizeof probe->subject + sizeof " ()"];
     if (verdict == MDX_BROKEN && probe->subject.text[0])
         snprintf(text, sizeof text, "%s (%s)", finding, probe->subject.text);
     else
         snprintf(text, sizeof text, "%s", finding);
-    return mdx_note_format(verdict, probe->rank, probe->length, text);
+    return mdx_message_format(verdict, probe->rank, probe->length, text);
 }
 
 void mdx_probe_await(struct mdx_probe *probe, const char *what)
@@ -70,10 +70,10 @@ void mdx_probe_await(struct mdx_probe *probe, const char *what)
     set_timer(probe->patience_ms);
 }
 
-void mdx_probe_tell(const struct mdx_probe *probe, enum mdx_note_kind kind, int number,
+void mdx_probe_tell(const struct mdx_probe *probe, enum mdx_message_kind kind, int number,
                     const char *text)
 {
-    struct mdx_note_line line = mdx_note_format(kind, probe->rank, number, text);
+    struct mdx_message_line line = mdx_message_format(kind, probe->rank, number, text);
     write_line(&line);
 }
 
@@ -105,7 +105,7 @@ void mdx_probe_close(struct mdx_probe *probe)
     probe->client->close(probe);
 }
 
-void mdx_probe_conclude(struct mdx_probe *probe, enum mdx_note_kind verdict, const char *format,
+void mdx_probe_conclude(struct mdx_probe *probe, enum mdx_message_kind verdict, const char *format,
                         ...)
 {
     struct mdx_phrase finding;
@@ -113,22 +113,22 @@ void mdx_probe_conclude(struct mdx_probe *probe, enum mdx_note_kind verdict, con
     va_start(arguments, format);
     vsnprintf(finding.text, sizeof finding.text, format, arguments);
     va_end(arguments);
-    struct mdx_note_line line = verdict_line(probe, verdict, finding.text);
+    struct mdx_message_line line = verdict_line(probe, verdict, finding.text);
     write_line(&line);
     probe->has_concluded = true;
     if (verdict == MDX_BROKEN)
         _exit(EXIT_FAILURE);
     /* The other ranks may not have failed, and then never come to the closing fence. */
     if (verdict == MDX_FAIL)
-        probe->patience_ms = FAREWELL_MS;
+        probe->patience_ms = FINALIZE_MS;
     mdx_probe_close(probe);
     _exit(EXIT_SUCCESS);
 }
 
-void mdx_probe_require(struct mdx_probe *probe, modex_status_t status)
+void mdx_probe_require(struct mdx_probe *probe, modex_status_t status, const char *cause)
 {
     if (status != MODEX_OK)
-        mdx_probe_conclude(probe, MDX_BROKEN, "%s", mdx_error());
+        mdx_probe_conclude(probe, MDX_BROKEN, "%s", cause);
 }
 
 /* The words that trial.c writes. */

@@ -18,7 +18,7 @@ struct mdx_probe_client {
     bool (*get)(struct mdx_probe *probe, int owner, const char *key, bool expected);
     /* Marks the ranks said to share our host, and leaves those words in probe->received; false if
      * the launcher does not say. `remark` gets anything else that would trouble a client. */
-    bool (*neighbours)(struct mdx_probe *probe, bool *is_neighbour, struct mdx_phrase *remark);
+    bool (*local_peers)(struct mdx_probe *probe, bool *is_local, struct mdx_phrase *remark);
     void (*abort)(struct mdx_probe *probe, int code);
     void (*close)(struct mdx_probe *probe);
 };
@@ -45,7 +45,7 @@ struct mdx_probe {
     struct mdx_buffer sample, received;
 };
 
-void mdx_probe_tell(const struct mdx_probe *probe, enum mdx_note_kind kind, int number,
+void mdx_probe_tell(const struct mdx_probe *probe, enum mdx_message_kind kind, int number,
                     const char *text);
 /* Names what the next requests carry, for the report of one that breaks. */
 MDX_PRINTF(2, 3) void mdx_probe_step(struct mdx_probe *probe, const char *format, ...);
@@ -53,10 +53,10 @@ MDX_PRINTF(2, 3) void mdx_probe_step(struct mdx_probe *probe, const char *format
 void mdx_probe_await(struct mdx_probe *probe, const char *what);
 /* Gives this rank's verdict, leaves the job in good order unless that is MDX_BROKEN, and exits. */
 MDX_PRINTF(3, 4)
-_Noreturn void mdx_probe_conclude(struct mdx_probe *probe, enum mdx_note_kind verdict,
+_Noreturn void mdx_probe_conclude(struct mdx_probe *probe, enum mdx_message_kind verdict,
                                   const char *format, ...);
-/* Concludes MDX_BROKEN, with mdx_error(), unless `status` is MODEX_OK. */
-void mdx_probe_require(struct mdx_probe *probe, modex_status_t status);
+/* Concludes MDX_BROKEN unless `status` is MODEX_OK. */
+void mdx_probe_require(struct mdx_probe *probe, modex_status_t status, const char *cause);
 /* A fence, and whatever else the protocol needs before every rank's puts can be read. */
 void mdx_probe_sync(struct mdx_probe *probe);
 void mdx_probe_close(struct mdx_probe *probe);

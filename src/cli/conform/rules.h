@@ -2,7 +2,7 @@
 #ifndef MDX_CLI_CONFORM_RULES_H
 #define MDX_CLI_CONFORM_RULES_H
 
-#include "cli/conform/note.h"
+#include "cli/conform/message.h"
 
 enum mdx_protocol { MDX_PROTOCOL_PMI1, MDX_PROTOCOL_PMI2, MDX_PROTOCOL_PMIX, MDX_PROTOCOLS };
 extern const char *const mdx_protocol_names[MDX_PROTOCOLS];

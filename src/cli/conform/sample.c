@@ -50,7 +50,7 @@ bool mdx_sample_get(struct mdx_probe *probe, struct mdx_sample sample, int owner
 {
     mdx_buffer_clear(&probe->received);
     bool found = probe->client->get(probe, owner, mdx_sample_key(sample, owner).text, expected);
-    mdx_probe_require(probe, mdx_buffer_status(&probe->received));
+    mdx_probe_require(probe, mdx_buffer_status(&probe->received), mdx_error());
     return found;
 }
 

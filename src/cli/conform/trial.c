@@ -14,49 +14,49 @@ struct tally {
     int started, verdicts;
     bool *has_reported; /* by rank */
     int repeated_rank;  /* one that two processes claim, or -1 */
-    struct mdx_note worst, last_step;
+    struct mdx_message worst, last_step;
 };
 
 /* Of equal failures the first is the cause, and the others may be its effects. */
-static bool outranks(const struct mdx_note *note, const struct mdx_note *worst)
+static bool outranks(const struct mdx_message *message, const struct mdx_message *worst)
 {
-    enum mdx_note_kind gravity = note->kind == MDX_BROKEN ? MDX_FAIL : note->kind;
-    enum mdx_note_kind to_beat = worst->kind == MDX_BROKEN ? MDX_FAIL : worst->kind;
-    return gravity > to_beat || (gravity == to_beat && note->number < worst->number);
+    enum mdx_message_kind gravity = message->kind == MDX_BROKEN ? MDX_FAIL : message->kind;
+    enum mdx_message_kind to_beat = worst->kind == MDX_BROKEN ? MDX_FAIL : worst->kind;
+    return gravity > to_beat || (gravity == to_beat && message->number < worst->number);
 }
 
-static void take_verdict(struct tally *tally, const struct mdx_note *note)
+static void take_verdict(struct tally *tally, const struct mdx_message *message)
 {
-    if (tally->verdicts++ == 0 || outranks(note, &tally->worst))
-        tally->worst = *note;
-    if (note->rank < 0 || note->rank >= tally->trial->processes)
+    if (tally->verdicts++ == 0 || outranks(message, &tally->worst))
+        tally->worst = *message;
+    if (message->rank < 0 || message->rank >= tally->trial->processes)
         return;
-    if (tally->has_reported[note->rank])
-        tally->repeated_rank = note->rank;
-    tally->has_reported[note->rank] = true;
+    if (tally->has_reported[message->rank])
+        tally->repeated_rank = message->rank;
+    tally->has_reported[message->rank] = true;
 }
 
 static void take_line(struct mdx_span line, void *context)
 {
     struct tally *tally = context;
     struct mdx_service *service = &tally->trial->service;
-    struct mdx_note note;
-    if (!mdx_note_parse(line, &note))
+    struct mdx_message message;
+    if (!mdx_message_parse(line, &message))
         return;
-    if (note.kind == MDX_STARTED)
+    if (message.kind == MDX_STARTED)
         tally->started++;
-    else if (note.kind == MDX_AGREED)
+    else if (message.kind == MDX_AGREED)
         service->has_agreed = true;
-    else if (note.kind == MDX_STEP)
-        tally->last_step = note;
-    else if (note.kind == MDX_KEY_ROOM)
-        service->key_room = note.number;
-    else if (note.kind == MDX_VALUE_ROOM)
-        service->value_room = note.number;
-    else if (note.kind == MDX_PUT_OVERHEAD)
-        service->put_overhead = note.number;
-    else if (note.kind <= MDX_BROKEN)
-        take_verdict(tally, &note);
+    else if (message.kind == MDX_STEP)
+        tally->last_step = message;
+    else if (message.kind == MDX_KEY_ROOM)
+        service->key_room = message.number;
+    else if (message.kind == MDX_VALUE_ROOM)
+        service->value_room = message.number;
+    else if (message.kind == MDX_PUT_OVERHEAD)
+        service->put_overhead = message.number;
+    else if (message.kind <= MDX_BROKEN)
+        take_verdict(tally, &message);
 }
 
 /* `orders` is the probe's words, separated by spaces, or NULL. */
@@ -120,7 +120,7 @@ void mdx_trial_begin(struct mdx_trial *trial)
 
 static void sum_up(const struct tally *tally, struct mdx_outcome *outcome)
 {
-    const struct mdx_note *step = &tally->last_step;
+    const struct mdx_message *step = &tally->last_step;
     struct mdx_phrase *finding = &outcome->finding;
     bool complete = tally->verdicts >= tally->trial->processes;
     outcome->has_verdict = tally->verdicts > 0;

@@ -1,4 +1,4 @@
-/* The checker's side of a probe: starts it under the launcher and sums up its ranks' notes. */
+/* The checker's side of a probe: starts it under the launcher and sums up its ranks' messages. */
 #ifndef MDX_CLI_CONFORM_TRIAL_H
 #define MDX_CLI_CONFORM_TRIAL_H
 
@@ -9,7 +9,7 @@
 struct mdx_limit {
     bool is_measured;
     int longest;
-    enum mdx_note_kind beyond; /* MDX_PASS if nothing longer was tried, MDX_WARN for a refusal */
+    enum mdx_message_kind beyond; /* MDX_PASS if nothing longer was tried, MDX_WARN for a refusal */
     struct mdx_phrase finding;
 };
 
@@ -33,7 +33,7 @@ struct mdx_trial {
 
 struct mdx_outcome {
     /* The worst verdict; MDX_BROKEN also if a rank gave none. */
-    enum mdx_note_kind verdict;
+    enum mdx_message_kind verdict;
     struct mdx_phrase finding;
     int length;       /* the rung of that verdict, or 0 */
     bool has_verdict; /* from at least one rank */

@@ -45,22 +45,22 @@ static uint64_t inode_of(const char *path)
     return stat(path, &file) == 0 ? file.st_ino ^ (uint64_t)file.st_dev << 32 : 0;
 }
 
-static bool is_open_socket(const struct mdx_probe *probe, const char *number)
+static bool is_open_socket(const struct mdx_stand_in *stand_in, const char *number)
 {
     char entry[32];
     struct stat file;
     snprintf(entry, sizeof entry, "fd/%.20s", number);
-    return stat(mdx_probe_entry(probe, entry).text, &file) == 0 && S_ISSOCK(file.st_mode);
+    return stat(mdx_stand_in_entry(stand_in, entry).text, &file) == 0 && S_ISSOCK(file.st_mode);
 }
 
 /* A line of the map is "INSIDE OUTSIDE COUNT". */
-static bool is_another_user_inside(const struct mdx_probe *probe)
+static bool is_another_user_inside(const struct mdx_stand_in *stand_in)
 {
     char line[128];
     bool is_another = false;
     bool is_apart =
-        inode_of(mdx_probe_entry(probe, "ns/user").text) != inode_of("/proc/self/ns/user");
-    FILE *map = is_apart ? fopen(mdx_probe_entry(probe, "uid_map").text, "re") : NULL;
+        inode_of(mdx_stand_in_entry(stand_in, "ns/user").text) != inode_of("/proc/self/ns/user");
+    FILE *map = is_apart ? fopen(mdx_stand_in_entry(stand_in, "uid_map").text, "re") : NULL;
     while (map && fgets(line, sizeof line, map)) {
         char *rest;
         unsigned long inside = strtoul(line, &rest, 10);
@@ -80,10 +80,10 @@ static const char *cure_for_variables(const char *wrapper)
 }
 
 /* `behind_exec`: the stand-in for modex exec has set every variable. */
-static void examine_way_in(struct mdx_findings *findings, const struct mdx_probe *probe,
+static void examine_way_in(struct mdx_findings *findings, const struct mdx_stand_in *stand_in,
                            const char *wrapper, bool behind_exec)
 {
-    const struct mdx_linkage *linkage = &probe->linkage;
+    const struct mdx_linkage *linkage = &stand_in->linkage;
     bool pmi = !linkage->mpi || linkage->speaks_pmi;
     bool pmix = !linkage->mpi || !linkage->speaks_pmi;
     bool native = !linkage->mpi || linkage->links_modex;
@@ -95,22 +95,23 @@ static void examine_way_in(struct mdx_findings *findings, const struct mdx_probe
                 {"SLURM_PROCID", native, false}, {"MODEX_RENDEZVOUS", native, false}};
     for (size_t i = 0; i < MDX_COUNT(ways); i++)
         if (ways[i].used && (behind_exec ? ways[i].of_exec : mdx_variable(ways[i].name) != NULL) &&
-            !mdx_probe_variable(probe, ways[i].name)) {
+            !mdx_stand_in_variable(stand_in, ways[i].name)) {
             mdx_problem_add(&findings->problems, cure_for_variables(wrapper),
                             "%s drops %s, so each rank would fail or run as a job of its own",
                             wrapper, ways[i].name);
             return;
         }
-    const char *fd = mdx_probe_variable(probe, "PMI_FD");
-    if (pmi && fd && !is_open_socket(probe, fd))
+    const char *fd = mdx_stand_in_variable(stand_in, "PMI_FD");
+    if (pmi && fd && !is_open_socket(stand_in, fd))
         mdx_problem_add(&findings->problems, "let it pass that descriptor on",
                         "%s closes the descriptor in PMI_FD", wrapper);
-    if (linkage->mpi && pmix && is_another_user_inside(probe))
+    if (linkage->mpi && pmix && is_another_user_inside(stand_in))
         mdx_problem_add(&findings->problems, "keep the user's id: drop --fakeroot, --uid or -r",
                         "%s gives the program another user id, which PMIx refuses", wrapper);
     bool dials =
         (behind_exec || findings->is_served) ? pmix || native : mdx_variable("PMIX_RANK") && !fd;
-    if (dials && inode_of(mdx_probe_entry(probe, "ns/net").text) != inode_of("/proc/self/ns/net"))
+    if (dials &&
+        inode_of(mdx_stand_in_entry(stand_in, "ns/net").text) != inode_of("/proc/self/ns/net"))
         mdx_problem_add(&findings->problems, "let it use the host's network: drop --net",
                         "%s gives the program a network of its own, where it finds no server",
                         wrapper);
@@ -142,10 +143,11 @@ static void examine_offer(struct mdx_findings *findings)
                         mdx_error());
 }
 
-static bool start(struct mdx_findings *findings, struct mdx_probe *probe, struct mdx_stage stage,
-                  bool behind_exec)
+static bool start(struct mdx_findings *findings, struct mdx_stand_in *stand_in,
+                  struct mdx_stage stage, bool behind_exec)
 {
-    modex_status_t status = mdx_probe_start(probe, &findings->line, stage, findings->timeout_ms);
+    modex_status_t status =
+        mdx_stand_in_start(stand_in, &findings->line, stage, findings->timeout_ms);
     if (status != MODEX_OK) {
         mdx_problem_add(
             &findings->problems,
@@ -155,18 +157,19 @@ static bool start(struct mdx_findings *findings, struct mdx_probe *probe, struct
             "%s", mdx_error());
         return false;
     }
-    if (*probe->linkage.missing)
+    if (*stand_in->linkage.missing)
         mdx_problem_add(&findings->problems,
                         "install it there, load its module, or add its folder to LD_LIBRARY_PATH",
-                        "the program needs %s, which is not found", probe->linkage.missing);
+                        "the program needs %s, which is not found", stand_in->linkage.missing);
     if (stage.wrapper_name)
-        examine_way_in(findings, probe, stage.wrapper_name, behind_exec);
+        examine_way_in(findings, stand_in, stage.wrapper_name, behind_exec);
     return true;
 }
 
-static bool ucx_may_use(const struct mdx_probe *probe, const char *transport, const char *alias)
+static bool ucx_may_use(const struct mdx_stand_in *stand_in, const char *transport,
+                        const char *alias)
 {
-    const char *list = mdx_probe_variable(probe, "UCX_TLS");
+    const char *list = mdx_stand_in_variable(stand_in, "UCX_TLS");
     struct mdx_span rest = mdx_text(list ? list : "all");
     bool excludes = mdx_skip(&rest, "^");
     bool named = false;
@@ -175,29 +178,29 @@ static bool ucx_may_use(const struct mdx_probe *probe, const char *transport, co
         named |= mdx_is(name, transport) || mdx_is(name, alias) || mdx_is(name, "sm") ||
                  mdx_is(name, "shm") || mdx_is(name, "all");
     }
-    return probe->linkage.links_ucx && named != excludes;
+    return stand_in->linkage.links_ucx && named != excludes;
 }
 
 /* Neither /proc/PID/fd nor process_vm_readv reaches into another user namespace. */
 static void examine_separate_namespaces(struct mdx_findings *findings,
-                                        const struct mdx_probe *probe)
+                                        const struct mdx_stand_in *stand_in)
 {
     static const char apart[] = "the ranks of a host are in user namespaces of their own";
-    const char *link = mdx_probe_variable(probe, "UCX_POSIX_USE_PROC_LINK");
-    const char *copy = mdx_probe_variable(probe, "OMPI_MCA_btl_vader_single_copy_mechanism");
-    if ((ucx_may_use(probe, "posix", "mm") && !(link && strchr("nN0", *link))) ||
-        ucx_may_use(probe, "cma", "cma"))
+    const char *link = mdx_stand_in_variable(stand_in, "UCX_POSIX_USE_PROC_LINK");
+    const char *copy = mdx_stand_in_variable(stand_in, "OMPI_MCA_btl_vader_single_copy_mechanism");
+    if ((ucx_may_use(stand_in, "posix", "mm") && !(link && strchr("nN0", *link))) ||
+        ucx_may_use(stand_in, "cma", "cma"))
         mdx_problem_add(&findings->problems,
                         "set UCX_POSIX_USE_PROC_LINK=n and UCX_TLS=^cma, or give ch-run --join",
                         "%s, where UCX cannot open each other's memory", apart);
-    if (strcmp(probe->linkage.mpi, MDX_OPEN_MPI_4_NAME) == 0 &&
+    if (strcmp(stand_in->linkage.mpi, MDX_OPEN_MPI_4_NAME) == 0 &&
         !(copy && strcmp(copy, "none") == 0))
         mdx_problem_add(&findings->problems,
                         "set OMPI_MCA_btl_vader_single_copy_mechanism=none, or give ch-run --join",
                         "%s, where Open MPI 4 can hang on a large message", apart);
 }
 
-static void compare(struct mdx_findings *findings, const struct mdx_probe *probe,
+static void compare(struct mdx_findings *findings, const struct mdx_stand_in *stand_in,
                     const modex_cards_t *cards)
 {
     const modex_t *job = findings->job;
@@ -216,38 +219,38 @@ static void compare(struct mdx_findings *findings, const struct mdx_probe *probe
                         "let the containers share the host's: drop --contain, or bind /dev/shm",
                         "the ranks of a host each have a /dev/shm of their own");
     if (*leader->mpi && leader->user_namespace != mine->user_namespace)
-        examine_separate_namespaces(findings, probe);
+        examine_separate_namespaces(findings, stand_in);
 }
 
-/* Each probe lives until all have started, since one container may join another. */
+/* Each stand-in lives until all have started, since one container may join another. */
 modex_status_t mdx_examine_program(struct mdx_findings *findings)
 {
     const struct mdx_command_line *line = &findings->line;
-    struct mdx_probe probe = {.shell.socket = -1};
+    struct mdx_stand_in stand_in = {.shell.socket = -1};
     struct likeness likeness = {0};
     modex_cards_t *cards = NULL;
     bool in_job = findings->exchanged;
     if (line->exec.program)
-        start(findings, &probe, line->exec, false);
+        start(findings, &stand_in, line->exec, false);
     modex_status_t status = in_job ? modex_fence(findings->job) : MODEX_OK;
-    mdx_probe_end(&probe);
-    if (line->last.program && start(findings, &probe, line->last, line->exec.program)) {
-        struct mdx_phrase shared_memory = mdx_probe_entry(&probe, "root/dev/shm");
-        findings->program = probe.linkage;
+    mdx_stand_in_end(&stand_in);
+    if (line->last.program && start(findings, &stand_in, line->last, line->exec.program)) {
+        struct mdx_phrase shared_memory = mdx_stand_in_entry(&stand_in, "root/dev/shm");
+        findings->program = stand_in.linkage;
         findings->verdict = judge(findings);
         examine_offer(findings);
-        if (probe.linkage.mpi || !probe.linkage.links_modex)
+        if (stand_in.linkage.mpi || !stand_in.linkage.links_modex)
             mdx_examine_shared_memory(findings, shared_memory.text);
-        likeness.user_namespace = inode_of(mdx_probe_entry(&probe, "ns/user").text);
+        likeness.user_namespace = inode_of(mdx_stand_in_entry(&stand_in, "ns/user").text);
         likeness.shared_memory = inode_of(shared_memory.text);
         snprintf(likeness.mpi, sizeof likeness.mpi, "%s",
-                 probe.linkage.mpi ? probe.linkage.mpi : "");
+                 stand_in.linkage.mpi ? stand_in.linkage.mpi : "");
     }
     if (status == MODEX_OK && in_job)
         status = modex_allgather(findings->job, &likeness, sizeof likeness, &cards);
     if (cards)
-        compare(findings, &probe, cards);
+        compare(findings, &stand_in, cards);
     modex_cards_free(cards);
-    mdx_probe_end(&probe);
+    mdx_stand_in_end(&stand_in);
     return status;
 }

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/settings.h"
-#include "cli/doctor/probe.h"
 #include "cli/doctor/problems.h"
+#include "cli/doctor/stand_in.h"
 #include "launcher/uplink.h"
 
 enum { MDX_BACKENDS_MAX = 12, MDX_DOCTOR_CARD = 4096 };

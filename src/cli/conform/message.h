@@ -1,11 +1,11 @@
 /* The lines in which a probe tells the checker what it found. They travel on standard output, the
  * one way back that every launcher offers and that does not depend on the service under test. */
-#ifndef MDX_CLI_CONFORM_NOTE_H
-#define MDX_CLI_CONFORM_NOTE_H
+#ifndef MDX_CLI_CONFORM_MESSAGE_H
+#define MDX_CLI_CONFORM_MESSAGE_H
 
 #include "base/text.h"
 
-enum mdx_note_kind {
+enum mdx_message_kind {
     /* Verdicts, from best to worst. */
     MDX_PASS,
     MDX_SKIP,
@@ -19,24 +19,24 @@ enum mdx_note_kind {
     MDX_KEY_ROOM,
     MDX_VALUE_ROOM,
     MDX_PUT_OVERHEAD,
-    MDX_NOTE_KINDS,
+    MDX_MESSAGE_KINDS,
 };
 
-struct mdx_note {
-    enum mdx_note_kind kind;
+struct mdx_message {
+    enum mdx_message_kind kind;
     int rank; /* -1 before it is known */
     int number;
     struct mdx_phrase text;
 };
 
-struct mdx_note_line {
+struct mdx_message_line {
     char text[sizeof(struct mdx_phrase) + 64];
     size_t size;
 };
 
-struct mdx_note_line mdx_note_format(enum mdx_note_kind kind, int rank, int number,
-                                     const char *text);
+struct mdx_message_line mdx_message_format(enum mdx_message_kind kind, int rank, int number,
+                                           const char *text);
 /* Passes over a label that the launcher put in front. */
-MDX_MUST_USE bool mdx_note_parse(struct mdx_span line, struct mdx_note *note);
+MDX_MUST_USE bool mdx_message_parse(struct mdx_span line, struct mdx_message *message);
 
 #endif

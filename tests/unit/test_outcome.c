@@ -1,6 +1,6 @@
 /* Bundles with good checksums that a hub must still refuse. */
 #include "format/record.h"
-#include "transport/verdict.h"
+#include "transport/outcome.h"
 #include "unit.h"
 
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 enum { UNPACKED_SIZE_AT = 24, COUNT_AT = 20, CODEC_AT = 6 };
 
 /* A bundle of one card whose header and zstd frame both claim that size. */
-static modex_status_t judge(enum mdx_kind kind, uint64_t claim, struct mdx_verdict *verdict)
+static modex_status_t judge(enum mdx_kind kind, uint64_t claim, struct mdx_outcome *outcome)
 {
     struct mdx_buffer bundle = {0};
     struct mdx_buffer gathered = {0};
@@ -29,8 +29,8 @@ static modex_status_t judge(enum mdx_kind kind, uint64_t claim, struct mdx_verdi
                 mdx_bundle_checksum(mdx_buffer_span(&bundle)));
     mdx_write64(&gathered, bundle.size);
     mdx_write(&gathered, mdx_buffer_span(&bundle));
-    modex_status_t status = mdx_verdict_reach(verdict, mdx_buffer_span(&gathered), &core, 0);
-    mdx_verdict_free(verdict);
+    modex_status_t status = mdx_outcome_decide(outcome, mdx_buffer_span(&gathered), &core, 0);
+    mdx_outcome_free(outcome);
     mdx_buffer_free(&bundle);
     mdx_buffer_free(&gathered);
     mdx_buffer_free(&layout_bytes);
@@ -39,21 +39,21 @@ static modex_status_t judge(enum mdx_kind kind, uint64_t claim, struct mdx_verdi
 
 TEST(a_huge_claim_is_refused_before_memory_is_taken)
 {
-    struct mdx_verdict verdict;
+    struct mdx_outcome outcome;
     if (!getenv("MODEX_SANITIZED"))
         assert_int_equal(setrlimit(RLIMIT_AS, &(struct rlimit){64 << 20, 64 << 20}), 0);
-    assert_ok(judge(MDX_ALLGATHER, (uint64_t)4 << 30, &verdict));
-    assert_int_equal(verdict.outcome, MDX_COMPLETE);
-    assert_ok(judge(MDX_ALLGATHER, ((uint64_t)4 << 30) + 1, &verdict));
-    assert_int_equal(verdict.outcome, MDX_FAILED);
-    assert_int_equal(verdict.fault.status, MODEX_TOO_BIG);
-    assert_non_null(strstr(verdict.fault.text, "4294967297 bytes"));
+    assert_ok(judge(MDX_ALLGATHER, (uint64_t)4 << 30, &outcome));
+    assert_int_equal(outcome.kind, MDX_COMPLETE);
+    assert_ok(judge(MDX_ALLGATHER, ((uint64_t)4 << 30) + 1, &outcome));
+    assert_int_equal(outcome.kind, MDX_FAILED);
+    assert_int_equal(outcome.fault.status, MODEX_TOO_BIG);
+    assert_non_null(strstr(outcome.fault.text, "4294967297 bytes"));
 }
 
 TEST(a_finalize_has_no_cards)
 {
-    struct mdx_verdict verdict;
-    assert_fails(judge(MDX_FINALIZE, MDX_RECORD_HEADER, &verdict), MODEX_CORRUPT, "finalize");
+    struct mdx_outcome outcome;
+    assert_fails(judge(MDX_FINALIZE, MDX_RECORD_HEADER, &outcome), MODEX_CORRUPT, "finalize");
 }
 
 int main(void)
