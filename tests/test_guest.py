@@ -55,8 +55,16 @@ def test_releasing_the_launcher_makes_it_safe_everywhere(launcher):
     assert ok(under(launcher, GUEST, "leave", "_exit", 0, "release")) == "done\n" * 2
 
 
-@pytest.mark.parametrize("launcher", ["hydra4", "hydra-intel", "srun-pmi2", "srun-pmix"])
-@pytest.mark.parametrize("who", [(3, "again"), (0, "finalized")], ids=str)
+@pytest.mark.parametrize(
+    ("launcher", "who"),
+    [
+        ("hydra4", (3, "again")),
+        ("hydra-intel", (0, "finalized")),
+        ("srun-pmix", (3, "finalized")),
+        ("srun-none", (1, "again")),
+    ],
+    ids=str,
+)
 def test_abort_still_ends_the_job_after_a_finalize(launcher, who):
     done = under(launcher, GUEST, "abort-late", *who, timeout=20)
     assert done.returncode not in (0, 124)

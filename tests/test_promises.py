@@ -8,7 +8,10 @@ import pytest
 
 from harness import (
     ON_BOTH_TRANSPORTS,
+    ROOT,
     SANITIZED,
+    WITH_LIBMODEX,
+    build_with_mpi,
     environment,
     lines,
     modex_run,
@@ -77,3 +80,22 @@ def test_a_trace_that_nobody_reads_raises_no_sigpipe():
     done = subprocess.run(words, env=env, stderr=writer, stdout=subprocess.PIPE, check=False)
     os.close(writer)
     assert (done.returncode, done.stdout) == (0, b"ok 1\n")
+
+
+@ON_BOTH_TRANSPORTS
+def test_exiting_with_a_handle_open_waits_for_the_others():
+    then = ["sh", "-c", '"$@"; [ $PMI_RANK != 0 ] || echo gone', "sh", PROMISES, "exit-open"]
+    assert ok(under("hydra4", *then, 0, 500, hosts=(0, 1, 0))).count("late") == 2
+    assert ok(under_mock(2, "none", *then, 0, 500)) == "late\ngone\n"
+
+
+def test_a_failing_exit_waits_only_briefly():
+    job = ["sh", "-c", '"$@"; echo "status $?"', "sh", PROMISES, "exit-open", 5, 5000]
+    assert under_mock(2, "none", *job).stdout.startswith("status 5\n")
+
+
+def test_a_sole_client_is_not_refused_for_an_mpi_that_has_yet_to_start():
+    flags = ["-D_GNU_SOURCE", *WITH_LIBMODEX, "-Wl,--no-as-needed"]
+    job = [build_with_mpi("mpich4", ROOT / "tests/programs/promises.c", *flags), "backend", "pmi2"]
+    assert "MPI_Init would hang" in under("srun-pmi2", *job).stderr
+    assert lines(under("srun-pmi2", *job, env={"SOLE": 1})) == ["pmi2"] * 4

@@ -10,10 +10,12 @@ static modex_status_t init_through_mpi(modex_t **job);
 enum { RANKS_MAX = 8 };
 static int world_rank, world_size;
 static long calls_left = -1;
+static _Thread_local bool is_caller;
 
 static int allgather(void *context, const void *mine, void *all, const size_t *lengths)
 {
     (void)context;
+    CHECK(is_caller);
     int counts[RANKS_MAX] = {0};
     int offsets[RANKS_MAX + 1] = {0};
     for (int rank = 0; rank < world_size; rank++) {
@@ -36,6 +38,7 @@ static modex_status_t init_through_mpi(modex_t **job)
     modex_options_t *options;
     const char *limit = getenv("CALLS_LEFT");
     calls_left = limit ? number(limit) : -1;
+    is_caller = true;
     MPI_Init(NULL, NULL);
     MPI_Comm_rank(MPI_COMM_WORLD, &world_rank);
     MPI_Comm_size(MPI_COMM_WORLD, &world_size);

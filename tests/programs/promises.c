@@ -157,9 +157,9 @@ static void fail(modex_t *job, char **arguments)
     exit(EXIT_SUCCESS);
 }
 
-static int allgather_alone(void *caller, const void *mine, void *all, const size_t *sizes)
+static int allgather_alone(void *unused, const void *mine, void *all, const size_t *sizes)
 {
-    CHECK(pthread_equal(*(pthread_t *)caller, pthread_self()));
+    (void)unused;
     if (sizes[0] > 0)
         memcpy(all, mine, sizes[0]);
     return 0;
@@ -171,7 +171,6 @@ static void options(modex_t *job, char **arguments)
     (void)job, (void)arguments;
     modex_options_t *options;
     modex_t *second;
-    pthread_t self = pthread_self();
     OK(modex_options_create(&options));
     CHECK(modex_options_set_backend(options, "pmi3") == MODEX_INVALID);
     CHECK(modex_options_set_allgather(options, 1, 1, allgather_alone, NULL) == MODEX_INVALID);
@@ -179,7 +178,7 @@ static void options(modex_t *job, char **arguments)
     OK(modex_init_with(&second, options));
     printf("%s ", modex_backend(second));
     OK(modex_finalize(second));
-    OK(modex_options_set_allgather(options, 0, 1, allgather_alone, &self));
+    OK(modex_options_set_allgather(options, 0, 1, allgather_alone, NULL));
     OK(modex_init_with(&second, options));
     modex_options_free(options);
     modex_options_free(NULL);
@@ -203,6 +202,16 @@ static void describe(modex_t *job, char **arguments)
            MODEX_VERSION_MINOR, MODEX_VERSION_PATCH);
 }
 
+/* exit-open STATUS MS: rank 0 exits with its handle open, and the others do so MS later. */
+static void exit_open(modex_t *job, char **arguments)
+{
+    if (modex_rank(job) == 0)
+        exit((int)number(arguments[0]));
+    usleep((useconds_t)number(arguments[1]) * 1000);
+    puts("late");
+    exit(EXIT_SUCCESS);
+}
+
 /* Prints the backend that a first init gets which asks for `name`. */
 static int ask_for_backend(const char *name)
 {
@@ -210,6 +219,7 @@ static int ask_for_backend(const char *name)
     modex_t *job;
     OK(modex_options_create(&options));
     OK(modex_options_set_backend(options, name));
+    OK(modex_options_set_sole_client(options, getenv("SOLE") != NULL));
     OK(modex_init_with(&job, options));
     modex_options_free(options);
     puts(modex_backend(job));
@@ -225,6 +235,7 @@ int main(int argc, char **argv)
                                                 {"fail", fail},
                                                 {"options", options},
                                                 {"describe", describe},
+                                                {"exit-open", exit_open},
                                                 {0}};
     if (argc == 3 && strcmp(argv[1], "backend") == 0)
         return ask_for_backend(argv[2]);

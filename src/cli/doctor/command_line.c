@@ -26,10 +26,9 @@ static const char apptainer_values[] =
     "--blkio-weight --blkio-weight-device --config ";
 
 /* Stands in for modex exec: of its variables, it matters only which get through. */
-static const char *const like_exec[] = {
-    "/bin/sh", "-c",
-    "export PMI_FD=3 PMIX_RANK=0 MODEX_HUB=none OMPI_COMM_WORLD_LOCAL_SIZE=$0; "
-    "unset PMI_PORT; exec \"$@\" 3<&0"};
+static const char like_exec[] =
+    "export PMI_FD=3 PMIX_RANK=0 MODEX_HUB=none OMPI_COMM_WORLD_LOCAL_SIZE=$0; unset PMI_PORT; "
+    "exec \"$@\" 3<&0";
 
 static bool is_in(const char *list, const char *word)
 {
@@ -110,7 +109,7 @@ static char **take_wrapper(struct mdx_command_line *line, char **words, char **c
 {
     if (!line->last.wrapper_name || strcmp(basename(*words), "env") != 0)
         line->last.wrapper_name = basename(*words);
-    for (; words < command; words++) {
+    for (; words < command && *words; words++) {
         add_wrapper(line, (const char *[]){*words}, 1);
         line->joins_containers |= strncmp(*words, "--join", strlen("--join")) == 0;
     }
@@ -135,8 +134,8 @@ static char **take_exec(struct mdx_command_line *line, char **words, modex_statu
     line->doors = options.doors;
     line->exec = line->last;
     line->exec.program = *words;
-    add_wrapper(line, like_exec, MDX_COUNT(like_exec));
-    add_wrapper(line, (const char *[]){line->local_size}, 1);
+    const char *stand_in[] = {"/bin/sh", "-c", like_exec, line->local_size};
+    add_wrapper(line, stand_in, MDX_COUNT(stand_in));
     return next;
 }
 
