@@ -27,8 +27,10 @@ static void received(void *context, struct mdx_link *link, const struct mdx_fram
         return;
     }
     struct mdx_core *core = core_of(links);
-    if (!link->peer != (frame->type == MDX_LINK_DIRECT))
+    if (!link->peer && frame->type != MDX_LINK_DIRECT)
         mdx_link_close(link);
+    else if (link->peer && frame->type == MDX_LINK_DIRECT)
+        mdx_failure_raise_error(core, MODEX_CORRUPT, "a hub opened a link that is open already");
     else if (frame->type == MDX_LINK_GIVE_UP && mdx_fault_read(frame->body, &fault))
         mdx_failure_raise(core, &fault); /* from a hub that the plan did not reach in time */
     else if (frame->type == MDX_LINK_TIME_OUT || !mdx_tree_relay(core, frame, blob))
