@@ -236,10 +236,13 @@ static void judge_failure(struct simulation *simulation)
 
 /* ---- Success ---- */
 
-static bool holds_nothing(const struct mdx_core *core)
+static bool holds_nothing(const struct script *script, const struct mdx_core *core)
 {
+    bool all_finalized =
+        script->group_count == 1 && script->steps[script->step_count - 1].tag.kind == MDX_FINALIZE;
     const struct mdx_tree *tree = core->transport.state;
     return TAILQ_EMPTY(&core->rounds) && TAILQ_EMPTY(&core->questions) &&
+           !(all_finalized && core->store.scopes) &&
            (core->transport.ops->kind != MDX_LINKS || TAILQ_EMPTY(&tree->gatherings));
 }
 
@@ -251,7 +254,8 @@ static void judge_success(struct simulation *simulation)
         expect(simulation,
                !host->failed_at && (!script->supervision || mdx_is_healthy(&host->core)),
                "n%d has failed: %s", number, host->core.failure.fault.text);
-        expect(simulation, holds_nothing(&host->core), "n%d has a round or question left", number);
+        expect(simulation, holds_nothing(script, &host->core),
+               "n%d has a round, question or card left", number);
     }
     for (int rank = 0; rank < script->size; rank++)
         expect(simulation, has_finished(&simulation->ranks[rank]), "rank %d has not finished",

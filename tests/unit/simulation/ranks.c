@@ -264,6 +264,19 @@ static void take_step(struct rank *rank)
     }
 }
 
+/* Another rank may crash because of that, and word of it may be the first to reach the root. */
+static void kill_rank(struct rank *rank)
+{
+    struct simulation *simulation = rank->simulation;
+    const struct script *script = &simulation->script;
+    struct rank *other = &simulation->ranks[draw(simulation, script->size)];
+    int64_t delay = draw(simulation, 2 * script->latency);
+    make_rank_exit(rank, 128 + SIGKILL, delay);
+    if (script->supervision == MDX_UNDER_RUN && !script->through_launcher && other != rank &&
+        script->latency < 5 * MS)
+        make_rank_exit(other, 128 + SIGSEGV, delay + 1 + draw(simulation, script->latency));
+}
+
 static void strike_rank(struct rank *rank)
 {
     struct simulation *simulation = rank->simulation;
@@ -275,7 +288,7 @@ static void strike_rank(struct rank *rank)
     } else if (script->mishap == RANK_IS_KILLED) {
         if (rank->next_step < script->step_count - 1 && one_in(simulation, 2))
             take_step(rank);
-        make_rank_exit(rank, 128 + SIGKILL, draw(simulation, 2 * script->latency));
+        kill_rank(rank);
     } else if (script->mishap == RANK_ABORTS) {
         mdx_rank_abort(core, rank->number, 7, mdx_text("on purpose"));
     } else {
