@@ -2,7 +2,7 @@
 option(MODEX_LIBFUZZER "Link the fuzz targets with libFuzzer" OFF)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/fuzz)
 
-add_library(fuzz_support OBJECT support.c)
+add_library(fuzz_support OBJECT support.c forge.c)
 modex_compile(fuzz_support)
 target_include_directories(fuzz_support PUBLIC .)
 target_link_libraries(fuzz_support PUBLIC modex_core)
@@ -31,4 +31,12 @@ foreach(source IN LISTS targets)
         target_link_libraries(fuzz_${name} PRIVATE fuzz_replay)
         add_test(NAME fuzz/${name} COMMAND fuzz_${name} ${CMAKE_CURRENT_SOURCE_DIR}/corpus/${name})
     endif()
+endforeach()
+
+file(GLOB pmi_door CONFIGURE_DEPENDS ../src/door/pmi.c ../src/door/pmi_*.c)
+target_sources(fuzz_pmi_door PRIVATE ${pmi_door} ../src/door/job_layout.c)
+# These two choose addresses from their input, so the calls that would use one are replaced.
+target_link_options(fuzz_hub PRIVATE LINKER:--wrap=mdx_listen)
+foreach(call IN ITEMS addresses listen connect)
+    target_link_options(fuzz_links PRIVATE LINKER:--wrap=mdx_tcp_${call})
 endforeach()

@@ -70,6 +70,23 @@ static inline void lone_enter(void *lone, enum mdx_life life)
     mdx_printf(&((struct lone_core *)lone)->deeds, "enters life %d\n", life);
 }
 
+static inline modex_status_t lone_consult(void *lone, uint32_t number, const struct mdx_ask *ask)
+{
+    (void)lone, (void)number, (void)ask;
+    return mdx_fail(MODEX_UNSUPPORTED, "a lone core has no PMIx server");
+}
+
+static inline modex_status_t lone_check_job(void *lone, const struct mdx_job *job)
+{
+    (void)lone, (void)job;
+    return MODEX_OK;
+}
+
+static inline void lone_handle_job(void *lone, const struct mdx_job *job)
+{
+    mdx_printf(&((struct lone_core *)lone)->deeds, "starts or forgets the job at %d\n", job->first);
+}
+
 /* Whatever is sent must be one frame, for a neighbour. */
 static inline void lone_send(void *context, int neighbour, const struct mdx_slice *parts,
                              size_t count)
@@ -105,8 +122,9 @@ static inline modex_status_t open_lone_core(struct lone_core *lone, struct mdx_s
     struct mdx_core *core = &lone->core;
     core->settings =
         (struct mdx_settings){4 * LONE_STALL_MS, LONE_STALL_MS, .round_max = LONE_ROUND_MAX};
-    core->actions = (struct mdx_actions){lone,      lone_deliver, lone_answer,
-                                         lone_fail, lone_say,     .enter = lone_enter};
+    core->actions = (struct mdx_actions){
+        lone,       lone_deliver, lone_answer,    lone_fail,       lone_say,
+        lone_enter, lone_consult, lone_check_job, lone_handle_job, lone_handle_job};
     core->now = 1;
     modex_status_t status = mdx_plan_read(plan, size, "job", own_rank, &lone->plan);
     if (status == MODEX_OK)

@@ -191,8 +191,8 @@ void start_rank(struct simulation *simulation, int number);
 bool has_finished(const struct rank *rank);
 void rank_goes_on(struct rank *rank);
 void rank_gets_result(struct rank *rank, int step);
-void rank_gets_answer(struct rank *rank, int step, const struct mdx_ask *ask, modex_status_t status,
-                      struct mdx_span value);
+void rank_gets_answer(struct rank *rank, int step, const struct mdx_ask *question,
+                      modex_status_t status, struct mdx_span value);
 void make_rank_exit(struct rank *rank, int status, int64_t delay);
 void rank_exits(struct rank *rank, int status);
 

@@ -1,0 +1,238 @@
+/* A real hub's sockets, with strangers, ranks, subsets and launcher proxies that send anything. It
+ * has MODEX_TRANSPORT=launcher, and so opens no port and dials nobody. */
+#include "../../tests/unit/lone_core.h"
+#include "base/socket.h"
+#include "forge.h"
+#include "hub/state.h"
+#include "support.h"
+
+#include <event2/event.h>
+#include <sys/socket.h>
+
+enum { CLIENTS = 6, TURNS = 3 };
+
+struct client {
+    int fd;
+    uint32_t rank;
+    bool may_know; /* it has given the token, or has come to the early address */
+};
+
+struct scene {
+    struct mdx_span choices;
+    struct mdx_hub *hub;
+    struct mdx_invitation invitation;
+    char early_address[MDX_JOB_ID_LENGTH + sizeof "modex-early-"];
+    struct client clients[CLIENTS];
+};
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
+__typeof__(mdx_listen) __real_mdx_listen, __wrap_mdx_listen;
+
+/* A damaged invitation must not make the hub take the address of some other program. */
+modex_status_t __wrap_mdx_listen(const char *name, int *fd)
+{
+    return mdx_skip(&(struct mdx_span){(const uint8_t *)name, strlen(name)}, "modex-")
+               ? __real_mdx_listen(name, fd)
+               : mdx_fail(MODEX_EXISTS, "the address is not ours");
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+
+static void do_nothing(void *context, struct mdx_hub *hub)
+{
+    (void)context, (void)hub;
+}
+
+static void opened(void *context, struct mdx_hub *hub)
+{
+    (void)context;
+    mdx_hub_started(hub);
+}
+
+static const struct mdx_supervisor supervisor = {
+    .opened = opened, .stop = do_nothing, .finished = do_nothing};
+
+static void create_hub(struct scene *scene)
+{
+    enum { UNDER_RUN, EARLY, INVITED };
+    struct mdx_hub_config config = {{.round_max = LONE_ROUND_MAX, .transport = MDX_LAUNCHER_ONLY},
+                                    .size = CHAIN_RANKS,
+                                    .has_launcher = true};
+    uint32_t kind = choose(&scene->choices, 3);
+    int listener;
+    if (kind == UNDER_RUN) {
+        REQUIRE(mdx_hub_create_alone(&config.settings, &supervisor, CHAIN_RANKS, NULL,
+                                     &scene->hub) == MODEX_OK);
+        mdx_hub_started(scene->hub);
+        return;
+    }
+    config.supervisor = choose(&scene->choices, 2) ? &supervisor : NULL;
+    config.own_rank = (int)choose(&scene->choices, CHAIN_RANKS);
+    config.invitation = kind == INVITED ? &scene->invitation : NULL;
+    scene->invitation =
+        (struct mdx_invitation){.size = CHAIN_RANKS, .supervised = config.supervisor};
+    REQUIRE(mdx_identity_create(&scene->invitation.identity) == MODEX_OK);
+    snprintf(scene->early_address, sizeof scene->early_address, "modex-early-%s",
+             scene->invitation.identity.job_id);
+    REQUIRE(mdx_listen(kind == INVITED ? scene->invitation.identity.address : scene->early_address,
+                       &listener) == MODEX_OK);
+    REQUIRE(mdx_hub_create(&config, listener, &scene->hub) == MODEX_OK);
+}
+
+/* All that the hub says is frames, and all that a stranger gets is a refusal. */
+static void hear(const struct client *client)
+{
+    static uint8_t room[1 << 20];
+    ssize_t got = client->fd < 0 ? 0 : recv(client->fd, room, sizeof room, MSG_DONTWAIT);
+    struct mdx_span in = mdx_span(room, got > 0 ? (size_t)got : 0);
+    while (in.size > 0) {
+        struct mdx_frame frame;
+        size_t needed;
+        REQUIRE(mdx_frame_step(&in, sizeof room, &frame, &needed) == MDX_MESSAGE);
+        REQUIRE(client->may_know || frame.type == MDX_FAIL);
+    }
+}
+
+static void say(struct scene *scene, const struct client *client, struct mdx_span bytes)
+{
+    if (client->fd >= 0)
+        send(client->fd, bytes.data, bytes.size, MSG_NOSIGNAL | MSG_DONTWAIT);
+    for (int turn = 0; turn < TURNS; turn++)
+        event_base_loop(mdx_hub_loop(scene->hub), EVLOOP_NONBLOCK);
+    for (int i = 0; i < CLIENTS; i++)
+        hear(&scene->clients[i]);
+}
+
+static void connect_client(struct scene *scene, struct client *client)
+{
+    struct mdx_span *choices = &scene->choices;
+    const struct mdx_identity *identity = mdx_hub_identity(scene->hub);
+    struct mdx_wait wait = mdx_wait_for(1000);
+    bool early = scene->hub->early_listener.fd >= 0;
+    if (!early && scene->hub->listener.fd < 0)
+        return;
+    REQUIRE(mdx_connect(early ? scene->early_address : identity->address, &wait, &client->fd) ==
+            MODEX_OK);
+    client->rank = forge_number(choices);
+    client->may_know = early;
+    if (choose(choices, 8) == 7)
+        return;
+    struct mdx_buffer body = {0};
+    struct mdx_buffer bytes = {0};
+    struct mdx_frame hello = {.type = MDX_HELLO,
+                              .hello = {client->rank, choose(choices, 6), .size = CHAIN_RANKS}};
+    hello.hello.wants_remark = client->rank % 2;
+    client->may_know = true;
+    mdx_write(&body, mdx_text(identity->token));
+    write_frame(choices, hello, &body, &bytes);
+    say(scene, client, mdx_buffer_span(&bytes));
+    mdx_buffer_free(&bytes);
+}
+
+static void forge_gathered(struct mdx_span *choices, struct mdx_buffer *body)
+{
+    struct mdx_bundle head = {.tag = forge_tag(choices)};
+    head.number = forge_number(choices);
+    for (int host = 0; host < CHAIN_HOSTS; host++)
+        forge_bundle(choices, head, body);
+}
+
+static void forge_frame(struct scene *scene, const struct client *client, struct mdx_buffer *out)
+{
+    struct mdx_span *choices = &scene->choices;
+    static const uint8_t types[] = {MDX_ARRIVE,    MDX_ARRIVE,   MDX_ASK,      MDX_ASK,
+                                    MDX_SUBSET,    MDX_WITHDRAW, MDX_JOIN,     MDX_INVITATION,
+                                    MDX_ROLL_CALL, MDX_PLAN,     MDX_GATHERED, MDX_GATHERED,
+                                    MDX_ANSWER,    MDX_EXITED,   MDX_FAIL};
+    uint32_t pick = choose(choices, MDX_COUNT(types) + 1);
+    struct mdx_frame frame = {.type = pick < MDX_COUNT(types) ? types[pick]
+                                                              : (uint8_t)choose(choices, 256)};
+    struct mdx_buffer body = {0};
+    frame.words[0] = choose(choices, 16);
+    for (size_t i = 1, count = choose(choices, MDX_FRAME_WORDS); i <= count; i++)
+        frame.words[i] = forge_number(choices);
+    if (frame.type == MDX_ARRIVE) {
+        forge_records(choices, (enum mdx_kind)frame.arrive.kind, client->rank, &body);
+    } else if (frame.type == MDX_SUBSET) {
+        mdx_write_zeros(&body, 1);
+        forge_members(choices, &body);
+    } else if (frame.type == MDX_PLAN) {
+        write_chain_plan(&body);
+    } else if (frame.type == MDX_GATHERED) {
+        forge_gathered(choices, &body);
+    } else if (frame.type == MDX_INVITATION) {
+        const struct mdx_invitation *own = &scene->hub->joining.invitation;
+        mdx_invitation_write(&body, own->size > 0 ? own : &scene->invitation);
+    } else {
+        mdx_write_string(&body, mdx_text("key"));
+    }
+    write_frame(choices, frame, &body, out);
+}
+
+static void act(struct scene *scene)
+{
+    struct client *client = &scene->clients[choose(&scene->choices, CLIENTS)];
+    struct mdx_buffer bytes = {0};
+    uint32_t deed = choose(&scene->choices, 16);
+    if (client->fd < 0) {
+        connect_client(scene, client);
+    } else if (deed == 15) {
+        mdx_close(&client->fd);
+    } else if (deed == 14) {
+        mdx_write(&bytes, choose_bytes(&scene->choices, 255));
+    } else {
+        forge_frame(scene, client, &bytes);
+    }
+    say(scene, client, mdx_buffer_span(&bytes));
+    mdx_buffer_free(&bytes);
+}
+
+static void say_frame(struct scene *scene, const struct client *client, struct mdx_frame frame)
+{
+    uint8_t header[MDX_FRAME_HEADER];
+    mdx_frame_header(&frame, header);
+    say(scene, client, mdx_span(header, sizeof header));
+    say(scene, client, frame.body);
+}
+
+/* So that many inputs start in a job that goes through its launcher. Rank 1's host has two ranks.
+ */
+static void join_as_planned(struct scene *scene)
+{
+    const struct mdx_hub_config *config = &scene->hub->config;
+    uint32_t role = config->supervisor ? MDX_ROLE_KEEPER : MDX_ROLE_PROXY_RANK;
+    uint32_t first = config->own_rank == 2 ? 1 : (uint32_t)config->own_rank;
+    struct mdx_wait wait = mdx_wait_for(1000);
+    struct mdx_buffer plan = {0};
+    for (uint32_t rank = first; rank <= first + (first == 1); rank++) {
+        struct client *client = &scene->clients[rank - first];
+        *client = (struct client){.rank = rank, .may_know = true};
+        REQUIRE(mdx_connect(scene->invitation.identity.address, &wait, &client->fd) == MODEX_OK);
+        say_frame(scene, client,
+                  (struct mdx_frame){.type = MDX_HELLO,
+                                     .hello = {rank, role, .size = CHAIN_RANKS},
+                                     .body = mdx_text(scene->invitation.identity.token)});
+        say_frame(scene, client, (struct mdx_frame){.type = MDX_JOIN});
+        say_frame(scene, client, (struct mdx_frame){.type = MDX_ROLL_CALL});
+    }
+    write_chain_plan(&plan);
+    say_frame(scene, scene->clients,
+              (struct mdx_frame){.type = MDX_PLAN, .body = mdx_buffer_span(&plan)});
+    REQUIRE(mdx_hub_is_open(scene->hub));
+    mdx_buffer_free(&plan);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct scene scene = {.choices = {data, size}};
+    for (int i = 0; i < CLIENTS; i++)
+        scene.clients[i].fd = -1;
+    create_hub(&scene);
+    if (scene.hub->stage == MDX_HUB_CALLING_ROLL && choose(&scene.choices, 2))
+        join_as_planned(&scene);
+    while (scene.choices.size > 0)
+        act(&scene);
+    mdx_hub_free(scene.hub);
+    for (int i = 0; i < CLIENTS; i++)
+        mdx_close(&scene.clients[i].fd);
+    return 0;
+}
