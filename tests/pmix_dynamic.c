@@ -179,6 +179,49 @@ static void groups(void)
     printf("%s %zu\n", first, context_id(first, alike, 2));
     printf("%s %zu\n", second, context_id(second, near, 2));
 }
+
+static pmix_status_t construct_world(pmix_info_t setting, pmix_info_t *id)
+{
+    pmix_proc_t members[] = {peer(0), peer(1), peer(2), peer(3)};
+    pmix_info_t settings[] = {
+        info(PMIX_GROUP_ASSIGN_CONTEXT_ID, (pmix_value_t){PMIX_BOOL, .data.flag = true}), setting};
+    pmix_info_t *results = NULL;
+    size_t count = 0;
+    pmix_status_t status = PMIx_Group_construct("all", members, 4, settings, 2, &results, &count);
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(results[i].key, PMIX_GROUP_CONTEXT_ID) == 0)
+            *id = info(results[i].key, results[i].value);
+    PMIX_INFO_FREE(results, count);
+    return status;
+}
+
+/* Rank 0 reads what each member has told the group, as Open MPI does with communicator numbers. */
+static void group_info(void)
+{
+    pmix_info_t told = info("told", number(200 + me.rank));
+    pmix_data_array_t list = {PMIX_INFO, 1, &told};
+    pmix_info_t how[] = {info(PMIX_TIMEOUT, (pmix_value_t){PMIX_INT, .data.integer = 2}), told};
+    commit_card();
+    construct_world(info(PMIX_GROUP_INFO, (pmix_value_t){PMIX_DATA_ARRAY, .data.darray = &list}),
+                    &how[1]);
+#ifdef PMIX_INFO_QUALIFIER
+    how[1].flags = PMIX_INFO_QUALIFIER;
+#endif
+    for (pmix_rank_t rank = 1; me.rank == 0 && rank < 4; rank++) {
+        pmix_proc_t member = peer(rank);
+        pmix_value_t *value = NULL;
+        pmix_status_t status = PMIx_Get(&member, "told", how, 2, &value);
+        printf("%s %u\n", word(status), value ? value->data.uint32 : 0);
+        free(value);
+    }
+}
+
+static void open_group(void)
+{
+    pmix_info_t id;
+    pmix_value_t leaders = {PMIX_SIZE, .data.size = 4};
+    printf("%s\n", word(construct_world(info(PMIX_GROUP_BOOTSTRAP, leaders), &id)));
+}
 #endif
 
 int main(int argc, char **argv)
@@ -193,6 +236,8 @@ int main(int argc, char **argv)
         {"names", names},
 #if PMIX_VERSION_MAJOR >= 4
         {"groups", groups},
+        {"group-info", group_info},
+        {"open-group", open_group},
 #endif
     };
     setvbuf(stdout, NULL, _IOLBF, 0);

@@ -4,6 +4,7 @@ import pytest
 
 from harness import (
     MODEX,
+    PEERS,
     ROOT,
     build_with_mpi,
     in_cluster,
@@ -163,6 +164,26 @@ def test_the_members_of_a_group_share_a_context_id_that_no_other_has():
     need(said, "the headers of PMIx 4")
     ids = dict(line.split() for line in said)
     assert (len(said), len(set(said)), len(set(ids.values()) - {"0"})) == (8, 4, 4)
+
+
+def over_libpmix(peer, scenario):
+    library = PEERS / peer / "lib/libpmix.so.2"
+    need(library.exists(), peer)
+    command = ["env", f"LD_PRELOAD={library}", pmix_client(), scenario]
+    done = on_two_hosts(*command, env={"MODEX_LIBPMIX": library})
+    need(ok(done), "the headers of PMIx 4")
+    return done
+
+
+@pytest.mark.parametrize("peer", ["ompi5", "pmix6"])
+def test_the_members_of_a_group_read_each_others_info(peer):
+    assert quiet(over_libpmix(peer, "group-info")) == "ok 201\nok 202\nok 203\n"
+
+
+def test_a_group_whose_members_are_not_all_named_is_refused():
+    done = over_libpmix("pmix6", "open-group")
+    assert lines(done) == ["refused"] * 4
+    assert "must name all its members" in our_lines(done)[0]
 
 
 def test_open_mpi_fetches_its_cards_on_demand():

@@ -1,13 +1,10 @@
-/* PMIx's publish, lookup and unpublish. Each key is one question to the hub. A string is kept as
- * its text, so that the other doors read it; any other value as libpmix packs it, behind a mark. */
+/* PMIx's publish, lookup and unpublish. Each key is one question to the hub. */
 #include "door/pmix_upcall.h"
 
 #include "format/question.h"
 
 #include <stdio.h>
 #include <stdlib.h>
-
-static const char packed_mark[] = "\0pmix";
 
 /* One upcall. Its questions end on our thread, while libpmix's may still be asking. */
 struct batch {
@@ -79,38 +76,6 @@ static void settle(struct batch *batch, pmix_status_t status, size_t index,
         free(batch);
 }
 
-static pmix_status_t write_value(struct mdx_buffer *out, pmix_value_t value)
-{
-    if (value.type == PMIX_STRING && value.data.string) {
-        mdx_write(out, mdx_text(value.data.string));
-        return PMIX_SUCCESS;
-    }
-    pmix_data_buffer_t packed = {0};
-    pmix_status_t status = mdx_helper.server.lib.Data_pack(NULL, &packed, &value, 1, PMIX_VALUE);
-    mdx_write(out, mdx_span(packed_mark, sizeof packed_mark));
-    mdx_write(out, mdx_span(packed.base_ptr, packed.bytes_used));
-    free(packed.base_ptr);
-    return status;
-}
-
-static pmix_status_t read_value(struct mdx_span in, pmix_value_t *value)
-{
-    char *copy = calloc(in.size + 1, 1);
-    if (!copy)
-        return PMIX_ERR_NOMEM;
-    if (in.size > 0)
-        memcpy(copy, in.data, in.size);
-    if (in.size < sizeof packed_mark || memcmp(copy, packed_mark, sizeof packed_mark) != 0) {
-        *value = mdx_contains(in, '\0') ? mdx_pmix_bytes(copy, in.size) : mdx_pmix_string(copy);
-        return PMIX_SUCCESS;
-    }
-    pmix_data_buffer_t packed = {copy, copy + in.size, copy + sizeof packed_mark, in.size, in.size};
-    pmix_status_t status =
-        mdx_helper.server.lib.Data_unpack(NULL, &packed, value, &(int32_t){1}, PMIX_VALUE);
-    free(copy);
-    return status;
-}
-
 static bool is_in_range(const struct batch *batch, uint32_t publisher, pmix_proc_t *name)
 {
     pmix_proc_t asker;
@@ -132,7 +97,7 @@ static void end_question(const struct mdx_upcall *upcall, pmix_status_t status,
     uint32_t publisher;
     if (status == PMIX_SUCCESS && batch->looked_up)
         status = mdx_read32(&rest, &publisher) && is_in_range(batch, publisher, &name.proc)
-                     ? read_value(rest, &name.value)
+                     ? mdx_pmix_read_value(rest, &name.value)
                      : PMIX_ERR_NOT_FOUND;
     settle(batch, status, upcall->index, status == PMIX_SUCCESS && batch->looked_up ? &name : NULL);
 }
@@ -143,7 +108,7 @@ static void ask(struct batch *batch, struct mdx_frame frame, size_t index, const
 {
     struct mdx_buffer body = {0};
     mdx_write_string(&body, mdx_text(key));
-    pmix_status_t status = value ? write_value(&body, *value) : PMIX_SUCCESS;
+    pmix_status_t status = value ? mdx_pmix_write_value(&body, *value) : PMIX_SUCCESS;
     pthread_mutex_lock(&batch->lock);
     batch->open++;
     pthread_mutex_unlock(&batch->lock);
@@ -209,8 +174,9 @@ static pmix_status_t on_lookup(const pmix_proc_t *asker, char **keys, const pmix
                                       .timeout_ms = mdx_pmix_timeout_ms(settings, setting_count)}};
     for (size_t i = 0; i < count; i++)
         snprintf(batch->names[i].key, sizeof batch->names[i].key, "%s", keys[i]);
+    /* An early answer frees `keys`. */
     for (size_t i = 0; i < count; i++)
-        ask(batch, frame, i, keys[i], NULL);
+        ask(batch, frame, i, batch->names[i].key, NULL);
     settle(batch, PMIX_SUCCESS, 0, NULL);
     return PMIX_SUCCESS;
 }

@@ -2,6 +2,7 @@
  * groups, which are rounds among those processes, and direct modex. */
 #include "door/pmix_upcall.h"
 
+#include "base/log.h"
 #include "format/question.h"
 
 #include <stdlib.h>
@@ -100,20 +101,66 @@ static pmix_status_t on_connection(const pmix_proc_t members[], size_t count,
 
 /* The result of a group's construction, until libpmix has done with it. */
 struct group {
-    pmix_info_t results[3];
+    struct mdx_buffer results; /* of pmix_info_t; all but the first own their values */
     pmix_data_array_t membership;
     bool wants_id;
     pmix_proc_t members[];
 };
 
-enum { ENDPOINTS, MEMBERSHIP, CONTEXT_ID };
-
-/* Some versions of libpmix take the bytes, and leave NULL. */
+/* Some versions of libpmix take the bytes of the endpoints, and leave NULL. */
 static void free_group(void *state)
 {
     struct group *group = state;
-    free(group->results[ENDPOINTS].value.data.bo.bytes);
+    pmix_info_t *results = (void *)group->results.data;
+    for (size_t i = 1; i < group->results.size / sizeof *results; i++)
+        mdx_helper.server.lib.Value_destruct(&results[i].value);
+    mdx_buffer_free(&group->results);
     free(group);
+}
+
+static void add_result(struct group *group, const char *key, pmix_value_t value)
+{
+    pmix_info_t result = mdx_pmix_info(key, value);
+    mdx_write(&group->results, mdx_span(&result, sizeof result));
+}
+
+/* Up to version 5, what a member tells its group is part of the endpoints. Version 6 leaves it to
+ * us, with the member's name first, and never answers if it gets any other form back. */
+static bool is_members_info(const pmix_info_t *setting)
+{
+    if (strcmp(setting->key, PMIX_GROUP_INFO) != 0 || setting->value.type != PMIX_DATA_ARRAY)
+        return false;
+    const pmix_data_array_t *list = setting->value.data.darray;
+    return list && list->type == PMIX_INFO && list->size > 0 &&
+           strcmp(((const pmix_info_t *)list->array)->key, PMIX_PROCID) == 0;
+}
+
+static pmix_status_t write_members_info(struct mdx_buffer *out, const pmix_info_t settings[],
+                                        size_t count)
+{
+    struct mdx_buffer one = {0};
+    pmix_status_t status = PMIX_SUCCESS;
+    for (size_t i = 0; status == PMIX_SUCCESS && i < count; i++)
+        if (is_members_info(&settings[i])) {
+            one.size = 0;
+            status = mdx_pmix_write_value(&one, settings[i].value);
+            mdx_write_sized(out, mdx_buffer_span(&one));
+        }
+    out->failed |= one.failed;
+    mdx_buffer_free(&one);
+    return status;
+}
+
+static pmix_status_t read_members_info(struct group *group, struct mdx_span in)
+{
+    for (struct mdx_span one; mdx_read_sized(&in, &one);) {
+        pmix_value_t value;
+        pmix_status_t status = mdx_pmix_read_value(one, &value);
+        if (status != PMIX_SUCCESS)
+            return status;
+        add_result(group, PMIX_GROUP_INFO, value);
+    }
+    return PMIX_SUCCESS;
 }
 
 static void end_group(const struct mdx_upcall *upcall, pmix_status_t status,
@@ -123,29 +170,66 @@ static void end_group(const struct mdx_upcall *upcall, pmix_status_t status,
     struct mdx_buffer endpoints = {0};
     struct mdx_span rest = mdx_buffer_span(offers);
     struct mdx_span part;
+    struct mdx_span told;
     size_t id = 0;
-    for (uint64_t offered; mdx_read64(&rest, &offered) && mdx_read_sized(&rest, &part);) {
+    add_result(group, PMIX_GROUP_MEMBERSHIP,
+               (pmix_value_t){PMIX_DATA_ARRAY, .data.darray = &group->membership});
+    for (uint64_t offered; status == PMIX_SUCCESS && mdx_read64(&rest, &offered) &&
+                           mdx_read_sized(&rest, &part) && mdx_read_sized(&rest, &told);) {
         id = mdx_max(id, offered);
         mdx_write(&endpoints, part);
+        if (group->wants_id) /* libpmix files the info under the id */
+            status = read_members_info(group, told);
     }
-    group->results[ENDPOINTS] =
-        mdx_pmix_info(PMIX_GROUP_ENDPT_DATA, mdx_pmix_bytes(endpoints.data, endpoints.size));
-    group->results[MEMBERSHIP] = mdx_pmix_info(
-        PMIX_GROUP_MEMBERSHIP, (pmix_value_t){PMIX_DATA_ARRAY, .data.darray = &group->membership});
-    group->results[CONTEXT_ID] =
-        mdx_pmix_info(PMIX_GROUP_CONTEXT_ID, (pmix_value_t){PMIX_SIZE, .data.size = id});
-    size_t first = endpoints.size > 0 ? ENDPOINTS : MEMBERSHIP;
-    upcall->informed(endpoints.failed ? PMIX_ERR_NOMEM : status, group->results + first,
-                     CONTEXT_ID + group->wants_id - first, upcall->context, free_group, group);
+    if (group->wants_id)
+        add_result(group, PMIX_GROUP_CONTEXT_ID, (pmix_value_t){PMIX_SIZE, .data.size = id});
+    if (endpoints.failed)
+        status = PMIX_ERR_NOMEM;
+    if (endpoints.size > 0)
+        add_result(group, PMIX_GROUP_ENDPT_DATA, mdx_pmix_bytes(endpoints.data, endpoints.size));
+    else
+        mdx_buffer_free(&endpoints);
+    upcall->informed(group->results.failed ? PMIX_ERR_NOMEM : status, (void *)group->results.data,
+                     group->results.size / sizeof(pmix_info_t), upcall->context, free_group, group);
 }
 
 /* Each host offers a context id that no host has offered before, and the highest is the group's. */
+static pmix_status_t write_offer(struct mdx_buffer *out, const pmix_info_t settings[], size_t count)
+{
+    static uint64_t offers;
+    const pmix_value_t *data = mdx_pmix_setting(settings, count, PMIX_GROUP_ENDPT_DATA);
+    struct mdx_buffer told = {0};
+    pmix_status_t status = write_members_info(&told, settings, count);
+    mdx_write64(out, ++offers * (uint64_t)mdx_helper.layout.host_count +
+                         (uint64_t)mdx_helper.layout.here);
+    mdx_write_sized(out, data && data->type == PMIX_BYTE_OBJECT
+                             ? mdx_span(data->data.bo.bytes, data->data.bo.size)
+                             : mdx_span(NULL, 0));
+    mdx_write_sized(out, mdx_buffer_span(&told));
+    if (told.failed || out->failed)
+        status = PMIX_ERR_NOMEM;
+    mdx_buffer_free(&told);
+    return status;
+}
+
+/* A round of only those who are named would give each of them a wrong group. */
+static pmix_status_t refuse_open_group(const char *name)
+{
+    mdx_say("the PMIx group \"%s\" is refused: a group must name all its members in the call",
+            mdx_escape(mdx_text(name)).text);
+    return PMIX_ERR_NOT_SUPPORTED;
+}
+
+// NOLINTNEXTLINE(readability-non-const-parameter): the type is libpmix's
 static pmix_status_t on_group(pmix_group_operation_t operation, char name[],
                               const pmix_proc_t members[], size_t count,
                               const pmix_info_t settings[], size_t setting_count,
                               pmix_info_cbfunc_t informed, void *context)
 {
-    static uint64_t offers;
+    /* Each of these comes in an upcall of its own. */
+    if (operation == PMIX_GROUP_CONSTRUCT &&
+        (count == 0 || mdx_pmix_setting(settings, setting_count, PMIX_GROUP_BOOTSTRAP)))
+        return refuse_open_group(name);
     /* Version 5 would call a second time for a group on one host, unless it is answered so. */
     if (operation == PMIX_GROUP_DESTRUCT &&
         mdx_pmix_number(mdx_pmix_setting(settings, setting_count, PMIX_GROUP_LOCAL_ONLY), 0))
@@ -158,17 +242,14 @@ static pmix_status_t on_group(pmix_group_operation_t operation, char name[],
     group->membership = (pmix_data_array_t){PMIX_PROC, count, group->members};
     group->wants_id =
         mdx_pmix_number(mdx_pmix_setting(settings, setting_count, PMIX_GROUP_ASSIGN_CONTEXT_ID), 0);
-    const pmix_value_t *data = mdx_pmix_setting(settings, setting_count, PMIX_GROUP_ENDPT_DATA);
     struct mdx_buffer offer = {0};
-    mdx_write64(&offer, ++offers * (uint64_t)mdx_helper.layout.host_count +
-                            (uint64_t)mdx_helper.layout.here);
-    mdx_write_sized(&offer, data && data->type == PMIX_BYTE_OBJECT
-                                ? mdx_span(data->data.bo.bytes, data->data.bo.size)
-                                : mdx_span(NULL, 0));
+    pmix_status_t status = mdx_pmix_setting(settings, setting_count, PMIX_GROUP_ADD_MEMBERS)
+                               ? refuse_open_group(name)
+                               : write_offer(&offer, settings, setting_count);
     struct mdx_upcall upcall = {end_group, .informed = informed, .context = context,
                                 .state = group};
-    if (offer.failed)
-        end_group(&upcall, PMIX_ERR_NOMEM, &offer);
+    if (status != PMIX_SUCCESS)
+        end_group(&upcall, status, &offer);
     else
         meet(upcall,
              (struct meeting){operation == PMIX_GROUP_CONSTRUCT ? "construct " : "destruct ", name,

@@ -114,3 +114,38 @@ uint32_t mdx_pmix_timeout_ms(const pmix_info_t settings[], size_t count)
     uint32_t seconds = mdx_pmix_number(mdx_pmix_setting(settings, count, PMIX_TIMEOUT), 0);
     return seconds < UINT32_MAX / 1000 ? seconds * 1000 : 0;
 }
+
+static const char packed_mark[] = "\0pmix";
+
+pmix_status_t mdx_pmix_write_value(struct mdx_buffer *out, pmix_value_t value)
+{
+    if (value.type == PMIX_STRING && value.data.string) {
+        mdx_write(out, mdx_text(value.data.string));
+        return PMIX_SUCCESS;
+    }
+    pmix_data_buffer_t packed = {0};
+    pmix_status_t status = mdx_helper.server.lib.Data_pack(NULL, &packed, &value, 1, PMIX_VALUE);
+    mdx_write(out, mdx_span(packed_mark, sizeof packed_mark));
+    mdx_write(out, mdx_span(packed.base_ptr, packed.bytes_used));
+    free(packed.base_ptr);
+    return status;
+}
+
+pmix_status_t mdx_pmix_read_value(struct mdx_span in, pmix_value_t *value)
+{
+    char *copy = calloc(in.size + 1, 1);
+    if (!copy)
+        return PMIX_ERR_NOMEM;
+    if (in.size > 0)
+        memcpy(copy, in.data, in.size);
+    if (in.size < sizeof packed_mark || memcmp(copy, packed_mark, sizeof packed_mark) != 0) {
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): the value owns the copy
+        *value = mdx_contains(in, '\0') ? mdx_pmix_bytes(copy, in.size) : mdx_pmix_string(copy);
+        return PMIX_SUCCESS;
+    }
+    pmix_data_buffer_t packed = {copy, copy + in.size, copy + sizeof packed_mark, in.size, in.size};
+    pmix_status_t status =
+        mdx_helper.server.lib.Data_unpack(NULL, &packed, value, &(int32_t){1}, PMIX_VALUE);
+    free(copy);
+    return status;
+}

@@ -64,6 +64,11 @@ const pmix_value_t *mdx_pmix_setting(const pmix_info_t settings[], size_t count,
 uint32_t mdx_pmix_number(const pmix_value_t *value, uint32_t otherwise);
 uint32_t mdx_pmix_timeout_ms(const pmix_info_t settings[], size_t count);
 
+/* A string is written as its text, so that the other doors read it; any other value as libpmix
+ * packs it, behind a mark. */
+pmix_status_t mdx_pmix_write_value(struct mdx_buffer *out, pmix_value_t value);
+pmix_status_t mdx_pmix_read_value(struct mdx_span in, pmix_value_t *value);
+
 /* Each of these sets its upcalls. */
 void mdx_pmix_serve_rounds(struct mdx_pmix_upcalls *upcalls);
 void mdx_pmix_serve_names(pmix_server_module_t *upcalls);

@@ -63,6 +63,16 @@ typedef pmix_status_t (*pmix_server_grp_fn_t)(pmix_group_operation_t operation, 
 #define PMIX_LOG_VAL "pmix.log.val"
 #endif
 
+#ifndef PMIX_GROUP_INFO
+#define PMIX_GROUP_INFO "pmix.grp.info"
+#endif
+#ifndef PMIX_GROUP_ADD_MEMBERS
+#define PMIX_GROUP_ADD_MEMBERS "pmix.grp.add"
+#endif
+#ifndef PMIX_GROUP_BOOTSTRAP
+#define PMIX_GROUP_BOOTSTRAP "pmix.grp.btstrp"
+#endif
+
 /* A library reads as long a table as its own headers declare. MDX_PMIX_GROUP_UPCALL designates
  * the first upcall that version 4 added. */
 struct mdx_pmix_upcalls {
