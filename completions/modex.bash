@@ -11,7 +11,7 @@ _modex() {
     case $((COMP_CWORD - first)):$command in
     -1:*) _modex_offer "run exec doctor conform bench --help --version"; return ;;
     *:run) options="-n -x -l --env --genv --mca --wdir --bind-to --map-by --report-bindings
-        --prepend-rank --tag-output --no-pty --host --hostfile --oversubscribe $job" ;;
+        --prepend-rank --tag-output --pty --no-pty --host --hostfile --oversubscribe $job" ;;
     *:exec) options=$job ;;
     *:doctor) options="--timeout --json" ;;
     *:conform) options="--only --timeout --patience --json" ;;
@@ -23,7 +23,7 @@ _modex() {
     for ((at = first; at < COMP_CWORD; at++)); do
         case ${COMP_WORDS[at]} in
         --) _command_offset $((at + 1)); return ;;
-        --json | --incompressible | --torch | --help | -l | -*prepend-rank | -*tag-output | --no-pty) ;;
+        --json | --incompressible | --torch | --help | -l | -*prepend-rank | -*tag-output | --*pty) ;;
         -*oversubscribe | -*allow-run-as-root | -*report-bindings | -*use-hwthread-cpus) ;;
         -env | --env | -genv | --genv | -mca | --mca) ((at += 2)) ;;
         -* | =) [[ ${COMP_WORDS[at + 1]} == = ]] || ((at++)) ;;

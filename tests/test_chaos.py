@@ -248,9 +248,20 @@ def check(job, story, may_blame):
         assert blamed, "blames nobody"
 
 
+def one_job_that_starts(seed, transport):
+    """On a busy machine a job may meet its short time-out before the blow, and is run again."""
+    for _ in range(3):
+        failure = one_job(seed, transport)
+        if not re.search("nothing (runs|was spawned).*timed out", failure or "", re.DOTALL):
+            break
+    return failure
+
+
 def test_a_random_process_is_killed_or_stopped_or_its_host_cut_off(transport):
     need(have_cluster() if transport == "tcp" else have_namespaces(), "test hosts or namespaces")
     need_peers(HYDRA if transport == "tcp" else [])
     with ThreadPoolExecutor(12) as pool:
-        failures = list(filter(None, pool.map(one_job, range(JOBS), [transport] * JOBS)))
+        failures = list(
+            filter(None, pool.map(one_job_that_starts, range(JOBS), [transport] * JOBS))
+        )
     assert not failures, "\n".join(failures)

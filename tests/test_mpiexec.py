@@ -1,5 +1,6 @@
 """modex run in the place of an mpiexec: command lines, binding and output."""
 
+import gzip
 import os
 import shutil
 import signal
@@ -199,9 +200,15 @@ def test_the_last_line_before_an_abort_is_not_lost(mpi):
     assert (done.returncode, done.stdout) == (7, "last words\n")
 
 
-def test_a_pipe_on_request():
-    assert modex_run(1, "test", "-t", 1).returncode == 0
-    assert modex_run(1, "--no-pty", "test", "-p", "/dev/stdout").returncode == 0
+def test_only_a_program_that_cannot_mind_gets_a_terminal_unasked():
+    kind = ["-L", "-c", "%F", "/dev/stdout"]
+    assert ok(modex_run(1, "stat", *kind)) == "character special file\n"
+    assert ok(modex_run(1, "--no-pty", "stat", *kind)) == "fifo\n"
+    assert ok(modex_run(1, "env", "stat", *kind)) == "fifo\n"
+    assert modex_run(1, "test", "-t", 1).returncode == 1
+    assert modex_run(1, "--pty", "test", "-t", 1).returncode == 0
+    packed = modex_run(1, "gzip", input=b"bytes", text=False)
+    assert gzip.decompress(packed.stdout) == b"bytes"
 
 
 def test_a_writer_gets_sigpipe_once_the_reader_has_left():

@@ -132,6 +132,15 @@ def test_another_folder_in_place_of_the_home(tmp_path):
     assert ok(under("srun-none", API, "tour", env=env | {"MODEX_RENDEZVOUS": tmp_path}))
 
 
+def test_with_unshared_homes_exec_fails_only_a_program_that_connects():
+    job, env = [MODEX, "exec"], {"HOME": "/dev/shm", "MODEX_STALL_NOTICE": 2}
+    done = under("srun-none", *job, "echo", "runs", env=env, timeout=20)
+    assert (ok(done), done.stderr) == ("runs\n" * 4, "")
+    done = under("srun-none", *job, ROUNDS, 1, 1, env=env, timeout=20)
+    assert done.returncode not in (0, 124)
+    assert "if the hosts share no home, set MODEX_RENDEZVOUS" in done.stderr
+
+
 def test_steps_at_once_and_a_heterogeneous_one():
     steps = f"""
         for n in 2 3 4 5; do srun --overlap -N2 -n$n {API} sizes 100 & done

@@ -36,6 +36,7 @@ struct mdx_bootstrap {
     /* Set by open: */
     int rank, size, appnum;
     const char *launcher; /* for people, such as "torchrun" */
+    bool is_guess;        /* the place to meet is one that the hosts may not share */
     /* Open only where the launcher speaks PMI or PMIx, or the caller has an allgather. Without it
      * there is no barrier, and so no way round the links. */
     struct mdx_uplink uplink;

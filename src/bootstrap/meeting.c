@@ -135,6 +135,7 @@ modex_status_t mdx_meeting_open(struct mdx_bootstrap *bootstrap,
     meeting->anonymous = !meeting->has_secret && !*plan->job_variables;
     if (status == MODEX_OK)
         status = choose_place(meeting, plan);
+    bootstrap->is_guess = meeting->place == &mdx_place_folder && !mdx_variable("MODEX_RENDEZVOUS");
     if (status == MODEX_OK && (plan->several_hosts || meeting->place == &mdx_place_port))
         status = require_links();
     if (status != MODEX_OK)

@@ -43,7 +43,8 @@ struct keeper {
     struct mdx_exec_supervisor supervisor;
     struct mdx_client client;
     char refusal[MDX_ERROR_MAX];
-    pid_t child; /* 0 while it does not run */
+    bool may_run_alone; /* if the tasks do not meet, with the refusal for a rank that connects */
+    pid_t child;        /* 0 while it does not run */
     struct mdx_ending_of_rank ending;
     sigset_t received;
     atomic_bool signalled; /* the rank has been asked from outside to end */
@@ -100,6 +101,10 @@ static modex_status_t join(struct keeper *keeper, const struct mdx_bootstrap_ops
     modex_status_t status = reach_launcher(keeper, backend, &wait);
     keeper->supervisor.own_rank = client->bootstrap.rank;
     keeper->supervisor.host.doors.universe = client->bootstrap.uplink.universe;
+    keeper->may_run_alone = client->bootstrap.is_guess && client->settings.timeout_ms == 0 &&
+                            !keeper->options.doors.master_port;
+    if (keeper->may_run_alone) /* before anyone's notice says that we are still waiting */
+        wait = mdx_wait_for(client->settings.stall_ms / 2);
     struct mdx_buffer facts = {0};
     if (status == MODEX_OK)
         status = find_facts(keeper, &facts);
@@ -109,6 +114,22 @@ static modex_status_t join(struct keeper *keeper, const struct mdx_bootstrap_ops
     if (status == MODEX_OK)
         status = mdx_bell_create(&keeper->bell);
     return status == MODEX_OK ? mdx_parent_catch_signals(&keeper->parent) : status;
+}
+
+/* A program that never uses the exchange must run on hosts that share no home, too. */
+static modex_status_t join_or_run_alone(struct keeper *keeper,
+                                        const struct mdx_bootstrap_ops *backend)
+{
+    modex_status_t status = join(keeper, backend);
+    if (status != MODEX_TIMED_OUT || !keeper->may_run_alone)
+        return status;
+    snprintf(
+        keeper->refusal, sizeof keeper->refusal,
+        "%.1000s; if the hosts share no home, set MODEX_RENDEZVOUS to a folder that they do share",
+        mdx_error());
+    mdx_client_leave(&keeper->client, false);
+    keeper->client = MDX_NO_CLIENT;
+    return join(keeper, NULL);
 }
 
 /* The hub prints `why_not_started`, once for all the ranks that have it. */
@@ -380,7 +401,7 @@ int mdx_exec_main(int argc, char **argv)
     if (backend == &mdx_backend_native)
         status = step_aside(&keeper.options);
     else if (status == MODEX_OK || status == MODEX_NO_LAUNCHER)
-        status = join(&keeper, backend);
+        status = join_or_run_alone(&keeper, backend);
     bool hub_speaks = status != MODEX_OK && hub_has_failure(&keeper.client, status);
     if (status == MODEX_OK)
         status = keep(&keeper);

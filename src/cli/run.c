@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "cli/run_options.h"
 #include "cli/usage.h"
+#include "door/linkage.h"
 #include "runtime/child.h"
 #include "runtime/host.h"
 #include "runtime/relay.h"
@@ -234,6 +235,15 @@ static modex_status_t open_hub(struct run *run)
     return status;
 }
 
+/* gzip and tar refuse to write to a terminal, and others add colours. */
+static struct mdx_relay_style choose_style(const struct mdx_run_options *options)
+{
+    struct mdx_relay_style style = options->output;
+    for (int i = 0; i < options->program_count && !options->pty_is_chosen && !style.no_pty; i++)
+        style.no_pty = mdx_program_minds_terminals(options->programs[i].words[0]);
+    return style;
+}
+
 static modex_status_t watch_children(struct run *run)
 {
     modex_status_t status = mdx_parent_catch_signals(&run->parent);
@@ -246,7 +256,7 @@ static modex_status_t watch_children(struct run *run)
         return mdx_no_memory();
     run->no_input = open("/dev/null", O_RDONLY | O_CLOEXEC);
     return run->no_input < 0 ? mdx_fail_system("open /dev/null")
-                             : mdx_relay_start(&run->relay, run->options.output);
+                             : mdx_relay_start(&run->relay, choose_style(&run->options));
 }
 
 static modex_status_t run_job(struct run *run)

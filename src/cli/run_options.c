@@ -28,7 +28,9 @@ static const char help[] =
     "  --report-bindings     print each rank's CPUs\n"
     "  --prepend-rank, -l    label each line as MPICH does: [0]\n"
     "  --tag-output          label each line as Open MPI does: [1,0]<stdout>:\n"
-    "  --no-pty              give ranks a pipe, not a terminal, for redirected output\n"
+    "  --pty                 give ranks a terminal for redirected output, so that a\n"
+    "                        crash loses no line (default for MPI programs)\n"
+    "  --no-pty              give them a pipe\n"
     "  --host LIST           hosts, which must all be this one\n"
     "  --hostfile FILE       the same, from a file\n"
     "  --oversubscribe       accepted, as is --allow-run-as-root: both always hold\n";
@@ -146,7 +148,10 @@ static modex_status_t take_switch(void *reading, const struct mdx_given *given)
         options->output.label = MDX_LABEL_RANK;
     if (mdx_is(name, "tag-output"))
         options->output.label = MDX_LABEL_TAG;
-    options->output.no_pty |= mdx_is(name, "no-pty");
+    if (mdx_is(name, "pty") || mdx_is(name, "no-pty")) {
+        options->output.no_pty = mdx_is(name, "no-pty");
+        options->pty_is_chosen = true;
+    }
     options->reports_bindings |= mdx_is(name, "report-bindings");
     options->placement.by_hwthread |= mdx_is(name, "use-hwthread-cpus");
     options->wants_version |= mdx_is(name, "version");
@@ -167,6 +172,7 @@ static const struct mdx_option table[] = {
     {"hostfile machinefile f", MDX_ONE_VALUE, take_host_file},
     {"prepend-rank l", MDX_NO_VALUE, take_switch},
     {"tag-output", MDX_NO_VALUE, take_switch},
+    {"pty", MDX_NO_VALUE, take_switch},
     {"no-pty", MDX_NO_VALUE, take_switch},
     {"report-bindings", MDX_NO_VALUE, take_switch},
     {"use-hwthread-cpus", MDX_NO_VALUE, take_switch},

@@ -22,7 +22,7 @@ struct mdx_run_options {
     int slots; /* of the host list, else the cores */
     struct mdx_placement placement;
     struct mdx_relay_style output;
-    bool reports_bindings, wants_version;
+    bool pty_is_chosen, reports_bindings, wants_version;
 };
 
 /* Cuts `words` at the colons. Free the options after a failure too. */

@@ -107,6 +107,21 @@ static bool has_string(struct elf elf, const char *text)
     return false;
 }
 
+bool mdx_program_minds_terminals(const char *program)
+{
+    static const char *const calls[] = {"isatty", "execv", "execl", "posix_spawn", "popen"};
+    char path[PATH_MAX];
+    if (mdx_program_locate(program, path) != MODEX_OK || !*loader_of(path).text)
+        return true;
+    struct elf elf = open_elf(path);
+    bool links_mpi = has_string(elf, "libmpi");
+    bool minds = false;
+    for (size_t i = 0; i < MDX_COUNT(calls) && !links_mpi && !minds; i++)
+        minds = has_string(elf, calls[i]);
+    close_elf(elf);
+    return minds;
+}
+
 static bool is_mpich_with_pmi(const char *library)
 {
     struct elf elf = open_elf(library);

@@ -10,6 +10,10 @@
 /* The file that execvp would run. */
 MDX_MUST_USE modex_status_t mdx_program_locate(const char *program, char path[PATH_MAX]);
 
+/* Whether it might act differently if its output were a terminal, itself or through a program that
+ * it starts. An MPI program does not count, since Open MPI's launchers give it one too. */
+bool mdx_program_minds_terminals(const char *program);
+
 struct mdx_linkage {
     bool only_pmi;          /* it links MPICH or an offspring that speaks PMI, and no libpmix */
     char libpmix[PATH_MAX]; /* the one that it is likely to load; empty if none is known */
