@@ -33,7 +33,7 @@ int64_t mdx_core_progress(struct mdx_core *core)
         core->changed = false;
         core->next_due = MDX_NEVER;
         mdx_departure_progress(core);
-        mdx_question_progress(core);
+        mdx_question_progress(core, mdx_spawn_ask);
         mdx_round_progress(core);
         mdx_stall_progress(core);
         core->transport.ops->progress(core->transport.state);

@@ -1,7 +1,6 @@
 #include "core/questions.h"
 
 #include "core/round.h"
-#include "core/spawn.h"
 
 #include <stdlib.h>
 
@@ -212,7 +211,8 @@ static bool is_on_its_way(const struct mdx_core *core, const struct mdx_ask *ask
     return false;
 }
 
-static modex_status_t forward(struct mdx_core *core, struct mdx_held_question *held)
+static modex_status_t forward(struct mdx_core *core, struct mdx_held_question *held,
+                              mdx_spawn_handler *spawn)
 {
     if (is_about_owner(&held->ask) && !mdx_job_of(core, held->ask.process))
         return mdx_fail(MODEX_NOT_FOUND, "that rank's job has ended");
@@ -224,7 +224,7 @@ static modex_status_t forward(struct mdx_core *core, struct mdx_held_question *h
         host != THIS_HOST
             ? core->transport.ops->forward(core->transport.state, host, held->number, &held->ask)
         : held->ask.question == MDX_SPAWN
-            ? mdx_spawn_ask(core, held->number, &held->ask)
+            ? spawn(core, held->number, &held->ask)
             : core->actions.consult(core->actions.context, held->number, &held->ask);
     if (status == MODEX_OK)
         held->state = FORWARDED;
@@ -280,7 +280,8 @@ static modex_status_t check_server(struct mdx_core *core, const struct mdx_held_
     return mdx_fail(MODEX_NOT_FOUND, "the rank has ended, and left no PMIx data");
 }
 
-static void try_again(struct mdx_core *core, struct mdx_held_question *held)
+static void try_again(struct mdx_core *core, struct mdx_held_question *held,
+                      mdx_spawn_handler *spawn)
 {
     struct mdx_span found;
     bool may_be_here = held->state == WAITING_HERE ||
@@ -295,7 +296,7 @@ static void try_again(struct mdx_core *core, struct mdx_held_question *held)
         mdx_error_append(", and %s", hopeless);
         status = held->ask.question == MDX_NOTE_AWAIT ? MODEX_PEER_LOST : MODEX_NOT_FOUND;
     } else if (held->state != WAITING_HERE) {
-        status = held->state == TO_FORWARD ? forward(core, held) : check_server(core, held);
+        status = held->state == TO_FORWARD ? forward(core, held, spawn) : check_server(core, held);
     }
     if (status != MODEX_OK)
         conclude(core, held, status, mdx_text(mdx_error()));
@@ -334,14 +335,14 @@ static bool break_deadlock(struct mdx_core *core, const struct mdx_group *group)
     return true;
 }
 
-void mdx_question_progress(struct mdx_core *core)
+void mdx_question_progress(struct mdx_core *core, mdx_spawn_handler *spawn)
 {
     if (!mdx_is_healthy(core))
         return;
     struct mdx_held_question *held = TAILQ_FIRST(&core->questions);
     for (struct mdx_held_question *later; held; held = later) {
         later = TAILQ_NEXT(held, next);
-        try_again(core, held);
+        try_again(core, held, spawn);
     }
     const struct mdx_group *checked = NULL;
     TAILQ_FOREACH (held, &core->questions, next) {

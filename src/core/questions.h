@@ -17,7 +17,10 @@ void mdx_question_serve(struct mdx_core *core, int host, uint32_t number,
 void mdx_question_answered(struct mdx_core *core, uint32_t number, modex_status_t status,
                            struct mdx_span value);
 
-void mdx_question_progress(struct mdx_core *core);
+/* Takes an MDX_SPAWN on host 0; the answer goes to mdx_question_answered. */
+typedef modex_status_t mdx_spawn_handler(struct mdx_core *, uint32_t number,
+                                         const struct mdx_ask *);
+void mdx_question_progress(struct mdx_core *core, mdx_spawn_handler *spawn);
 void mdx_question_clear(struct mdx_core *core);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "format/spawn.h"
 #include "hub/progress.h"
+#include "hub/refusal.h"
 
 enum field { COMMAND, SIZE, ARGUMENT, PAIR, INFO_KEY, INFO_VALUE, COUNT, UNKNOWN };
 
@@ -106,6 +107,12 @@ static modex_status_t read_message(struct reading *r, struct mdx_pmi_message mes
     return status;
 }
 
+static void refuse(const struct mdx_pmi_call *call, const struct mdx_ask *ask, struct mdx_fault why)
+{
+    mdx_door_explain(call->client->connection->hub, ask, why.status, mdx_text(why.text));
+    mdx_pmi_refuse(call, "%s", why.text);
+}
+
 void mdx_pmi_spawn(const struct mdx_pmi_call *call)
 {
     struct mdx_pmi_client *client = call->client;
@@ -132,7 +139,7 @@ void mdx_pmi_spawn(const struct mdx_pmi_call *call)
         mdx_question_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
                          &ask);
     else
-        mdx_pmi_answer(connection, 0, &ask, status, mdx_text(mdx_error()));
+        refuse(call, &ask, mdx_fault(status, false, "%s", mdx_error()));
     mdx_buffer_free(&request);
     mdx_buffer_free(&r.programs);
     mdx_buffer_free(&r.pairs);
@@ -146,6 +153,7 @@ void mdx_pmi_take_spawn_line(struct mdx_pmi_call *call)
     struct mdx_pmi_client *client = call->client;
     struct mdx_span line = call->message.fields;
     int number;
+    call->reply = "spawn_result";
     if (client->spawn.size <= MODEX_CARD_MAX) {
         mdx_write(&client->spawn, line);
         mdx_write(&client->spawn, mdx_text("\n"));
