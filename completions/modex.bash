@@ -7,7 +7,7 @@ _modex_offer() {
 _modex() {
     local options at command=${COMP_WORDS[1]} first=2
     [[ ${COMP_WORDS[0]} == *modex-run ]] && command=run first=1
-    local job="--timeout --grace --torch --doors --pmi-value-max"
+    local job="--timeout --grace --universe-size --torch --doors --pmi-value-max"
     case $((COMP_CWORD - first)):$command in
     -1:*) _modex_offer "run exec doctor conform bench --help --version"; return ;;
     *:run) options="-n -x -l --env --genv --mca --wdir --bind-to --map-by --report-bindings

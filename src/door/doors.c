@@ -173,15 +173,16 @@ static bool can_spare_pmix(const struct mdx_doors *doors, const struct mdx_linka
     return can;
 }
 
-/* libpmix listens on TCP and believes the user id that a client claims, so the name is a secret. */
+/* libpmix listens on TCP and believes the user id that a client claims, so the name is a secret.
+ * Open MPI 5 tells jobs apart by 16 bits of its hash, and by a number behind '@'. */
 static modex_status_t describe(struct mdx_door_job *served)
 {
     const struct mdx_doors *doors = served->doors;
     const struct mdx_spawned *spawned = served->job->spawned;
-    char name[sizeof "modex--4294967295" + MDX_TOKEN_LENGTH];
+    char name[sizeof "modex-@4294967295" + MDX_TOKEN_LENGTH];
     int length = snprintf(name, sizeof name, "modex-%s", mdx_hub_identity(doors->hub)->pmix_secret);
     if (spawned)
-        snprintf(name + length, sizeof name - (size_t)length, "-%u", spawned->number);
+        snprintf(name + length, sizeof name - (size_t)length, "@%u", spawned->number);
     struct mdx_description_source source = {name, doors->universe, appnum_of, facts_of, served};
     return mdx_description_make(&served->description, &served->layout, &source);
 }

@@ -235,6 +235,7 @@ static modex_status_t serve(void)
                                                          .job_control = on_job_control}};
     mdx_pmix_serve_rounds(&upcalls);
     mdx_pmix_serve_names(&upcalls.module);
+    mdx_pmix_serve_queries(&upcalls.module);
     mdx_pmix_serve_spawn(&upcalls.module);
     modex_status_t status = learn_first_job(&job);
     if (status == MODEX_OK)

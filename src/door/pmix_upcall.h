@@ -72,6 +72,7 @@ pmix_status_t mdx_pmix_read_value(struct mdx_span in, pmix_value_t *value);
 /* Each of these sets its upcalls. */
 void mdx_pmix_serve_rounds(struct mdx_pmix_upcalls *upcalls);
 void mdx_pmix_serve_names(pmix_server_module_t *upcalls);
+void mdx_pmix_serve_queries(pmix_server_module_t *upcalls);
 void mdx_pmix_serve_spawn(pmix_server_module_t *upcalls);
 /* Answers another host's MDX_PMIX_DATA. */
 void mdx_pmix_give_data(uint32_t ticket, int process);
