@@ -213,8 +213,8 @@ def test_repeated_spawns_leak_nothing(command):
     script = """
         import glob
         def holdings(process):
-            status = open(f"/proc/{process}/status").read()
-            return len(os.listdir(f"/proc/{process}/fd")), int(status.split("VmData:")[1].split()[0])
+            memory = open(f"/proc/{process}/status").read().split("VmData:")[1].split()[0]
+            return len(os.listdir(f"/proc/{process}/fd")), int(memory)
         def after_spawns(count):
             for _ in range(count):
                 assert spawn((2, ["true", "x" * 100000], {})) == "0"

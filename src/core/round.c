@@ -165,6 +165,7 @@ void mdx_round_complete(struct mdx_core *core, struct mdx_round *round,
         mdx_failure_raise_error(core, status, mdx_error());
         return;
     }
+    bool has_next = mdx_round_find(core, group, group->completed + 1);
     mdx_round_free(core, round);
     group->completed++;
     core->changed = true;
@@ -174,7 +175,7 @@ void mdx_round_complete(struct mdx_core *core, struct mdx_round *round,
     }
     /* The other doors name the members with each round. */
     bool unused = tag.kind == MDX_FINALIZE || tag.door != MDX_DOOR_NATIVE;
-    if (unused && mdx_group_is_subset(group) && !mdx_round_find(core, group, group->completed))
+    if (unused && mdx_group_is_subset(group) && !has_next)
         mdx_group_rest(group);
 }
 

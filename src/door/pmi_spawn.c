@@ -124,8 +124,7 @@ void mdx_pmi_spawn(const struct mdx_pmi_call *call)
         : client->spawn.size > MODEX_CARD_MAX
             ? mdx_fail(MODEX_TOO_BIG, "a request has at most %d bytes", MODEX_CARD_MAX)
             : read_lines(&r, mdx_buffer_span(&client->spawn));
-    /* The keys are how an MPI's children find their parent, which waits for them. */
-    mdx_spawn_begin(&request, r.pairs.size > 0, mdx_buffer_span(&r.pairs));
+    mdx_spawn_begin(&request, false, mdx_buffer_span(&r.pairs));
     mdx_write(&request, mdx_buffer_span(&r.programs));
     if (request.failed || r.pairs.failed || r.programs.failed || client->spawn.failed)
         status = mdx_no_memory();

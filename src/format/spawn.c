@@ -6,6 +6,9 @@
 
 void mdx_spawn_begin(struct mdx_buffer *out, bool awaited, struct mdx_span pairs)
 {
+    struct mdx_span rest = pairs;
+    for (struct mdx_span key; mdx_read_until(&rest, '\0', &key); mdx_read_token(&rest, '\0'))
+        awaited |= mdx_is(key, "PARENT_ROOT_PORT_NAME");
     mdx_write32(out, awaited);
     mdx_write_sized(out, pairs);
 }

@@ -25,7 +25,7 @@ struct mdx_spawn {
     int size;                 /* of all programs together */
 };
 
-/* A request is this, and then its programs. */
+/* A request is this, and then its programs. MPICH's port among the pairs makes it awaited too. */
 void mdx_spawn_begin(struct mdx_buffer *out, bool awaited, struct mdx_span pairs);
 void mdx_spawn_add_program(struct mdx_buffer *out, const struct mdx_spawn_program *program);
 /* Takes one of MPI's info keys. Those that modex does not know are hints, and are passed over. */

@@ -54,7 +54,7 @@ static modex_status_t write_keys(struct mdx_buffer *out, const struct mdx_shim_s
             status = malformed();
         }
     }
-    mdx_spawn_begin(out, pairs.size > 0, mdx_buffer_span(&pairs));
+    mdx_spawn_begin(out, false, mdx_buffer_span(&pairs));
     out->failed |= pairs.failed;
     mdx_buffer_free(&pairs);
     return status;
