@@ -204,6 +204,7 @@ static bool is_on_its_way(const struct mdx_core *core, const struct mdx_ask *ask
 {
     const struct mdx_held_question *other;
     TAILQ_FOREACH (other, &core->questions, next)
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misreads TAILQ_REMOVE
         if (other->state == FORWARDED && other->ask.question == ask->question &&
             other->ask.process == ask->process && mdx_scope_equal(other->ask.scope, ask->scope) &&
             mdx_equal(other->ask.key, ask->key))
@@ -346,8 +347,9 @@ void mdx_question_progress(struct mdx_core *core, mdx_spawn_handler *spawn)
     }
     const struct mdx_group *checked = NULL;
     TAILQ_FOREACH (held, &core->questions, next) {
-        const struct mdx_group *group =
-            awaits_note_natively(held) ? mdx_group_find(core, held->ask.scope.group) : NULL;
+        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misreads TAILQ_REMOVE
+        bool awaits = awaits_note_natively(held);
+        const struct mdx_group *group = awaits ? mdx_group_find(core, held->ask.scope.group) : NULL;
         if (group && group != checked && break_deadlock(core, group))
             return;
         checked = group;

@@ -118,8 +118,12 @@ static void ask(struct batch *batch, struct mdx_frame frame, size_t index, const
         status = mdx_helper_ask((struct mdx_upcall){end_question, .index = index, .state = batch},
                                 frame, &body);
     mdx_buffer_free(&body);
-    if (status != PMIX_SUCCESS)
-        settle(batch, status, index, NULL);
+    if (status == PMIX_SUCCESS)
+        return;
+    pthread_mutex_lock(&batch->lock);
+    batch->open--;
+    batch->status = status;
+    pthread_mutex_unlock(&batch->lock);
 }
 
 static uint32_t range_of(const pmix_info_t settings[], size_t count)
@@ -147,8 +151,8 @@ static pmix_status_t on_publish(const pmix_proc_t *publisher, const pmix_info_t 
                                                                      : 0;
     for (size_t i = 0; i < count; i++)
         if (strncmp(entries[i].key, "pmix", strlen("pmix")) != 0)
-            ask(batch, (struct mdx_frame){.ask = {MDX_NAME_PUBLISH, flags}}, 0, entries[i].key,
-                &entries[i].value);
+            ask(batch, (struct mdx_frame){.ask = {MDX_NAME_PUBLISH, .handle = flags}}, 0,
+                entries[i].key, &entries[i].value);
     settle(batch, PMIX_SUCCESS, 0, NULL);
     return PMIX_SUCCESS;
 }
@@ -191,9 +195,10 @@ static pmix_status_t on_unpublish(const pmix_proc_t *asker, char **keys,
         return PMIX_ERR_NOMEM;
     batch->done = done;
     if (!keys || !*keys)
-        ask(batch, (struct mdx_frame){.ask = {MDX_NAME_UNPUBLISH, MDX_NAME_ALL_OWN}}, 0, "*", NULL);
+        ask(batch, (struct mdx_frame){.ask = {MDX_NAME_UNPUBLISH, .handle = MDX_NAME_ALL_OWN}}, 0,
+            "*", NULL);
     for (; keys && *keys; keys++)
-        ask(batch, (struct mdx_frame){.ask = {MDX_NAME_UNPUBLISH}}, 0, *keys, NULL);
+        ask(batch, (struct mdx_frame){.ask.question = MDX_NAME_UNPUBLISH}, 0, *keys, NULL);
     settle(batch, PMIX_SUCCESS, 0, NULL);
     return PMIX_SUCCESS;
 }

@@ -93,7 +93,7 @@ static modex_status_t ask_hub(struct mdx_span body, char id[MDX_JOB_ID_LENGTH + 
     struct mdx_channel channel;
     struct mdx_wait wait = mdx_wait_for(0);
     struct mdx_frame hello = {.hello = {(uint32_t)modex_rank(mdx_shim.job), MDX_ROLE_SUBSET,
-                                        (uint32_t)modex_size(mdx_shim.job)}};
+                                        .size = (uint32_t)modex_size(mdx_shim.job)}};
     struct mdx_frame frame = {.type = MDX_ASK, .ask.question = MDX_SPAWN, .body = body};
     modex_status_t status = mdx_channel_open(&channel, mdx_variable("MODEX_HUB"),
                                              mdx_variable("MODEX_TOKEN"), hello, &wait);

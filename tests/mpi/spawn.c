@@ -1,5 +1,4 @@
 /* A job that starts copies of itself. The first argument is the scenario; a child gets its own. */
-#define _GNU_SOURCE 1
 #include <limits.h>
 #include <mpi.h>
 #include <signal.h>
@@ -52,8 +51,9 @@ static MPI_Comm spawn_two_programs(const char *host)
     MPI_Info_create(&infos[0]);
     MPI_Info_set(infos[0], "host", host);
     MPI_Info_set(infos[0], "wdir", "/usr");
-    char **arguments[] = {(char *[]){"describe", "a b=c", NULL},
-                          (char *[]){"describe", "$d", NULL}};
+    char words[][16] = {"describe", "a b=c", "$d"};
+    char **arguments[] = {(char *[]){words[0], words[1], NULL},
+                          (char *[]){words[0], words[2], NULL}};
     MPI_Comm_spawn_multiple(2, (char *[]){self, self}, arguments, (int[]){2, 2}, infos, 0,
                             MPI_COMM_WORLD, &children, MPI_ERRCODES_IGNORE);
     MPI_Info_free(&infos[0]);
@@ -66,7 +66,7 @@ static void be_child(MPI_Comm parent, char **words)
     if (strcmp(words[0], "describe") == 0)
         describe_self(words + 1);
     else if (strcmp(words[0], "spawn") == 0)
-        count = sum_with(spawn("count", 2), 0, 1) * (rank == 0);
+        count = sum_with(spawn((char[]){"count"}, 2), 0, 1) * (rank == 0);
     else if (strcmp(words[0], "crash") == 0 && rank == 1)
         raise(SIGKILL);
     else if (strcmp(words[0], "abort") == 0 && rank == 1)
