@@ -260,7 +260,7 @@ static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_ask 
     struct mdx_span body[] = {mdx_span(ask->key.data, ask->key.size + 1), ask->value};
     struct mdx_frame frame = {
         .type = MDX_ASK,
-        .ask = {ask->question, ask->scope.handle, ask->timeout_ms, (uint32_t)ask->process}};
+        .ask = {ask->question, ask->scope.handle, ask->timeout_ms, .rank = (uint32_t)ask->process}};
     modex_status_t status =
         mdx_channel_send_parts(&context->client.channel, frame, body, MDX_COUNT(body), &wait);
     wait.interrupt = interrupt;

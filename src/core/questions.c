@@ -250,6 +250,7 @@ static void give_notice(struct mdx_core *core, const struct mdx_ask *ask)
 {
     struct mdx_held_question *held;
     TAILQ_FOREACH (held, &core->questions, next)
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow TAILQ_REMOVE */
         held->noticed |= held->ask.question == ask->question &&
                          mdx_equal(held->ask.key, ask->key) &&
                          (mdx_question_is_name(ask->question) || held->ask.process == ask->process);
@@ -345,6 +346,8 @@ void mdx_question_progress(struct mdx_core *core, mdx_spawn_handler *spawn)
         later = TAILQ_NEXT(held, next);
         try_again(core, held, spawn);
     }
+    if (core->changed)
+        return; /* a deadlock is judged once nothing else moves */
     const struct mdx_group *checked = NULL;
     TAILQ_FOREACH (held, &core->questions, next) {
         // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misreads TAILQ_REMOVE
