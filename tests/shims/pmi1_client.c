@@ -3,6 +3,7 @@
 
 #include <pmi.h>
 
+static const char *own_name;
 static int rank, size;
 static char space[256];
 static char value[2 << 20];
@@ -194,8 +195,8 @@ static void spawn(void)
     int errors[] = {-1, -1};
     const char *arguments[] = {"child", "exchange", NULL};
     if (rank == 0)
-        OK(PMI_Spawn_multiple(1, (const char *[]){program_invocation_name},
-                              (const char **[]){arguments}, (int[]){2}, (int[]){1},
+        OK(PMI_Spawn_multiple(1, (const char *[]){own_name}, (const char **[]){arguments},
+                              (int[]){2}, (int[]){1},
                               (const PMI_keyval_t *[]){&(PMI_keyval_t){wdir, folder}}, 1,
                               &(PMI_keyval_t){parent, port}, errors));
     EXPECT(!spawned && (rank > 0 || (errors[0] == 0 && errors[1] == 0)));
@@ -225,6 +226,7 @@ int main(int argc, char **argv)
         {"abort", give_up},     {"spawn", spawn},       {"child", child},
         {NULL, NULL},
     };
+    own_name = argv[0];
     OK(PMI_Init(&spawned));
     OK(PMI_Get_rank(&rank));
     OK(PMI_Get_size(&size));

@@ -4,6 +4,7 @@
 #include <pmi2.h>
 #include <unistd.h>
 
+static const char *own_name;
 static int rank, size;
 static char value[1 << 20];
 
@@ -172,12 +173,13 @@ static void give_up(void)
     PMI2_KVS_Fence();
 }
 
-/* As in Slurm's header. */
+#ifndef PMI2U_Info /* Slurm's header has both */
 struct MPID_Info {
     int handle, mutex, references;
     struct MPID_Info *next;
-    const char *key, *value;
+    char *key, *value;
 };
+#endif
 
 static int spawned;
 
@@ -186,11 +188,11 @@ static void spawn(void)
 {
     char id[32] = "";
     const char *arguments[] = {"child", "exchange", "too many"};
-    const struct MPID_Info pair = {.key = "parent", .value = "port 7"};
+    const struct MPID_Info pair = {.key = (char[]){"parent"}, .value = (char[]){"port 7"}};
     if (rank == 0)
-        OK(PMI2_Job_Spawn(1, (const char *[]){program_invocation_name}, (int[]){2},
-                          (const char **[]){arguments}, (int[]){2}, NULL, NULL, 1,
-                          (const struct MPID_Info *[]){&pair}, id, sizeof id, NULL));
+        OK(PMI2_Job_Spawn(1, (const char *[]){own_name}, (int[]){2}, (const char **[]){arguments},
+                          (int[]){2}, NULL, NULL, 1, (const struct MPID_Info *[]){&pair}, id,
+                          sizeof id, NULL));
     EXPECT(!spawned && (rank > 0 || strlen(id) == 16));
 }
 
@@ -220,6 +222,7 @@ int main(int argc, char **argv)
         {"child", child},
         {NULL, NULL},
     };
+    own_name = argv[0];
     int appnum;
     EXPECT(!PMI2_Initialized());
     OK(PMI2_Init(&spawned, &size, &rank, &appnum));
