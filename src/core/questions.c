@@ -298,7 +298,9 @@ static void try_again(struct mdx_core *core, struct mdx_held_question *held,
         mdx_error_append(", and %s", hopeless);
         status = held->ask.question == MDX_NOTE_AWAIT ? MODEX_PEER_LOST : MODEX_NOT_FOUND;
     } else if (held->state != WAITING_HERE) {
-        status = held->state == TO_FORWARD ? forward(core, held, spawn) : check_server(core, held);
+        status = held->state == TO_FORWARD ? forward(core, held, spawn) : MODEX_OK;
+        if (status == MODEX_OK) /* at once, since it sets the time for the next look */
+            status = check_server(core, held);
     }
     if (status != MODEX_OK)
         conclude(core, held, status, mdx_text(mdx_error()));
