@@ -206,11 +206,11 @@ def test_a_low_limit_on_open_files_gives_one_figure_that_suffices(way):
 
 def test_the_soft_limit_is_raised_only_where_it_must_be():
     def limits(ranks):
-        done = under_mock(ranks, "none", "prlimit", "--nofile=32:1024", GUEST, "file-limit")
+        done = under_mock(ranks, "none", "prlimit", "--nofile=48:1024", GUEST, "file-limit")
         return [int(each) for each in re.findall(r"limit (\d+)", ok(done))]
 
-    assert limits(4) == [32] * 4
-    assert limits(40).count(32) == 39
+    assert limits(4) == [48] * 4
+    assert limits(40).count(48) == 39
 
 
 def test_a_job_that_needs_no_pmix_hears_nothing_of_a_door_that_cannot_open():
