@@ -70,8 +70,8 @@ def test_the_launcher_serves_one_barrier_and_nothing_after_it(tmp_path, home, pr
     few, many = requests(0), requests(200)
     assert count(many, "barrier_in|fence") == 4
     assert count(many, "put") == count(few, "put") > 0
-    # One host needs the invitation. Under PMI-2 a get of an absent key confirms the barrier.
-    assert count([line for line in many if "mx-absent" not in line], "get") == count(many, "put")
+    # Each hub gets the invitation, unless rank 0 runs it. An absent key confirms a PMI-2 barrier.
+    assert count([line for line in many if "mx-absent" not in line], "get") in (1, 2)
 
 
 NETWORKS = {

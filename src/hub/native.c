@@ -164,7 +164,7 @@ static modex_status_t handle(struct mdx_connection *connection, const struct mdx
         spawn(connection, frame);
         return MODEX_OK;
     }
-    switch (client->stage == MDX_CLIENT_WELCOMED ? frame->type : 0) {
+    switch (client->stage == MDX_CLIENT_WELCOMED && client->group ? frame->type : 0) {
     case MDX_ARRIVE:
         return arrive(connection, frame);
     case MDX_ASK:
