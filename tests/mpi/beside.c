@@ -37,6 +37,19 @@ static void use_modex(modex_t *job, long seed)
         CHECK(has_card(job, other, "addr", seed + other, 1500));
 }
 
+static void begin_fence(modex_t *job)
+{
+    usleep(rank == size - 1 ? 500000 : 0);
+    OK(put_card(job, "begun", rank, 3000));
+    OK(modex_fence_begin(job));
+}
+
+static void end_fence(modex_t *job)
+{
+    OK(modex_wait(job, NULL));
+    CHECK(has_card(job, size - 1, "begun", size - 1, 3000));
+}
+
 int main(int argc, char **argv)
 {
     modex_t *job = NULL;
@@ -46,14 +59,10 @@ int main(int argc, char **argv)
             fprintf(stderr, "refused: %s\n", modex_error());
             return 3;
         }
-        if (*step == 'B') {
-            usleep(rank == size - 1 ? 500000 : 0);
-            OK(put_card(job, "begun", rank, 3000));
-            OK(modex_fence_begin(job));
-        }
+        if (*step == 'B')
+            begin_fence(job);
         if (*step == 'b')
-            CHECK(modex_wait(job, NULL) == MODEX_OK &&
-                  has_card(job, size - 1, "begun", size - 1, 3000));
+            end_fence(job);
         if (*step == 'M')
             MPI_Init(NULL, NULL);
         if (*step == 'M' || *step == 'm')
