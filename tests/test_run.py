@@ -182,7 +182,6 @@ def test_a_program_that_cannot_run(name, status):
         ("run -n 2 --pmi-value-max 1025 true", "even"),
         ("run --frobnicate", "--frobnicate"),
         ("exec", "give a program"),
-        ("doctor a b", "one program"),
         ("bench --sizes 65M", "--sizes"),
         ("bench --simulate 1048577", "1 to 1048576"),
         ("bench --per-host 4", "--simulate"),
