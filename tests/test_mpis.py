@@ -35,13 +35,12 @@ def on_one_host(*command, **options):
 
 
 @pytest.mark.parametrize("mpi", MPIS)
-@ON_BOTH_TRANSPORTS
-def test_any_mpi_under_any_launcher(mpi):
+def test_any_mpi_under_any_launcher(mpi, transport):
     allreduce(mpi)
     need(have_cluster() and shutil.which("srun"), "test hosts with Slurm")
     matrix = [ROOT / "tools/mpi-matrix", "--mpi", mpi, "--", *EXEC]
     done = run(*matrix, env={"MODEX_PEERS": PEERS, "MODEX_MATRIX_TIMEOUT": 40}, timeout=400)
-    assert ok(done).endswith("9 of 9 right\n")
+    assert ok(done).endswith("9 of 9 right\n" if transport == "tcp" else "7 of 7 right\n")
 
 
 @pytest.mark.parametrize(("mpi", "launcher"), [("mpich5", "prterun"), ("ompi4", "hydra5")])

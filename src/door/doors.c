@@ -170,7 +170,8 @@ static bool can_spare_pmix(const struct mdx_doors *doors, const struct mdx_linka
     bool can = linkage->only_pmi && !doors->choice.demanded && !doors->ranks_have_own_variables;
     for (size_t i = 0; i < MDX_COUNT(may_choose_pmix); i++)
         can &= !mdx_variable(may_choose_pmix[i]);
-    return can;
+    const char *slurms = mdx_variable("SLURM_MPI_TYPE"); /* Intel MPI follows it */
+    return can && !(slurms && strstr(slurms, "pmix"));
 }
 
 /* libpmix listens on TCP and believes the user id that a client claims, so the name is a secret.

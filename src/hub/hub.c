@@ -91,7 +91,11 @@ static modex_status_t start_loop(struct mdx_hub *hub)
         return status;
     hub->loop = new_loop();
     hub->progress.event = hub->loop ? evtimer_new(hub->loop, mdx_hub_progress, hub) : NULL;
-    return hub->progress.event ? MODEX_OK : mdx_no_memory();
+    /* The first timer makes libevent's heap, which a later one then cannot fail to get. */
+    if (!hub->progress.event || evtimer_add(hub->progress.event, &(struct timeval){0}) != 0)
+        return mdx_no_memory();
+    evtimer_del(hub->progress.event);
+    return MODEX_OK;
 }
 
 modex_status_t mdx_hub_create(const struct mdx_hub_config *config, int listener,
