@@ -57,7 +57,8 @@ void mdx_buffer_clear(struct mdx_buffer *buffer)
 
 void mdx_buffer_free(struct mdx_buffer *buffer)
 {
-    free(buffer->data);
+    if (buffer->data) /* a fence frees nothing, and malloc's pages are cold after a wait */
+        free(buffer->data);
     *buffer = (struct mdx_buffer){0};
 }
 

@@ -78,6 +78,8 @@ static void visit_node(const void *node, VISIT when, int depth)
 
 void mdx_dict_visit(const struct mdx_dict *dict, mdx_entry_visitor *visit, void *context)
 {
+    if (!dict->root)
+        return;
     struct walk outer = walk;
     walk = (struct walk){visit, context};
     twalk(dict->root, visit_node);
@@ -86,6 +88,7 @@ void mdx_dict_visit(const struct mdx_dict *dict, mdx_entry_visitor *visit, void 
 
 void mdx_dict_clear(struct mdx_dict *dict)
 {
-    tdestroy(dict->root, free);
+    if (dict->root)
+        tdestroy(dict->root, free);
     dict->root = NULL;
 }

@@ -11,6 +11,11 @@ const char *mdx_error(void)
     return last_error;
 }
 
+void mdx_clear_error(void)
+{
+    *last_error = '\0';
+}
+
 void mdx_set_error(const char *format, ...)
 {
     char text[MDX_ERROR_MAX];

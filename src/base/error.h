@@ -10,6 +10,7 @@
 enum { MDX_ERROR_MAX = 1536 };
 
 const char *mdx_error(void);
+void mdx_clear_error(void);
 MDX_PRINTF(1, 2) void mdx_set_error(const char *format, ...);
 /* These add context to the sentence of the call that has just failed. */
 MDX_PRINTF(1, 2) void mdx_error_prepend(const char *format, ...);

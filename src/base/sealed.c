@@ -14,7 +14,7 @@
 enum { SEALS = F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE };
 
 /* A process has 65,530 mappings, and most are its own to use. */
-enum { MAPPINGS_SHARE = 4096, COPY_MAX = 1 << 20 };
+enum { MAPPINGS_SHARE = 4096, COPY_MAX = 1 << 20, SMALL_MAX = 8192 };
 static atomic_int mappings;
 
 modex_status_t mdx_sealed_create(int *fd)
@@ -59,26 +59,37 @@ modex_status_t mdx_seal_copy(struct mdx_span bytes, int *fd)
     return status;
 }
 
-modex_status_t mdx_map(int fd, struct mdx_mapping *mapping)
+static modex_status_t map_or_copy(int fd, size_t copy_max, struct mdx_mapping *mapping)
 {
     struct stat file;
     int seals = fcntl(fd, F_GET_SEALS);
     if (seals < 0 || (seals & SEALS) != SEALS || fstat(fd, &file) != 0)
         return mdx_fail(MODEX_CORRUPT, "the hub sent no sealed table");
+    size_t size = (size_t)file.st_size;
+    void *copy =
+        size > 0 && size <= (mappings < MAPPINGS_SHARE ? copy_max : COPY_MAX) ? malloc(size) : NULL;
+    if (copy && pread(fd, copy, size, 0) == file.st_size) {
+        *mapping = (struct mdx_mapping){copy, size, MDX_COPIED};
+        return MODEX_OK;
+    }
+    free(copy);
     /* Older kernels refuse MAP_SHARED on a sealed file. Pages never written are shared anyway. */
-    void *address = mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0);
+    void *address = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
     if (address == MAP_FAILED)
         return mdx_fail_system("map this host's table (see ulimit -v and vm.max_map_count)");
-    size_t size = (size_t)file.st_size;
-    void *copy = mappings >= MAPPINGS_SHARE && size <= COPY_MAX ? malloc(size) : NULL;
-    if (copy) {
-        *mapping = (struct mdx_mapping){memcpy(copy, address, size), size, MDX_COPIED};
-        munmap(address, size);
-    } else {
-        *mapping = (struct mdx_mapping){address, size, MDX_MAPPED};
-        mappings++;
-    }
+    *mapping = (struct mdx_mapping){address, size, MDX_MAPPED};
+    mappings++;
     return MODEX_OK;
+}
+
+modex_status_t mdx_map(int fd, struct mdx_mapping *mapping)
+{
+    return map_or_copy(fd, 0, mapping);
+}
+
+modex_status_t mdx_map_unless_small(int fd, struct mdx_mapping *mapping)
+{
+    return map_or_copy(fd, SMALL_MAX, mapping);
 }
 
 void mdx_unmap(struct mdx_mapping *mapping)

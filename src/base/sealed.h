@@ -22,6 +22,8 @@ MDX_MUST_USE modex_status_t mdx_seal_copy(struct mdx_span bytes, int *fd);
 /* Refuses a descriptor that could still change or shrink. Once mappings grow scarce, it makes
  * private copies of small files instead. */
 MDX_MUST_USE modex_status_t mdx_map(int fd, struct mdx_mapping *mapping);
+/* The same, but copies a page or two, which is quicker and spares a mapping. */
+MDX_MUST_USE modex_status_t mdx_map_unless_small(int fd, struct mdx_mapping *mapping);
 void mdx_unmap(struct mdx_mapping *mapping);
 
 static inline struct mdx_span mdx_mapping_span(const struct mdx_mapping *mapping)

@@ -55,15 +55,21 @@ static int poll_timeout(const struct mdx_wait *wait, int64_t now)
     return until <= now ? 0 : (int)(until - now < most ? until - now : most);
 }
 
+/* Most waits need no clock, whose pages are cold in a rank that has just woken. */
+static int64_t time_for(const struct mdx_wait *wait)
+{
+    return wait->deadline != MDX_NEVER || wait->notice ? mdx_now_ms() : 0;
+}
+
 modex_status_t mdx_await(int fd, short events, struct mdx_wait *wait, const char *whom)
 {
     for (;;) {
         struct pollfd watched[] = {{fd, events, 0}, {wait->interrupter, POLLIN, 0}};
-        int64_t start = mdx_now_ms();
+        int64_t start = time_for(wait);
         int timeout = poll_timeout(wait, start);
         if (poll(watched, MDX_COUNT(watched), timeout) < 0 && errno != EINTR)
             return mdx_fail_system("poll");
-        int64_t now = mdx_now_ms();
+        int64_t now = time_for(wait);
         if (wait->deadline != MDX_NEVER)
             wait->deadline += mdx_time_stopped(start + timeout, now);
         if (watched[0].revents)

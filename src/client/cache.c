@@ -4,11 +4,10 @@
 
 #include <stdlib.h>
 
-enum { UNINDEXED = 8, FIRST_SLOT_COUNT = 64, COPY_UP_TO = 4096 };
+enum { UNINDEXED = 8, FIRST_SLOT_COUNT = 64 };
 
 struct cached {
     struct mdx_mapping mapping;
-    void *copy;
     struct mdx_table table;
 };
 
@@ -94,16 +93,10 @@ static modex_status_t index_cards(struct mdx_cache *cache, size_t table)
 /* A process has only 65,530 mappings, too few to spend one on each of many tiny fences. */
 static modex_status_t open_table(struct cached *cached, int fd, bool may_copy)
 {
-    modex_status_t status = mdx_map(fd, &cached->mapping);
-    if (status != MODEX_OK)
-        return status;
-    struct mdx_span bytes = mdx_mapping_span(&cached->mapping);
-    cached->copy = may_copy && bytes.size <= COPY_UP_TO ? malloc(bytes.size) : NULL;
-    if (cached->copy) {
-        bytes.data = memcpy(cached->copy, bytes.data, bytes.size);
-        mdx_unmap(&cached->mapping);
-    }
-    return mdx_table_open(bytes, &cached->table);
+    modex_status_t status =
+        may_copy ? mdx_map_unless_small(fd, &cached->mapping) : mdx_map(fd, &cached->mapping);
+    return status == MODEX_OK ? mdx_table_open(mdx_mapping_span(&cached->mapping), &cached->table)
+                              : status;
 }
 
 modex_status_t mdx_cache_add(struct mdx_cache *cache, int table_fd)
@@ -129,10 +122,8 @@ bool mdx_cache_find(const struct mdx_cache *cache, const struct mdx_query *query
 
 void mdx_cache_clear(struct mdx_cache *cache)
 {
-    for (size_t index = 0; index < table_count(cache); index++) {
+    for (size_t index = 0; index < table_count(cache); index++)
         mdx_unmap(&table_at(cache, index)->mapping);
-        free(table_at(cache, index)->copy);
-    }
     mdx_buffer_free(&cache->tables);
     free(cache->slots);
     *cache = (struct mdx_cache){0};

@@ -13,7 +13,7 @@ modex_status_t mdx_client_say_hello(struct mdx_client *client, const char *addre
 
 modex_status_t mdx_client_map_layout(struct mdx_client *client, int fd)
 {
-    modex_status_t status = mdx_map(fd, &client->layout_bytes);
+    modex_status_t status = mdx_map_unless_small(fd, &client->layout_bytes);
     mdx_close(&fd);
     return status == MODEX_OK
                ? mdx_layout_open(mdx_mapping_span(&client->layout_bytes), &client->layout)

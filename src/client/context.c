@@ -116,7 +116,8 @@ modex_status_t mdx_context_open(struct mdx_context *context, const struct modex_
     context->is_open = status == MODEX_OK;
     if (status == MODEX_OK && backend != &mdx_backend_native) {
         status = join(client, &wait);
-        mdx_context_break(context, status, mdx_error());
+        if (status != MODEX_OK)
+            mdx_context_break(context, status, mdx_error());
     }
     if (status != MODEX_OK && !(context->is_open && mdx_context_is_for_good(context)))
         mdx_context_close(context, false);
@@ -210,7 +211,8 @@ modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,
     modex_status_t status = MODEX_OK;
     if (mdx_client_needs_barriers(client) && !mdx_client_is_leader(client))
         status = mdx_barrier_enter(uplink, wait);
-    status = mdx_proxy_report(client, status, mdx_error(), wait);
+    if (status != MODEX_OK)
+        status = mdx_proxy_report(client, status, mdx_error(), wait);
     if (status == MODEX_OK)
         status = mdx_proxy_serve(client, &result, wait);
     if (status == MODEX_OK && result.type != MDX_RESULT)

@@ -24,7 +24,7 @@ modex_status_t modex_init_with(modex_t **job, const modex_options_t *options)
     made->timeout_ms = mdx_options_timeout(options, &client->settings);
     made->interrupt = options->interrupt;
     *job = made;
-    mdx_set_error("%s", ""); /* the backends that were passed over are no failure */
+    mdx_clear_error(); /* the backends that were passed over are no failure */
     return MODEX_OK;
 }
 

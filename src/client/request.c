@@ -45,7 +45,8 @@ static void arrive(modex_t *job)
         mdx_puts_clear(&job->puts);
     modex_status_t status =
         mdx_context_arrive(job->context, &request->contribution, &request->table);
-    mdx_context_break(job->context, status, mdx_error());
+    if (status != MODEX_OK)
+        mdx_context_break(job->context, status, mdx_error());
     mdx_records_clear(&request->contribution.records);
 }
 
@@ -55,7 +56,8 @@ static void await_round(modex_t *job)
         return;
     modex_status_t status =
         mdx_context_await_round(job->context, &job->request.contribution, &job->request.table);
-    mdx_context_break(job->context, status, mdx_error());
+    if (status != MODEX_OK)
+        mdx_context_break(job->context, status, mdx_error());
 }
 
 static modex_status_t take_result(modex_t *job, modex_cards_t **cards)
@@ -72,7 +74,8 @@ static modex_status_t take_result(modex_t *job, modex_cards_t **cards)
                                 kind == MDX_ALLTOALL ? job->rank : 0, cards);
     job->fences += kind == MDX_FENCE;
     mdx_close(&request->table);
-    mdx_context_break(job->context, status, mdx_error());
+    if (status != MODEX_OK)
+        mdx_context_break(job->context, status, mdx_error());
     mdx_context_release(job->context);
     return status;
 }

@@ -17,8 +17,9 @@ enum mdx_step mdx_frame_step(struct mdx_span *in, uint64_t body_max, struct mdx_
                              size_t *needed)
 {
     *needed = MDX_FRAME_HEADER;
-    if (in->size > 0 && memcmp(in->data, magic, mdx_min(in->size, strlen(magic))) != 0)
-        return MDX_MALFORMED;
+    for (size_t i = 0; i < strlen(magic) && i < in->size; i++)
+        if (in->data[i] != (uint8_t)magic[i])
+            return MDX_MALFORMED;
     struct mdx_span rest = *in;
     struct mdx_span header;
     if (!mdx_read_span(&rest, MDX_FRAME_HEADER, &header))

@@ -5,11 +5,14 @@
 
 /* From this size of an average card, one more write for each costs less than a copy of all. */
 enum { LARGE_CARD = 64 * 1024 };
+/* Smaller runs, as of hosts with one rank, are written together. */
+enum { SMALL_RUN = 4096, WRITE_FROM = 16 * 1024 };
 
 struct assembly {
     const struct mdx_layout *layout;
     struct mdx_table_builder builder;
     int fd;
+    struct mdx_buffer unwritten; /* the last small runs, linked already */
 };
 
 /* An all-to-all keeps only what is addressed to this host, so there this is an upper bound. */
@@ -22,20 +25,37 @@ static uint64_t count_cards(const struct mdx_table_sources *sources)
     return sources->kind == MDX_ALLTOALL && pairs < count ? pairs : count;
 }
 
+static modex_status_t flush(struct assembly *assembly)
+{
+    struct mdx_span bytes = mdx_buffer_span(&assembly->unwritten);
+    assembly->unwritten.size = 0;
+    return bytes.size ? mdx_sealed_write(assembly->fd, assembly->builder.end - bytes.size, bytes)
+                      : MODEX_OK;
+}
+
 static modex_status_t append(struct assembly *assembly, struct mdx_buffer *run)
 {
-    uint64_t offset = assembly->builder.end;
+    bool small = run->size < SMALL_RUN;
     modex_status_t status =
-        mdx_table_link(&assembly->builder, run, (uint32_t)assembly->layout->size);
-    return status == MODEX_OK ? mdx_sealed_write(assembly->fd, offset, mdx_buffer_span(run))
-                              : status;
+        small && assembly->unwritten.size < WRITE_FROM ? MODEX_OK : flush(assembly);
+    uint64_t offset = assembly->builder.end;
+    if (status == MODEX_OK)
+        status = mdx_table_link(&assembly->builder, run, (uint32_t)assembly->layout->size);
+    if (status != MODEX_OK)
+        return status;
+    if (!small)
+        return mdx_sealed_write(assembly->fd, offset, mdx_buffer_span(run));
+    mdx_write(&assembly->unwritten, mdx_buffer_span(run));
+    return mdx_buffer_status(&assembly->unwritten);
 }
 
 /* For a run that may be on its way to other hosts too, and so cannot be linked where it is. */
 static modex_status_t append_without_copy(struct assembly *assembly, struct mdx_span run)
 {
     uint64_t start = assembly->builder.end;
-    modex_status_t status = mdx_sealed_write(assembly->fd, start, run);
+    modex_status_t status = flush(assembly);
+    if (status == MODEX_OK)
+        status = mdx_sealed_write(assembly->fd, start, run);
     for (size_t next = 0; status == MODEX_OK && next < run.size;) {
         uint8_t link[sizeof(uint32_t)];
         uint64_t link_at = start + next + MDX_RECORD_LINK_AT;
@@ -99,8 +119,10 @@ static modex_status_t finish(struct assembly *assembly)
 {
     uint8_t header[MDX_TABLE_HEADER];
     mdx_table_header(&assembly->builder, header);
-    modex_status_t status = mdx_sealed_write(assembly->fd, assembly->builder.end,
-                                             mdx_buffer_span(&assembly->builder.buckets));
+    modex_status_t status = flush(assembly);
+    if (status == MODEX_OK)
+        status = mdx_sealed_write(assembly->fd, assembly->builder.end,
+                                  mdx_buffer_span(&assembly->builder.buckets));
     if (status == MODEX_OK)
         status = mdx_sealed_write(assembly->fd, 0, mdx_span(header, sizeof header));
     return status == MODEX_OK ? mdx_seal(assembly->fd) : status;
@@ -127,6 +149,7 @@ modex_status_t mdx_assemble(const struct mdx_table_sources *sources, struct mdx_
     if (status == MODEX_OK)
         status = finish(&assembly);
     mdx_buffer_free(&assembly.builder.buckets);
+    mdx_buffer_free(&assembly.unwritten);
     if (status != MODEX_OK)
         mdx_close(&assembly.fd);
     *table = assembly.fd;

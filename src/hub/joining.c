@@ -175,6 +175,8 @@ static void register_ranks(int fd, short events, void *context)
     struct mdx_hub *hub = context;
     struct mdx_buffer applicants = hub->joining.unregistered;
     hub->joining.unregistered = (struct mdx_buffer){0};
+    if (hub->stage == MDX_HUB_GATHERING && hub->config.size > 1)
+        mdx_links_prepare(hub->joining.links);
     if (applicants.failed)
         mdx_hub_fail(hub, MODEX_NO_MEMORY, "out of memory");
     else

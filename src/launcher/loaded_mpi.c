@@ -37,9 +37,24 @@ struct mdx_mpi mdx_find_mpi(void)
                             ask_mpi("MPI_Initialized"), ask_mpi("MPI_Finalized")};
 }
 
+static struct mdx_span file_name(const struct dl_phdr_info *object)
+{
+    const char *slash = strrchr(object->dlpi_name, '/');
+    return mdx_text(slash ? slash + 1 : object->dlpi_name);
+}
+
+static int is_libpmi2(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    (void)size, (void)unused;
+    struct mdx_span name = file_name(object);
+    return mdx_skip(&name, "libpmi2.so");
+}
+
 bool mdx_libpmi2_is_initialized(void)
 {
-    void *library = dlopen("libpmi2.so.0", RTLD_LAZY | RTLD_NOLOAD);
+    /* dlopen alone would search LD_LIBRARY_PATH, often on a network file system, in every rank. */
+    void *library =
+        dl_iterate_phdr(is_libpmi2, NULL) ? dlopen("libpmi2.so.0", RTLD_LAZY | RTLD_NOLOAD) : NULL;
     if (!library)
         return false;
     int (*ask)(void) = (int (*)(void))mdx_find_function(library, "PMI2_Initialized");
@@ -52,8 +67,7 @@ bool mdx_libpmi2_is_initialized(void)
 static int is_launchers_client(struct dl_phdr_info *object, size_t size, void *unused)
 {
     (void)size, (void)unused;
-    const char *slash = strrchr(object->dlpi_name, '/');
-    struct mdx_span name = mdx_text(slash ? slash + 1 : object->dlpi_name);
+    struct mdx_span name = file_name(object);
     return mdx_skip(&name, "libmpi") || (mdx_skip(&name, "libpmi") && !mdx_skip(&name, "x"));
 }
 

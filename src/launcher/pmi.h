@@ -11,14 +11,15 @@ struct mdx_pmi_uplink {
     struct mdx_pmi_channel channel;
     enum mdx_pmi_server server;
     bool sole_client;
-    bool joined;     /* another library sent the init, and will send the finalize */
-    char store[257]; /* PMI-1's kvsname, PMI-2's jobid */
+    bool joined;      /* another library sent the init, and will send the finalize */
+    bool asked_ahead; /* the opening's requests have all been sent */
+    char store[257];  /* PMI-1's kvsname, PMI-2's jobid */
     size_t key_max;
     size_t window; /* requests that may be unanswered at once */
     size_t unanswered_puts;
 };
 
-/* Only the environment tells, and we must know before the first message. */
+/* We must know before the first message. */
 enum mdx_pmi_server mdx_pmi_server(void);
 MDX_MUST_USE modex_status_t mdx_pmi_open(struct mdx_uplink *uplink,
                                          const struct mdx_uplink_request *request,

@@ -51,8 +51,24 @@ static int number_in(const struct mdx_pmi_message *reply, const char *name, int 
 static modex_status_t ask(struct mdx_pmi_uplink *pmi, const char *command, const char *expected,
                           struct mdx_pmi_message *reply, struct mdx_wait *wait)
 {
+    if (pmi->asked_ahead)
+        return mdx_pmi_expect(&pmi->channel, expected, reply, wait);
     struct mdx_pmi_writer request = mdx_pmi_request(&pmi->channel, command);
     return mdx_pmi_call(&pmi->channel, &request, expected, reply, wait);
+}
+
+/* All that start_pmi1 asks, in one write: each turn of the proxy polls every rank of its host. */
+static modex_status_t ask_ahead(struct mdx_pmi_uplink *pmi, struct mdx_wait *wait)
+{
+    static const char *const commands[] = {"get_maxes", "get_appnum", "get_my_kvsname"};
+    modex_status_t status = MODEX_OK;
+    for (size_t i = 0; status == MODEX_OK && i < MDX_COUNT(commands); i++) {
+        struct mdx_pmi_writer request = mdx_pmi_request(&pmi->channel, commands[i]);
+        status = i + 1 < MDX_COUNT(commands) ? mdx_pmi_end(&request)
+                                             : mdx_pmi_send(&pmi->channel, &request, wait);
+    }
+    pmi->asked_ahead = true;
+    return status;
 }
 
 static modex_status_t learn_store(struct mdx_pmi_uplink *pmi, struct mdx_wait *wait)
@@ -161,7 +177,9 @@ static modex_status_t start_pmi1(struct mdx_uplink *uplink, struct mdx_wait *wai
 {
     struct mdx_pmi_uplink *pmi = uplink->state;
     struct mdx_pmi_message reply;
-    modex_status_t status = ask(pmi, "get_maxes", "maxes", &reply, wait);
+    modex_status_t status = pmi->server == MDX_HYDRA ? ask_ahead(pmi, wait) : MODEX_OK;
+    if (status == MODEX_OK)
+        status = ask(pmi, "get_maxes", "maxes", &reply, wait);
     if (status != MODEX_OK)
         return status;
     int value_room = number_in(&reply, "vallen_max", 0);

@@ -4,6 +4,9 @@
 #include "core/puts.h"
 #include "core/round.h"
 
+/* A link carries a smaller round in less time than zstd takes to start. */
+enum { PACK_ROUNDS_FROM = 64 * 1024 };
+
 enum stage {
     GATHERING, /* from this host's members and from its children */
     SENT_UP,
@@ -181,8 +184,9 @@ static modex_status_t pack(struct mdx_tree *tree, const struct mdx_round *round,
         return MODEX_OK;
     struct mdx_bundle head = {round->tag, round->sequence, records->count,
                               .host = round->group->layout.here};
-    modex_status_t status = mdx_bundle_write_entry(&(*blob)->bytes, &head,
-                                                   mdx_buffer_span(&records->bytes), &tree->codec);
+    bool pays = records->bytes.size * (size_t)round->group->layout.host_count >= PACK_ROUNDS_FROM;
+    modex_status_t status = mdx_bundle_write_entry(
+        &(*blob)->bytes, &head, mdx_buffer_span(&records->bytes), pays ? &tree->codec : NULL);
     mdx_records_clear(records);
     return status;
 }

@@ -171,11 +171,18 @@ static void set_obstacle(struct mdx_links *links, const char *cause)
 
 static bool open_network(struct mdx_links *links)
 {
+    if (links->network.watchdog || *links->obstacle)
+        return !*links->obstacle;
     if (links->config.settings->transport == MDX_LAUNCHER_ONLY)
         set_obstacle(links, "MODEX_TRANSPORT is launcher");
     else if (mdx_network_open(&links->network) != MODEX_OK)
         set_obstacle(links, mdx_error());
     return !*links->obstacle;
+}
+
+void mdx_links_prepare(struct mdx_links *links)
+{
+    open_network(links);
 }
 
 void mdx_links_listen(struct mdx_links *links, struct mdx_endpoints *endpoints)

@@ -37,6 +37,8 @@ MDX_MUST_USE modex_status_t mdx_links_create(const struct mdx_links_config *conf
                                              struct mdx_links **links);
 void mdx_links_free(struct mdx_links *links);
 
+/* Learns this host's addresses while the launcher's barrier is awaited. Opens no port. */
+void mdx_links_prepare(struct mdx_links *links);
 /* Makes this hub the root. `endpoints` is for the invitation, and empty if there can be no links.
  */
 void mdx_links_listen(struct mdx_links *links, struct mdx_endpoints *endpoints);
