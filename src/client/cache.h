@@ -3,6 +3,7 @@
 #ifndef MDX_CLIENT_CACHE_H
 #define MDX_CLIENT_CACHE_H
 
+#include "base/index.h"
 #include "base/sealed.h"
 #include "format/table.h"
 
@@ -11,8 +12,7 @@ struct mdx_cache {
     struct mdx_buffer tables;
     /* The first few tables are searched one by one, which needs no private memory. This index over
      * the cards of the later ones keeps a get constant after thousands of fences. */
-    struct mdx_slot *slots;
-    size_t slot_count, used;
+    struct mdx_index index;
 };
 
 MDX_MUST_USE modex_status_t mdx_cache_add(struct mdx_cache *cache, int table_fd);

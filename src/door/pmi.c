@@ -143,17 +143,14 @@ modex_status_t mdx_pmi_door_connect(struct mdx_pmi_door *door, struct mdx_hub *h
     return status;
 }
 
+static int host_of(const void *layout, int rank)
+{
+    return mdx_layout_host_of(layout, rank);
+}
+
 static modex_status_t write_mapping(struct mdx_buffer *mapping, const struct mdx_layout *layout)
 {
-    int *host_of = calloc((size_t)layout->size, sizeof *host_of);
-    if (!host_of)
-        return mdx_no_memory();
-    for (int rank = 0; rank < layout->size; rank++)
-        host_of[rank] = mdx_layout_host_of(layout, rank);
-    mdx_mapping_write(mapping, host_of, (size_t)layout->size);
-    free(host_of);
-    if (mapping->size > MDX_MAPPING_MAX)
-        mdx_buffer_free(mapping);
+    mdx_mapping_offer(mapping, layout->size, host_of, layout);
     return mdx_buffer_status(mapping);
 }
 

@@ -1,6 +1,7 @@
 /* One handler for each request of PMI-1 and PMI-2. */
 #include "door/pmi_client.h"
 
+#include "format/pmi_attribute.h"
 #include "hub/progress.h"
 #include "hub/refusal.h"
 
@@ -9,7 +10,6 @@
 
 /* MPICH and Intel MPI crash on larger ones. */
 enum { STORE_NAME_MAX = 256, ADVERTISED_KEY_MAX = 64 };
-static const char mapping_key[] = "PMI_process_mapping";
 
 static struct mdx_hub *hub_of(const struct mdx_pmi_call *call)
 {
@@ -191,19 +191,27 @@ static void get(const struct mdx_pmi_call *call)
     const struct mdx_entry *entry = mdx_dict_find(&call->client->puts.cards, key);
     if (!entry)
         entry = mdx_dict_find(&space->store, key);
-    reply_with_value(call, mdx_is(key, mapping_key) ? mdx_buffer_span(&space->mapping)
-                           : entry                  ? entry->value
-                                                    : mdx_span(NULL, 0));
+    reply_with_value(call, mdx_is(key, MDX_MAPPING_KEY) ? mdx_buffer_span(&space->mapping)
+                           : entry                      ? entry->value
+                                                        : mdx_span(NULL, 0));
+}
+
+/* Frees `value`, which is empty for a miss. */
+static void reply_with_attribute(const struct mdx_pmi_call *call, struct mdx_buffer *value)
+{
+    if (value->failed)
+        mdx_pmi_refuse(call, "out of memory");
+    else
+        reply_with_value(call, mdx_buffer_span(value));
+    mdx_buffer_free(value);
 }
 
 static void get_job_attribute(const struct mdx_pmi_call *call)
 {
-    struct mdx_buffer size = {0};
-    if (mdx_is(field(call, "key"), "universeSize"))
-        mdx_printf(&size, "%d", universe_of(call));
-    bool mapping = mdx_is(field(call, "key"), mapping_key);
-    reply_with_value(call, mdx_buffer_span(mapping ? &call->client->space->mapping : &size));
-    mdx_buffer_free(&size);
+    struct mdx_buffer known = {0};
+    mdx_pmi_job_attribute(&known, field(call, "key"), universe_of(call),
+                          mdx_buffer_span(&call->client->space->mapping));
+    reply_with_attribute(call, &known);
 }
 
 static void abort_job(const struct mdx_pmi_call *call)
@@ -246,17 +254,10 @@ static void get_node_attribute(const struct mdx_pmi_call *call)
 {
     const struct mdx_layout *layout = &job_of(call)->world->layout;
     struct mdx_buffer known = {0};
-    if (mdx_is(field(call, "key"), "localRanksCount"))
-        mdx_printf(&known, "%d", layout->local_size);
-    for (int i = 0; mdx_is(field(call, "key"), "localRanks") && i < layout->local_size; i++)
-        mdx_printf(&known, "%s%d", i ? "," : "", mdx_layout_local_rank(layout, i));
-    if (known.failed)
-        mdx_pmi_refuse(call, "out of memory");
-    else if (known.size > 0)
-        reply_with_value(call, mdx_buffer_span(&known));
+    if (mdx_pmi_node_attribute(&known, field(call, "key"), layout->local_ranks, layout->local_size))
+        reply_with_attribute(call, &known);
     else
         ask(call, mdx_is(field(call, "wait"), "TRUE") ? MDX_NOTE_AWAIT : MDX_NOTE_READ, NULL);
-    mdx_buffer_free(&known);
 }
 
 static void publish(const struct mdx_pmi_call *call)

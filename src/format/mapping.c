@@ -3,6 +3,7 @@
 #include "base/text.h"
 
 #include <limits.h>
+#include <stdlib.h>
 
 enum { NESTING_MAX = 8 };
 
@@ -93,4 +94,18 @@ void mdx_mapping_write(struct mdx_buffer *out, const int *host_of, size_t size)
         mdx_printf(out, ",(%d,%d,%zu)", first, hosts, each);
     }
     mdx_printf(out, ")");
+}
+
+void mdx_mapping_offer(struct mdx_buffer *out, int size, int (*host_of)(const void *job, int rank),
+                       const void *job)
+{
+    int *hosts = calloc((size_t)size, sizeof *hosts);
+    for (int rank = 0; hosts && rank < size; rank++)
+        hosts[rank] = host_of(job, rank);
+    if (hosts)
+        mdx_mapping_write(out, hosts, (size_t)size);
+    if (out->size > MDX_MAPPING_MAX)
+        mdx_buffer_free(out);
+    out->failed |= !hosts;
+    free(hosts);
 }

@@ -13,5 +13,8 @@ MDX_MUST_USE bool mdx_mapping_read(struct mdx_span text, int *host_of, size_t si
 
 /* Plain triples that cover every rank: Intel MPI and MPICH 4 read nothing else. */
 void mdx_mapping_write(struct mdx_buffer *out, const int *host_of, size_t size);
+/* What a rank is given: fills the empty `out`, unless that would pass MDX_MAPPING_MAX. */
+void mdx_mapping_offer(struct mdx_buffer *out, int size, int (*host_of)(const void *job, int rank),
+                       const void *job);
 
 #endif

@@ -5,6 +5,7 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <xxhash.h>
 
 /* The first character keeps the callers' keys apart from ours. */
 struct card_name {
@@ -83,6 +84,16 @@ int mdx_kvs_fence(void)
     return mdx_shim_code(status);
 }
 
+static bool is_key(const struct mdx_slot *slot, const void *key)
+{
+    return strcmp(slot->item, key) == 0;
+}
+
+static struct mdx_search search_for(const void *key)
+{
+    return (struct mdx_search){(uint32_t)XXH3_64bits(key, strlen(key)), is_key, key};
+}
+
 static int index_list(int rank, const char *name)
 {
     modex_bytes_t card;
@@ -91,7 +102,8 @@ static int index_list(int rank, const char *name)
         return status == MODEX_NOT_FOUND ? PMI_SUCCESS : mdx_shim_code(status);
     struct mdx_span list = mdx_span(card.data, card.size);
     for (struct mdx_span key; mdx_read_until(&list, '\0', &key);)
-        if (!mdx_owners_set(&mdx_shim.owners, (const char *)key.data, rank))
+        if (mdx_index_set(&mdx_shim.owners, search_for(key.data), key.data, (uint32_t)rank) !=
+            MODEX_OK)
             return PMI_ERR_NOMEM;
     return PMI_SUCCESS;
 }
@@ -122,9 +134,9 @@ int mdx_kvs_get(const char *key, int source, struct mdx_span *value)
     code = update_index();
     if (code != PMI_SUCCESS)
         return code;
-    int owner = mdx_owners_find(&mdx_shim.owners, key);
-    if (owner >= 0)
-        return read_card(owner, name.text, value);
+    const struct mdx_slot *owner = mdx_index_find(&mdx_shim.owners, search_for(key));
+    if (owner)
+        return read_card((int)owner->number, name.text, value);
     const char *inherited = mdx_shim_parents_value(key);
     if (inherited)
         *value = mdx_text(inherited);
@@ -136,8 +148,8 @@ int mdx_kvs_seek(size_t *position, const char **key, struct mdx_span *value)
     int code = update_index();
     if (code != PMI_SUCCESS)
         return code;
-    const char *found = mdx_owners_seek(&mdx_shim.owners, position);
-    *key = found ? found : "";
+    const struct mdx_slot *found = mdx_index_seek(&mdx_shim.owners, position);
+    *key = found ? found->item : "";
     *value = mdx_text("");
-    return found ? mdx_kvs_get(found, -1, value) : PMI_SUCCESS;
+    return found ? mdx_kvs_get(*key, -1, value) : PMI_SUCCESS;
 }

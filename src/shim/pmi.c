@@ -1,4 +1,5 @@
 /* libpmi.so.0 */
+#include "format/pmi_attribute.h"
 #include "shim/kvs.h"
 #include "shim/shim.h"
 #include "shim/spawn.h"
@@ -142,9 +143,10 @@ int PMI_Barrier(void)
 static int give_mapping(char *value, int length)
 {
     struct mdx_buffer mapping = {0};
-    int code = mdx_shim_mapping(&mapping);
-    if (code == PMI_SUCCESS)
-        code = mdx_shim_give_text(value, length, mdx_buffer_span(&mapping));
+    mdx_shim_mapping(&mapping);
+    int code = mapping.failed      ? PMI_ERR_NOMEM
+               : mapping.size == 0 ? PMI_FAIL
+                                   : mdx_shim_give_text(value, length, mdx_buffer_span(&mapping));
     mdx_buffer_free(&mapping);
     return code;
 }
@@ -156,7 +158,7 @@ int PMI_KVS_Get(const char kvsname[], const char key[], char value[], int length
         return code;
     if (!value)
         return PMI_ERR_INVALID_VAL;
-    if (key && strcmp(key, "PMI_process_mapping") == 0)
+    if (key && strcmp(key, MDX_MAPPING_KEY) == 0)
         return give_mapping(value, length);
     struct mdx_span found;
     code = mdx_kvs_get(key, -1, &found);

@@ -1,5 +1,6 @@
 /* libpmi2.so.0 */
 #include "base/text.h"
+#include "format/pmi_attribute.h"
 #include "shim/kvs.h"
 #include "shim/shim.h"
 #include "shim/spawn.h"
@@ -141,15 +142,9 @@ static void read_note(struct attribute *attribute, const char *name, bool wait)
 static struct attribute node_attribute(const char *name, bool wait)
 {
     struct attribute attribute = {.code = mdx_kvs_check_key(name), .found = true};
-    if (attribute.code != PMI_SUCCESS)
-        return attribute;
-    int count = modex_local_size(mdx_shim.job);
-    if (strcmp(name, "localRanksCount") == 0)
-        mdx_printf(&attribute.text, "%d", count);
-    else if (strcmp(name, "localRanks") == 0)
-        for (int i = 0; i < count; i++)
-            mdx_printf(&attribute.text, "%s%d", i ? "," : "", modex_local_ranks(mdx_shim.job)[i]);
-    else
+    if (attribute.code == PMI_SUCCESS &&
+        !mdx_pmi_node_attribute(&attribute.text, mdx_text(name), modex_local_ranks(mdx_shim.job),
+                                modex_local_size(mdx_shim.job)))
         read_note(&attribute, name, wait);
     return attribute;
 }
@@ -159,14 +154,13 @@ static struct attribute job_attribute(const char *name)
     struct attribute attribute = {.code = mdx_kvs_check_key(name)};
     if (attribute.code != PMI_SUCCESS)
         return attribute;
-    if (strcmp(name, "universeSize") == 0) {
-        mdx_printf(&attribute.text, "%d", mdx_shim_universe());
-        attribute.found = true;
-    } else if (strcmp(name, "PMI_process_mapping") == 0) {
-        int code = mdx_shim_mapping(&attribute.text);
-        attribute.found = code == PMI_SUCCESS;
-        attribute.code = code == PMI_FAIL ? PMI_SUCCESS : code;
-    }
+    struct mdx_buffer mapping = {0};
+    if (strcmp(name, MDX_MAPPING_KEY) == 0)
+        mdx_shim_mapping(&mapping);
+    attribute.found = mdx_pmi_job_attribute(&attribute.text, mdx_text(name), mdx_shim_universe(),
+                                            mdx_buffer_span(&mapping));
+    attribute.text.failed |= mapping.failed;
+    mdx_buffer_free(&mapping);
     return attribute;
 }
 

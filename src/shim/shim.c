@@ -3,8 +3,6 @@
 #include "base/log.h"
 #include "format/mapping.h"
 
-#include <stdlib.h>
-
 struct mdx_shim mdx_shim;
 
 /* An MPI that has loaded us is our caller, and no rival for the launcher. */
@@ -36,7 +34,7 @@ int mdx_shim_close(void)
         return PMI_SUCCESS;
     int code = mdx_shim_code(modex_finalize(mdx_shim.job));
     mdx_buffer_free(&mdx_shim.fresh);
-    mdx_owners_clear(&mdx_shim.owners);
+    mdx_index_clear(&mdx_shim.owners);
     mdx_shim = (struct mdx_shim){0};
     return code;
 }
@@ -84,19 +82,14 @@ int mdx_shim_give_id(char *out, int size)
     return mdx_shim_give_text(out, size, mdx_text(modex_job_id(mdx_shim.job)));
 }
 
-int mdx_shim_mapping(struct mdx_buffer *out)
+static int host_of(const void *job, int rank)
 {
-    int size = modex_size(mdx_shim.job);
-    int *host_of = calloc((size_t)size, sizeof *host_of);
-    if (!host_of)
-        return PMI_ERR_NOMEM;
-    for (int rank = 0; rank < size; rank++)
-        host_of[rank] = modex_host_of(mdx_shim.job, rank);
-    mdx_mapping_write(out, host_of, (size_t)size);
-    free(host_of);
-    if (out->failed)
-        return PMI_ERR_NOMEM;
-    return out->size <= MDX_MAPPING_MAX ? PMI_SUCCESS : PMI_FAIL;
+    return modex_host_of(job, rank);
+}
+
+void mdx_shim_mapping(struct mdx_buffer *out)
+{
+    mdx_mapping_offer(out, modex_size(mdx_shim.job), host_of, mdx_shim.job);
 }
 
 int mdx_shim_publish(const char *service, const char *port)

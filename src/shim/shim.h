@@ -4,7 +4,7 @@
 #define MDX_SHIM_SHIM_H
 
 #include "base/buffer.h"
-#include "shim/owners.h"
+#include "base/index.h"
 
 #include <modex/pmi.h>
 
@@ -13,7 +13,7 @@ struct mdx_shim {
     unsigned users;          /* two libraries of one program may each call init */
     struct mdx_buffer fresh; /* the keys put since the last fence, each with its NUL */
     uint64_t fences, fences_indexed;
-    struct mdx_owners owners;
+    struct mdx_index owners; /* each key, in the host's table, with the rank that put it */
 };
 
 extern struct mdx_shim mdx_shim;
@@ -31,8 +31,8 @@ int mdx_shim_give_number(int *out, int number);
 int mdx_shim_give_text(char *out, int size, struct mdx_span text);
 int mdx_shim_give_id(char *out, int size);
 
-/* Writes PMI_process_mapping; PMI_FAIL where it would be too long for MPI libraries to read. */
-int mdx_shim_mapping(struct mdx_buffer *out);
+/* Writes PMI_process_mapping, as mdx_mapping_offer does. */
+void mdx_shim_mapping(struct mdx_buffer *out);
 
 int mdx_shim_publish(const char *service, const char *port);
 int mdx_shim_lookup(const char *service, char *port, int size);
