@@ -66,6 +66,14 @@ def test_accept_and_connect(mpi, start):
     assert quiet(start(mpi_program(mpi, "accept"))) == "connected: 42\n"
 
 
+@pytest.mark.parametrize("mpi", ["ompi4", "ompi5"])
+def test_connecting_to_another_job_is_explained(mpi):
+    command = ["timeout", 5, MODEX, "run", "-n", 2, mpi_program(mpi, "connect"), "12345.0:678"]
+    done = in_cluster(1, *command, env={"MODEX_STALL_NOTICE": 0.5}, timeout=30)
+    (line,) = [line for line in our_lines(done) if "MPI_Comm_connect" in line]
+    assert "started separately" in line and "start both programs as one job" in line
+
+
 @pytest.mark.parametrize("mpi", [*SPAWNING_MPIS, "mvapich"])
 def test_spawn_under_run(mpi):
     pmi2 = {"MPIR_CVAR_PMI_VERSION": 2} if mpi == "mvapich" else PORTS

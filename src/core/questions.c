@@ -6,6 +6,8 @@
 
 enum { THIS_HOST = -1, LAST_DATA_MS = 500 /* for a PMIx server to answer for an ended rank */ };
 
+enum { CONNECT_NOTICE_MS = 10000 };
+
 enum question_state {
     WAITING_HERE, /* for a rank to post or publish */
     TO_FORWARD,
@@ -232,6 +234,16 @@ static modex_status_t forward(struct mdx_core *core, struct mdx_held_question *h
     return status == MODEX_BAD_STATE ? MODEX_OK : status;
 }
 
+/* A port names its job only by Open MPI's private hash, so we cannot tell that it is foreign. */
+static bool is_open_mpi_connecting(const struct mdx_ask *ask)
+{
+    static const char ending[] = ":accept";
+    struct mdx_span end = ask->key;
+    mdx_advance(&end, end.size - mdx_min(end.size, strlen(ending)));
+    return ask->scope.door == MDX_DOOR_PMIX && ask->question == MDX_NAME_AWAIT &&
+           mdx_is(end, ending);
+}
+
 static struct mdx_fault describe_wait(const struct mdx_core *core, const struct mdx_ask *ask,
                                       const char *beginning)
 {
@@ -240,9 +252,13 @@ static struct mdx_fault describe_wait(const struct mdx_core *core, const struct 
     if (is_about_owner(ask))
         return mdx_fault(MODEX_TIMED_OUT, false, "%s for the card \"%s\" of %s", beginning,
                          mdx_escape(ask->key).text, mdx_name_process(core, ask->process).text);
-    return mdx_fault(MODEX_TIMED_OUT, false, "%s for the %s \"%s\"", beginning,
-                     mdx_question_is_name(ask->question) ? "name" : "note",
-                     mdx_escape(ask->key).text);
+    return mdx_fault(
+        MODEX_TIMED_OUT, false, "%s for the %s \"%s\"%s", beginning,
+        mdx_question_is_name(ask->question) ? "name" : "note", mdx_escape(ask->key).text,
+        is_open_mpi_connecting(ask)
+            ? ", in MPI_Comm_connect; if that port belongs to a job that was started separately, "
+              "it cannot be reached: start both programs as one job, or spawn one from the other"
+            : "");
 }
 
 /* Once for all the ranks of this host that wait for the same. */
@@ -261,6 +277,8 @@ static void give_notice(struct mdx_core *core, const struct mdx_ask *ask)
 static void watch(struct mdx_core *core, struct mdx_held_question *held)
 {
     uint32_t patience = core->settings.stall_ms;
+    if (patience > CONNECT_NOTICE_MS && is_open_mpi_connecting(&held->ask))
+        patience = CONNECT_NOTICE_MS;
     if (mdx_is_due(core, held->deadline)) {
         struct mdx_fault late = describe_wait(core, &held->ask, "timed out waiting");
         conclude(core, held, late.status, mdx_text(late.text));
