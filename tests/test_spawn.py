@@ -139,6 +139,8 @@ def test_children_get_the_folder_variables_and_labels_of_modex_run(tmp_path):
     [
         ('shell(2, "echo no"), (1, ["absent"], {})', 'there is no program "absent"'),
         ('(1, ["/etc/passwd"], {})', 'there is no program "/etc/passwd" that can be run'),
+        ('(1, [os.environ["SCRIPT"]], {})', 'needs the interpreter "/absent/python"'),
+        ('shell(1, "x" * (3 << 20))', "an argument or variable has at most"),
         ('shell(1, "", wdir="/absent")', 'there is no folder "/absent"'),
         ('shell(1, "", host="elsewhere")', '"elsewhere" is no host of this job'),
         ('shell(1, "", hostfile="f")', 'modex does not take the key "hostfile"'),
@@ -147,14 +149,16 @@ def test_children_get_the_folder_variables_and_labels_of_modex_run(tmp_path):
         (r'shell(1, "echo a\necho b")', "no argument can hold a newline"),
     ],
 )
-def test_a_refused_spawn_starts_nothing_and_the_next_one_works(start, programs, cause):
+def test_a_refused_spawn_starts_nothing_and_the_next_one_works(start, programs, cause, tmp_path):
+    (tmp_path / "script").write_text("#! /absent/python -u\n")
+    (tmp_path / "script").chmod(0o755)
     script = f"""
         init1()
         if RANK == 1:
             say(spawn({programs}), spawn(shell(1, "echo child")))
         barrier(); finalize()
     """
-    done = start(*parent(script))
+    done = start(*parent(script), env={"SCRIPT": tmp_path / "script"})
     assert lines(done) == ["1 0", "child"]
     (line,) = our_lines(done)
     assert line.startswith("rank 1 on ")

@@ -95,6 +95,25 @@ static struct mdx_phrase loader_of(const char *path)
     return loader;
 }
 
+struct mdx_phrase mdx_script_interpreter(int fd)
+{
+    char head[256] = ""; /* all that the kernel reads */
+    struct mdx_phrase interpreter = {""};
+    if (read(fd, head, sizeof head - 1) > 0 && strncmp(head, "#!", 2) == 0) {
+        const char *name = head + 2 + strspn(head + 2, " \t");
+        memcpy(interpreter.text, name, strcspn(name, " \t\n"));
+    }
+    return interpreter;
+}
+
+struct mdx_phrase mdx_program_interpreter(const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    struct mdx_phrase interpreter = mdx_script_interpreter(fd);
+    mdx_close(&fd);
+    return *interpreter.text ? interpreter : loader_of(path);
+}
+
 /* From the end, since the strings come after the code, which has up to 40 MB. */
 static bool has_string(struct elf elf, const char *text)
 {

@@ -2,13 +2,18 @@
 #ifndef MDX_DOOR_LINKAGE_H
 #define MDX_DOOR_LINKAGE_H
 
-#include "base/span.h"
+#include "base/text.h"
 
 #include <limits.h>
 #include <modex.h>
 
 /* The file that execvp would run. */
 MDX_MUST_USE modex_status_t mdx_program_locate(const char *program, char path[PATH_MAX]);
+
+/* What follows "#!"; empty if the file is no script. */
+struct mdx_phrase mdx_script_interpreter(int fd);
+/* That, or an ELF program's loader. */
+struct mdx_phrase mdx_program_interpreter(const char *path);
 
 /* Whether it might act differently if its output were a terminal, itself or through a program that
  * it starts. An MPI program does not count, since Open MPI's launchers give it one too. */

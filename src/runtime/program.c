@@ -10,6 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+enum { STRING_PAGES_MAX = 32 }; /* execve's */
+
 static bool join(char path[PATH_MAX], const char *folder, struct mdx_span name)
 {
     bool absolute = name.size > 0 && name.data[0] == '/';
@@ -54,6 +56,27 @@ static modex_status_t locate(const struct mdx_found_program *found,
         return MODEX_OK;
     return mdx_fail(MODEX_NOT_FOUND, "there is no program \"%s\" that can be run",
                     mdx_escape(name).text);
+}
+
+/* A failed exec could no longer be the parent's error, and would end the job. */
+static modex_status_t check_interpreter(const char *folder, const char *path)
+{
+    char found[PATH_MAX];
+    struct mdx_phrase interpreter = mdx_program_interpreter(path);
+    if (!*interpreter.text || lies_in(folder, mdx_text(interpreter.text), found))
+        return MODEX_OK;
+    return mdx_fail(MODEX_NOT_FOUND, "\"%s\" needs the interpreter \"%s\", which cannot be run",
+                    mdx_escape(mdx_text(path)).text, mdx_escape(mdx_text(interpreter.text)).text);
+}
+
+static modex_status_t check_lengths(struct mdx_span strings)
+{
+    size_t most = STRING_PAGES_MAX * (size_t)getpagesize() - 1;
+    for (struct mdx_span string; mdx_read_until(&strings, '\0', &string);)
+        if (string.size > most)
+            return mdx_fail(MODEX_TOO_BIG, "an argument or variable has at most %zu bytes, not %zu",
+                            most, string.size);
+    return MODEX_OK;
 }
 
 static modex_status_t find_folder(struct mdx_found_program *found, const char *base,
@@ -102,6 +125,12 @@ modex_status_t mdx_program_find(struct mdx_found_program *found,
     modex_status_t status = find_folder(found, folder, program->folder);
     if (status == MODEX_OK)
         status = locate(found, program, folder, name, path);
+    if (status == MODEX_OK)
+        status = check_interpreter(found->folder, path);
+    if (status == MODEX_OK)
+        status = check_lengths(arguments);
+    if (status == MODEX_OK)
+        status = check_lengths(program->variables);
     if (status == MODEX_OK)
         status = list_words(found, path, arguments);
     if (status == MODEX_OK)

@@ -28,7 +28,7 @@ static int larger(int a, int b)
 static int climb(struct mdx_trial *trial, const struct mdx_rule *rule, struct mdx_ladder ladder,
                  struct mdx_limit *limit)
 {
-    struct mdx_outcome outcome = mdx_trial_run(trial, rule, &ladder);
+    struct mdx_trial_outcome outcome = mdx_trial_run(trial, rule, &ladder);
     limit->beyond = outcome.verdict;
     limit->finding = outcome.finding;
     if (outcome.verdict == MDX_PASS)

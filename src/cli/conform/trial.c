@@ -118,7 +118,7 @@ void mdx_trial_begin(struct mdx_trial *trial)
     trial->processes = count_processes(trial);
 }
 
-static void sum_up(const struct tally *tally, struct mdx_outcome *outcome)
+static void sum_up(const struct tally *tally, struct mdx_trial_outcome *outcome)
 {
     const struct mdx_message *step = &tally->last_step;
     struct mdx_phrase *finding = &outcome->finding;
@@ -141,10 +141,10 @@ static void sum_up(const struct tally *tally, struct mdx_outcome *outcome)
     }
 }
 
-struct mdx_outcome mdx_trial_run(struct mdx_trial *trial, const struct mdx_rule *rule,
-                                 const struct mdx_ladder *ladder)
+struct mdx_trial_outcome mdx_trial_run(struct mdx_trial *trial, const struct mdx_rule *rule,
+                                       const struct mdx_ladder *ladder)
 {
-    struct mdx_outcome outcome = {.verdict = MDX_BROKEN};
+    struct mdx_trial_outcome outcome = {.verdict = MDX_BROKEN};
     if (trial->status != MODEX_OK)
         return outcome;
     struct mdx_ladder rungs = ladder ? *ladder : (struct mdx_ladder){1, 1, 1, 1};

@@ -31,7 +31,7 @@ struct mdx_trial {
     modex_status_t status;
 };
 
-struct mdx_outcome {
+struct mdx_trial_outcome {
     /* The worst verdict; MDX_BROKEN also if a rank gave none. */
     enum mdx_message_kind verdict;
     struct mdx_phrase finding;
@@ -44,7 +44,7 @@ struct mdx_outcome {
 /* Sets trial->processes, with a job that speaks no protocol. */
 void mdx_trial_begin(struct mdx_trial *trial);
 /* `ladder` is NULL for the rules that climb none. */
-struct mdx_outcome mdx_trial_run(struct mdx_trial *trial, const struct mdx_rule *rule,
-                                 const struct mdx_ladder *ladder);
+struct mdx_trial_outcome mdx_trial_run(struct mdx_trial *trial, const struct mdx_rule *rule,
+                                       const struct mdx_ladder *ladder);
 
 #endif

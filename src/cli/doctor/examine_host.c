@@ -60,7 +60,7 @@ static const char *cure_for_door(const char *error)
 /* Where the program is not known, a host with no libpmix at all has chosen to do without. */
 static bool needs_door(const struct mdx_findings *findings, size_t door)
 {
-    const struct mdx_linkage *linkage = &findings->program;
+    const struct mdx_linked_program *linkage = &findings->program;
     bool is_pmix = door == MDX_TRIED_PMIX;
     if (findings->is_served && (!is_pmix || mdx_variable("PMIX_RANK")))
         return false; /* the job's own is open, and may be outside this container */

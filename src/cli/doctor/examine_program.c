@@ -17,7 +17,7 @@ struct likeness {
 
 static const char *judge(struct mdx_findings *findings)
 {
-    const struct mdx_linkage *linkage = &findings->program;
+    const struct mdx_linked_program *linkage = &findings->program;
     if (!linkage->mpi)
         return linkage->links_modex ? "it links libmodex, and needs no modex exec"
                                     : "it links no known MPI; if it loads one later, as scripts "
@@ -83,7 +83,7 @@ static const char *cure_for_variables(const char *wrapper)
 static void examine_way_in(struct mdx_findings *findings, const struct mdx_stand_in *stand_in,
                            const char *wrapper, bool behind_exec)
 {
-    const struct mdx_linkage *linkage = &stand_in->linkage;
+    const struct mdx_linked_program *linkage = &stand_in->linkage;
     bool pmi = !linkage->mpi || linkage->speaks_pmi;
     bool pmix = !linkage->mpi || !linkage->speaks_pmi;
     bool native = !linkage->mpi || linkage->links_modex;
@@ -120,7 +120,7 @@ static void examine_way_in(struct mdx_findings *findings, const struct mdx_stand
 /* The doors of the job that we are in, or of the modex exec on the command line. */
 static void examine_offer(struct mdx_findings *findings)
 {
-    const struct mdx_linkage *linkage = &findings->program;
+    const struct mdx_linked_program *linkage = &findings->program;
     const struct mdx_door_choice *doors = &findings->line.doors;
     if (findings->needs_exec && !findings->line.exec.program)
         mdx_problem_add(&findings->problems,

@@ -38,7 +38,7 @@ struct mdx_findings {
     bool exchanged;
     bool has_launcher, is_served; /* the second by modex run or modex exec */
 
-    struct mdx_linkage program;
+    struct mdx_linked_program program;
     const char *verdict; /* NULL without a program */
     bool needs_exec;
 

@@ -77,14 +77,14 @@ static void print_job(const struct mdx_findings *findings)
                    findings->exchange_ms);
 }
 
-static const char *protocol_of(const struct mdx_linkage *linkage)
+static const char *protocol_of(const struct mdx_linked_program *linkage)
 {
     return !linkage->mpi ? NULL : linkage->speaks_pmi ? "PMI" : "PMIx";
 }
 
 static void print_program(const struct mdx_findings *findings)
 {
-    const struct mdx_linkage *linkage = &findings->program;
+    const struct mdx_linked_program *linkage = &findings->program;
     print_line("program", "%s", linkage->program);
     if (linkage->mpi)
         print_line("", "links %s (%s), which speaks %s", linkage->mpi, linkage->library,
@@ -207,7 +207,7 @@ static void write_job(struct mdx_json *json, const struct mdx_findings *findings
 
 static void write_program(struct mdx_json *json, const struct mdx_findings *findings)
 {
-    const struct mdx_linkage *linkage = &findings->program;
+    const struct mdx_linked_program *linkage = &findings->program;
     mdx_json_begin_object(json, "program");
     mdx_json_text(json, "path", linkage->program);
     mdx_json_text(json, "mpi", linkage->mpi);

@@ -3,6 +3,7 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/sealed.h"
+#include "door/linkage.h"
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -75,7 +76,7 @@ static void identify(struct mdx_stand_in *stand_in, const char *path)
         {"MPICH Version", "PMI_FD", "MPICH", true, NULL},
         {"MPICH Version", "PMIx_Init", "MPICH", false, NULL},
     };
-    struct mdx_linkage *linkage = &stand_in->linkage;
+    struct mdx_linked_program *linkage = &stand_in->linkage;
     struct mdx_mapping mapping = map_there(stand_in, path);
     struct mdx_span file = mdx_mapping_span(&mapping);
     /* modex itself holds every mark. */
@@ -90,15 +91,15 @@ static void identify(struct mdx_stand_in *stand_in, const char *path)
     mdx_unmap(&mapping);
 }
 
-static void set_missing(struct mdx_linkage *linkage, struct mdx_span what)
+static void set_missing(struct mdx_linked_program *linkage, struct mdx_span what)
 {
     if (!*linkage->missing)
         snprintf(linkage->missing, sizeof linkage->missing, "%.*s", MDX_SPAN_ARGS(what));
 }
 
 /* What follows `mark`, up to `end`. */
-static void set_missing_after(struct mdx_linkage *linkage, struct mdx_span line, const char *mark,
-                              char end)
+static void set_missing_after(struct mdx_linked_program *linkage, struct mdx_span line,
+                              const char *mark, char end)
 {
     while (line.size > 0 && !mdx_skip(&line, mark))
         mdx_advance(&line, 1);
@@ -109,7 +110,7 @@ static void set_missing_after(struct mdx_linkage *linkage, struct mdx_span line,
 /* "\tNAME => PATH (0xADDRESS)", "\tNAME => not found", or a complaint of the loader's. */
 static void read_library(struct mdx_stand_in *stand_in, struct mdx_span line)
 {
-    struct mdx_linkage *linkage = &stand_in->linkage;
+    struct mdx_linked_program *linkage = &stand_in->linkage;
     if (!mdx_skip(&line, "\t")) {
         set_missing_after(linkage, line, "error while loading shared libraries: ", ':');
         set_missing_after(linkage, line, ": version `", '\'');
@@ -136,15 +137,12 @@ static void read_library(struct mdx_stand_in *stand_in, struct mdx_span line)
 /* A link is not followed, since in a container it would lead to our own files. */
 static void find_interpreter(struct mdx_stand_in *stand_in)
 {
-    char head[256] = "";
     int fd = open_there(stand_in, stand_in->linkage.program, O_RDONLY);
-    bool is_script = read(fd, head, sizeof head - 1) > 0 && strncmp(head, "#!", 2) == 0;
+    struct mdx_phrase interpreter = mdx_script_interpreter(fd);
     mdx_close(&fd);
-    char *interpreter = head + 2 + strspn(head + 2, " \t");
-    interpreter[strcspn(interpreter, " \t\n")] = '\0';
-    fd = is_script ? open_there(stand_in, interpreter, O_PATH | O_NOFOLLOW) : -1;
-    if (is_script && fd < 0)
-        set_missing(&stand_in->linkage, mdx_text(interpreter));
+    fd = *interpreter.text ? open_there(stand_in, interpreter.text, O_PATH | O_NOFOLLOW) : -1;
+    if (*interpreter.text && fd < 0)
+        set_missing(&stand_in->linkage, mdx_text(interpreter.text));
     mdx_close(&fd);
 }
 

@@ -10,7 +10,7 @@
 
 #define MDX_OPEN_MPI_4_NAME "Open MPI 4 or older"
 
-struct mdx_linkage {
+struct mdx_linked_program {
     char program[PATH_MAX];
     const char *mpi;        /* NULL if there is none */
     char library[PATH_MAX]; /* the file that holds it, which may be the program */
@@ -22,7 +22,7 @@ struct mdx_linkage {
 
 struct mdx_stand_in {
     struct mdx_subprocess shell;
-    struct mdx_linkage linkage;
+    struct mdx_linked_program linkage;
     struct mdx_buffer environment;
 };
 
