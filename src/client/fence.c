@@ -69,11 +69,7 @@ static modex_status_t not_here(const modex_t *job, int rank, struct mdx_span key
 modex_status_t modex_get(modex_t *job, int rank, const char *key, modex_bytes_t *card)
 {
     struct mdx_span name;
-    modex_status_t status = mdx_job_check(job, card, "card");
-    if (status == MODEX_OK)
-        status = mdx_check_rank(job, rank);
-    if (status == MODEX_OK)
-        status = mdx_check_key(key, &name);
+    modex_status_t status = mdx_check_reading(job, rank, key, card, &name);
     if (status != MODEX_OK)
         return status;
     struct mdx_query query = mdx_query((uint32_t)rank, name, 0);

@@ -29,6 +29,15 @@ modex_status_t mdx_check_rank(const modex_t *job, int rank)
                     job->subset.size ? "subset" : "job", job->layout->size);
 }
 
+modex_status_t mdx_check_reading(const modex_t *job, int rank, const char *key,
+                                 const modex_bytes_t *card, struct mdx_span *name)
+{
+    modex_status_t status = mdx_job_check(job, card, "card");
+    if (status == MODEX_OK)
+        status = mdx_check_rank(job, rank);
+    return status == MODEX_OK ? mdx_check_key(key, name) : status;
+}
+
 modex_status_t mdx_check_offer(const modex_t *job, const char *what)
 {
     if (job->context->top->client.offers & MDX_SUBSETS_AND_FETCHES)

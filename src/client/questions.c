@@ -114,11 +114,7 @@ modex_status_t modex_publish(modex_t *job, const char *key, const void *data, si
 modex_status_t modex_fetch(modex_t *job, int rank, const char *key, bool wait, modex_bytes_t *card)
 {
     struct mdx_span name;
-    modex_status_t status = mdx_job_check(job, card, "card");
-    if (status == MODEX_OK)
-        status = mdx_check_rank(job, rank);
-    if (status == MODEX_OK)
-        status = mdx_check_key(key, &name);
+    modex_status_t status = mdx_check_reading(job, rank, key, card, &name);
     if (status != MODEX_OK)
         return status;
     uint8_t room[sizeof rank + MODEX_KEY_MAX];
