@@ -17,7 +17,7 @@ enum mdx_step mdx_frame_step(struct mdx_span *in, uint64_t body_max, struct mdx_
                              size_t *needed)
 {
     *needed = MDX_FRAME_HEADER;
-    for (size_t i = 0; i < strlen(magic) && i < in->size; i++)
+    for (size_t i = 0; i < sizeof magic - 1 && i < in->size; i++)
         if (in->data[i] != (uint8_t)magic[i])
             return MDX_MALFORMED;
     struct mdx_span rest = *in;
