@@ -56,7 +56,10 @@ void forge_records(struct mdx_span *choices, enum mdx_kind kind, uint32_t rank,
 static void forge_fault(struct mdx_span *choices, struct mdx_buffer *out)
 {
     struct mdx_fault fault = {.status = (modex_status_t)choose(choices, 20)};
-    fault.fatal = choose(choices, 2);
+    uint32_t ending = choose(choices, 8);
+    fault.fatal = ending & 1;
+    fault.requested = ending & 2;
+    fault.is_abort = ending & 4;
     fault.time_us = forge_number(choices);
     mdx_fault_write(out, &fault);
     mdx_write(out, choose_bytes(choices, SMALL));

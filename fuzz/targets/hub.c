@@ -3,6 +3,7 @@
 #include "../../tests/unit/lone_core.h"
 #include "base/socket.h"
 #include "forge.h"
+#include "hub/abort.h"
 #include "hub/state.h"
 #include "support.h"
 
@@ -27,6 +28,7 @@ struct scene {
 
 /* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
 __typeof__(mdx_listen) __real_mdx_listen, __wrap_mdx_listen;
+__typeof__(mdx_hub_end_ranks) __wrap_mdx_hub_end_ranks;
 
 /* A damaged invitation must not make the hub take the address of some other program. */
 modex_status_t __wrap_mdx_listen(const char *name, int *fd)
@@ -34,6 +36,13 @@ modex_status_t __wrap_mdx_listen(const char *name, int *fd)
     return mdx_skip(&(struct mdx_span){(const uint8_t *)name, strlen(name)}, "modex-")
                ? __real_mdx_listen(name, fd)
                : mdx_fail(MODEX_EXISTS, "the address is not ours");
+}
+
+/* Every rank here is the fuzzer itself, which an abort would end. */
+void __wrap_mdx_hub_end_ranks(const struct mdx_hub *hub, int exit_code)
+{
+    (void)exit_code;
+    REQUIRE(!hub->config.supervisor);
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 

@@ -2,16 +2,10 @@
 
 #include "base/descriptor.h"
 #include "base/notice.h"
-#include "base/socket.h"
+#include "hub/abort.h"
 #include "hub/admission.h"
 #include "hub/assembly.h"
 #include "hub/progress.h"
-
-#include <poll.h>
-#include <signal.h>
-#include <unistd.h>
-
-enum { ABORTER_EXIT_MS = 100 };
 
 static void hand_over(struct mdx_waiter waiter, struct mdx_delivery delivery)
 {
@@ -47,27 +41,11 @@ static void answer(void *context, struct mdx_waiter waiter, const struct mdx_ask
     connection->door->answer(connection, waiter.ticket, ask, status, value);
 }
 
-/* What a launcher would do, for a modex_abort that can reach none. */
-_Noreturn static void kill_ranks(const struct mdx_hub *hub, int exit_code)
-{
-    mdx_sleep_ms(ABORTER_EXIT_MS); /* so that the launcher sees its status first */
-    for (int index = 0; index < hub->core.layout.local_size; index++) {
-        const struct mdx_connection *proxy = hub->proxies[index];
-        if (!proxy || proxy->rank == hub->config.own_rank ||
-            poll(&(struct pollfd){proxy->stream.fd, POLLRDHUP, 0}, 1, 0) != 0)
-            continue;
-        pid_t process = mdx_peer_process(proxy->stream.fd);
-        if (process > 0)
-            kill(process, SIGKILL);
-    }
-    _exit(exit_code);
-}
-
 static bool fail(void *context, const struct mdx_fault *fault, enum mdx_reach reach)
 {
     struct mdx_hub *hub = context;
     if (fault->is_abort && !hub->config.supervisor)
-        kill_ranks(hub, fault->exit_code);
+        mdx_hub_end_ranks(hub, fault->exit_code);
     return mdx_connections_fail(&hub->connections, hub->config.own_rank, fault, reach);
 }
 
