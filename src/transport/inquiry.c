@@ -244,10 +244,11 @@ modex_status_t mdx_inquiry_receive(struct mdx_tree *tree, const struct mdx_frame
     if (status != MODEX_OK || !mdx_is_healthy(core))
         return status;
     if (frame->type == MDX_LINK_INQUIRE) {
-        if (!past && mdx_coordinator(tree, group) != core->layout.here)
+        if (past)
+            return MODEX_OK;
+        if (mdx_coordinator(tree, group) != core->layout.here)
             return mdx_fail(MODEX_CORRUPT, "this host does not coordinate the group");
-        if (!past)
-            coordinate(tree, group, frame->link.number, &report);
+        coordinate(tree, group, frame->link.number, &report);
         return MODEX_OK;
     }
     if (!past)
