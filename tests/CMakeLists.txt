@@ -43,10 +43,12 @@ foreach(source IN LISTS job_tests)
         ENVIRONMENT "MODEX_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
 endforeach()
 
-add_library(failing_malloc MODULE failing_malloc.c)
-modex_compile(failing_malloc)
-set_target_properties(failing_malloc PROPERTIES
-    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+foreach(name IN ITEMS failing_malloc jumping_clock)
+    add_library(${name} MODULE ${name}.c)
+    modex_compile(${name})
+    set_target_properties(${name} PROPERTIES
+        LIBRARY_OUTPUT_DIRECTORY ${CMAKE_RUNTIME_OUTPUT_DIRECTORY})
+endforeach()
 
 if(MODEX_HAVE_PMIX)
     foreach(name IN ITEMS pmix_client pmix_dynamic)

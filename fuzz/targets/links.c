@@ -208,10 +208,10 @@ static void act_as_peer(struct mdx_span *choices, struct peer *peer)
     }
 }
 
-static void fire(struct event *timer)
+static void fire(struct mdx_timer *timer)
 {
-    if (evtimer_pending(timer, NULL))
-        event_active(timer, EV_TIMEOUT, 0);
+    if (evtimer_pending(timer->step, NULL))
+        mdx_timer_expire(timer);
 }
 
 static void act(struct mdx_span *choices)
@@ -228,8 +228,8 @@ static void act(struct mdx_span *choices)
     } else if (deed == OWN_DEED) {
         mdx_links_register(links, &(struct mdx_applicant){.rank = (int)choose(choices, 4)}, 1);
     } else if (deed == TIMERS) {
-        fire(links->timer);
-        fire(links->call_timer);
+        fire(&links->timer);
+        fire(&links->call_timer);
         if (choose(choices, 2))
             mdx_links_time_out(links);
     } else if (scene.peer_count > 0) {

@@ -1,8 +1,8 @@
 #include "base/notice.h"
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "base/wait.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

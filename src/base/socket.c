@@ -60,7 +60,7 @@ pid_t mdx_peer_process(int fd)
 
 /* A full backlog gives EAGAIN. A refusal may only mean that the hub is between bind and listen. */
 static modex_status_t connect_patiently(int fd, const struct sockaddr_un *address, socklen_t length,
-                                        const struct mdx_wait *wait)
+                                        struct mdx_wait *wait)
 {
     int refusals_left = LISTEN_GRACE_MS / CONNECT_RETRY_MS;
     while (connect(fd, (const struct sockaddr *)address, length) != 0) {
@@ -71,7 +71,7 @@ static modex_status_t connect_patiently(int fd, const struct sockaddr_un *addres
                             "no hub listens at @%s: it has ended, or this process is on another "
                             "host or in another network namespace",
                             mdx_escape(mdx_text(address->sun_path + 1)).text);
-        if (mdx_now_ms() >= wait->deadline)
+        if (mdx_wait_is_over(wait))
             return mdx_fail(MODEX_TIMED_OUT, "timed out connecting to this host's hub");
         mdx_sleep_ms(CONNECT_RETRY_MS);
     }

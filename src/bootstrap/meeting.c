@@ -222,8 +222,7 @@ static modex_status_t fetch(struct mdx_meeting *meeting, bool speaks, struct mdx
              "rank 1 sees no sign of rank 0 %s%s; still waiting (MODEX_TIMEOUT sets a limit)",
              meeting->place->kind, mdx_escape(mdx_text(meeting->address)).text);
     meeting->since = mdx_now_ms();
-    wait->notice = speaks && settings.stall_ms > 0 ? notice : NULL;
-    wait->notice_time = meeting->since + settings.stall_ms;
+    mdx_wait_set_notice(wait, speaks ? notice : NULL, settings.stall_ms);
     status = meeting->place->fetch(meeting, wait);
     wait->notice = NULL;
     return status;

@@ -14,13 +14,11 @@ static uint32_t beat_ms(int64_t since)
 modex_status_t mdx_await_beat(int64_t since, struct mdx_wait *wait)
 {
     int64_t deadline = wait->deadline;
-    int64_t now = mdx_now_ms();
+    int64_t now = mdx_wait_now(wait);
     if (now >= deadline)
         return MODEX_TIMED_OUT;
-    int64_t due = now + beat_ms(since);
-    wait->deadline = due;
+    wait->deadline = now + beat_ms(since);
     modex_status_t status = mdx_await(-1, 0, wait, "rank 0");
-    /* Keeps what mdx_await has added for time spent stopped. */
-    wait->deadline = deadline == MDX_NEVER ? deadline : deadline + (wait->deadline - due);
+    wait->deadline = deadline;
     return status == MODEX_TIMED_OUT ? MODEX_OK : status;
 }

@@ -81,7 +81,7 @@ static modex_status_t read_file(const struct mdx_meeting *meeting, struct mdx_bu
 static modex_status_t await_change(const struct mdx_meeting *meeting, struct mdx_span old,
                                    int64_t until, struct mdx_buffer *content, struct mdx_wait *wait)
 {
-    while (mdx_now_ms() < until) {
+    while (mdx_wait_now(wait) < until) {
         mdx_set_error("if it has, the hosts do not share that folder; MODEX_RENDEZVOUS names "
                       "another");
         modex_status_t status = mdx_await_beat(meeting->since, wait);
@@ -120,7 +120,7 @@ static modex_status_t await_objection(const struct mdx_meeting *meeting, struct 
 {
     struct mdx_buffer seen = {0};
     struct mdx_span first = mdx_buffer_span(&meeting->posting);
-    int64_t until = mdx_now_ms() + OBJECTION_MS;
+    int64_t until = mdx_wait_now(wait) + OBJECTION_MS;
     modex_status_t status = first.size == MDX_POSTING_OVERHEAD ? is_taken() : MODEX_OK;
     while (status == MODEX_OK) {
         status = await_change(meeting, first, until, &seen, wait);
@@ -183,11 +183,11 @@ static void sweep(const struct mdx_meeting *meeting)
 static modex_status_t object(struct mdx_meeting *meeting, struct mdx_wait *wait)
 {
     struct posted *posted = meeting->state;
-    int64_t until = mdx_now_ms() + OBJECTION_MS;
+    int64_t until = mdx_wait_now(wait) + OBJECTION_MS;
     modex_status_t status = MODEX_OK;
     posted->remover = mdx_remover_start(path_of(meeting).text);
     meeting->invitation.size = 0;
-    while (status == MODEX_OK && mdx_now_ms() < until) {
+    while (status == MODEX_OK && mdx_wait_now(wait) < until) {
         status = mdx_meeting_renew(meeting);
         if (status == MODEX_OK)
             status = write_file(meeting, O_CREAT | O_TRUNC);
@@ -201,7 +201,7 @@ static modex_status_t take_over(struct mdx_meeting *meeting, struct mdx_wait *wa
 {
     struct posted *posted = meeting->state;
     modex_status_t status =
-        await_live_posting(meeting, mdx_now_ms() + DEAD_AFTER_MS, &posted->seen, wait);
+        await_live_posting(meeting, mdx_wait_now(wait) + DEAD_AFTER_MS, &posted->seen, wait);
     if (status == MODEX_TIMED_OUT)
         mdx_set_error("timed out while checking that the invitation there is an old one");
     if (status == MODEX_OK)

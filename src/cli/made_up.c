@@ -1,7 +1,7 @@
 #include "cli/made_up.h"
 
+#include "base/clock.h"
 #include "base/error.h"
-#include "base/wait.h"
 
 #include <stdlib.h>
 

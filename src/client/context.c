@@ -86,12 +86,12 @@ static modex_status_t join(struct mdx_client *client, struct mdx_wait *wait)
     if (client->bootstrap.size == 1)
         return mdx_join_alone(client);
     /* Two speak, since either may be the one that is missing. */
-    if (client->bootstrap.uplink.state && client->bootstrap.rank < 2 &&
-        client->settings.stall_ms > 0) {
-        wait->notice = "some rank has not called modex_init, and the launcher cannot say which "
-                       "(\"modex exec\" can); still waiting (MODEX_TIMEOUT sets a limit)";
-        wait->notice_time = mdx_now_ms() + client->settings.stall_ms;
-    }
+    if (client->bootstrap.uplink.state && client->bootstrap.rank < 2)
+        mdx_wait_set_notice(
+            wait,
+            "some rank has not called modex_init, and the launcher cannot say which "
+            "(\"modex exec\" can); still waiting (MODEX_TIMEOUT sets a limit)",
+            client->settings.stall_ms);
     return mdx_join_others(client, NULL, mdx_span(NULL, 0), wait);
 }
 

@@ -27,8 +27,7 @@ static void part(struct mdx_context *context, int exit_code)
     snprintf(notice, sizeof notice,
              "rank %d is exiting without modex_finalize, and waits for the other ranks to end",
              context->client.rank);
-    wait.notice = settings->stall_ms > 0 ? notice : NULL;
-    wait.notice_time = mdx_now_ms() + settings->stall_ms;
+    mdx_wait_set_notice(&wait, notice, settings->stall_ms);
     struct mdx_frame frame = {.type = MDX_EXITED, .exited.code = mdx_exit_code(exit_code)};
     modex_status_t status = mdx_channel_send(&context->client.channel, &frame, &wait);
     if (status == MODEX_OK)

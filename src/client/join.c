@@ -179,16 +179,16 @@ static modex_status_t offer_invitation(struct joining *joining)
 static modex_status_t obtain_invitation(struct joining *joining, bool *needless)
 {
     struct mdx_client *client = joining->client;
-    struct mdx_wait wait = *joining->wait;
-    wait.interrupter = client->channel.fd;
+    struct mdx_wait *wait = joining->wait;
+    int interrupter = wait->interrupter;
+    wait->interrupter = client->channel.fd;
     modex_status_t status =
-        has_launcher(client) ? mdx_pass_barrier(&client->bootstrap.uplink, &wait) : MODEX_OK;
-    joining->wait->deadline = wait.deadline;
-    joining->wait->notice = wait.notice;
+        has_launcher(client) ? mdx_pass_barrier(&client->bootstrap.uplink, wait) : MODEX_OK;
+    wait->interrupter = interrupter;
     *needless = status == MODEX_PEER_LOST;
     if (status != MODEX_OK || client->rank == 0)
         return *needless ? MODEX_OK : status;
-    return client->bootstrap.ops->obtain(&client->bootstrap, &joining->invitation, joining->wait);
+    return client->bootstrap.ops->obtain(&client->bootstrap, &joining->invitation, wait);
 }
 
 static modex_status_t go_to_secret_hub(struct joining *joining)
@@ -251,7 +251,8 @@ static modex_status_t await_word(const struct joining *joining, struct mdx_frame
         return status;
     status = mdx_barrier_timed_out(client->size);
     tell_hub_of(joining, status, mdx_error());
-    wait->deadline = mdx_now_ms() + 2 * (int64_t)mdx_links_patience_ms(client->size) + HUB_SLACK_MS;
+    wait->deadline =
+        mdx_wait_now(wait) + 2 * (int64_t)mdx_links_patience_ms(client->size) + HUB_SLACK_MS;
     return mdx_channel_receive(&client->channel, word, wait);
 }
 
@@ -260,7 +261,7 @@ static modex_status_t follow_hub(struct joining *joining)
     struct mdx_client *client = joining->client;
     struct mdx_wait *wait = joining->wait;
     struct mdx_frame word;
-    int64_t patience = wait->deadline == MDX_NEVER ? 0 : wait->deadline - mdx_now_ms();
+    int64_t patience = wait->deadline == MDX_NEVER ? 0 : wait->deadline - mdx_wait_now(wait);
     modex_status_t status = await_word(joining, &word);
     if (status == MODEX_OK && word.type == MDX_INVITATION) {
         status = keep_invitation(joining, word.body);
@@ -272,7 +273,7 @@ static modex_status_t follow_hub(struct joining *joining)
     if (status != MODEX_OK)
         return status;
     if (wait->deadline != MDX_NEVER)
-        wait->deadline = mdx_now_ms() + (patience > HUB_SLACK_MS ? patience : HUB_SLACK_MS);
+        wait->deadline = mdx_wait_now(wait) + (patience > HUB_SLACK_MS ? patience : HUB_SLACK_MS);
     return word.type == MDX_FALLBACK ? mdx_call_roll(client, word.body, wait)
                                      : mdx_client_take_welcome(client, &word);
 }

@@ -14,22 +14,25 @@ struct carrying {
 static modex_status_t ask_for_another_barrier(void *context)
 {
     const struct carrying *carrying = context;
-    return mdx_channel_send(&carrying->client->channel, &(struct mdx_frame){.type = MDX_AGAIN},
-                            carrying->wait);
+    struct mdx_channel *channel = &carrying->client->channel;
+    carrying->wait->interrupter = -1; /* no frame may be left half sent */
+    modex_status_t status =
+        mdx_channel_send(channel, &(struct mdx_frame){.type = MDX_AGAIN}, carrying->wait);
+    carrying->wait->interrupter = channel->fd;
+    return status;
 }
 
 /* The hub speaks during a gather only to end it. */
 static modex_status_t carry(struct mdx_client *client, struct mdx_span bundle,
                             struct mdx_wait *wait)
 {
-    struct mdx_wait interruptible = *wait;
+    int interrupter = wait->interrupter;
     struct mdx_gather how = {&client->layout, client->settings.round_max + MODEX_CARD_MAX,
                              ask_for_another_barrier, &(struct carrying){client, wait}};
     struct mdx_buffer all = {0};
-    interruptible.interrupter = client->channel.fd;
-    modex_status_t status =
-        mdx_gather(&client->bootstrap.uplink, &how, bundle, &all, &interruptible);
-    wait->notice = interruptible.notice;
+    wait->interrupter = client->channel.fd;
+    modex_status_t status = mdx_gather(&client->bootstrap.uplink, &how, bundle, &all, wait);
+    wait->interrupter = interrupter;
     if (status == MODEX_OK)
         status = mdx_channel_send(
             &client->channel,
@@ -65,7 +68,7 @@ static modex_status_t ask_launcher(struct mdx_client *client, const struct mdx_f
 modex_status_t mdx_proxy_report(struct mdx_client *client, modex_status_t status, const char *cause,
                                 struct mdx_wait *wait)
 {
-    if (status == MODEX_OK || status == MODEX_INTERRUPTED || mdx_now_ms() >= wait->deadline)
+    if (status == MODEX_OK || status == MODEX_INTERRUPTED || mdx_wait_is_over(wait))
         return status;
     struct mdx_fault fault = mdx_fault(status, false, "rank %d on %s: %s", client->rank,
                                        mdx_layout_where(&client->layout, client->rank), cause);

@@ -17,13 +17,13 @@ modex_status_t mdx_pass_barrier(struct mdx_uplink *uplink, struct mdx_wait *wait
 {
     modex_status_t status = mdx_barrier_finish(uplink, wait);
     if (status == MODEX_OK && uplink->ops->confirm) {
-        struct mdx_wait undisturbed = *wait; /* its answer must not be left unread */
-        undisturbed.interrupter = -1;
-        status = uplink->ops->confirm(uplink, &undisturbed);
+        int interrupter = wait->interrupter;
+        wait->interrupter = -1; /* its answer must not be left unread */
+        status = uplink->ops->confirm(uplink, wait);
+        wait->interrupter = interrupter;
     }
-    return status == MODEX_TIMED_OUT && mdx_now_ms() >= wait->deadline
-               ? mdx_barrier_timed_out(uplink->size)
-               : status;
+    return status == MODEX_TIMED_OUT && mdx_wait_is_over(wait) ? mdx_barrier_timed_out(uplink->size)
+                                                               : status;
 }
 
 static modex_status_t meet(struct mdx_uplink *uplink, struct mdx_wait *wait)

@@ -7,12 +7,7 @@
 
 static void set_clock(struct mdx_hub *hub)
 {
-    int64_t now = mdx_now_ms();
-    if (hub->progress.wake_at && now > hub->progress.wake_at) {
-        hub->progress.stopped += mdx_time_stopped(hub->progress.wake_at, now);
-        hub->progress.wake_at = 0;
-    }
-    hub->core.now = now - hub->progress.stopped;
+    hub->core.now = mdx_clock_read(&hub->progress.clock);
     hub->core.now_us = mdx_wall_clock_us();
 }
 
@@ -61,7 +56,7 @@ static void wake_at(struct mdx_hub *hub, int64_t due)
     bool watched = !TAILQ_EMPTY(&hub->core.rounds) || !TAILQ_EMPTY(&hub->core.questions);
     int64_t ms = due - hub->core.now;
     ms = watched && ms > MDX_WATCH_MS ? MDX_WATCH_MS : ms;
-    hub->progress.wake_at = due == MDX_NEVER ? 0 : hub->core.now + hub->progress.stopped + ms;
+    mdx_clock_rest(&hub->progress.clock, due == MDX_NEVER ? MDX_NEVER : ms);
     if (due != MDX_NEVER)
         evtimer_add(hub->progress.event, (&(struct timeval){ms / 1000, ms % 1000 * 1000}));
 }

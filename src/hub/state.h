@@ -33,8 +33,7 @@ struct mdx_hub {
     struct {
         struct event *event;
         bool asked;
-        int64_t wake_at; /* by the real clock */
-        int64_t stopped; /* how far the core's clock is behind that */
+        struct mdx_clock clock;
     } progress;
 
     struct {

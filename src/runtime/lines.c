@@ -1,6 +1,6 @@
 #include "runtime/lines.h"
 
-#include "base/wait.h"
+#include "base/clock.h"
 
 enum {
     LINE_FEED_WAIT_MS = 20, /* for the second half of "\r\n" */

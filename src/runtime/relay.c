@@ -1,9 +1,9 @@
 #include "runtime/relay.h"
 
+#include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/thread.h"
-#include "base/wait.h"
 #include "runtime/lines.h"
 
 #include <fcntl.h>

@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/notice.h"
 
-#include <event2/event.h>
 #include <stdio.h>
 
 /* A hub gives up before the root does, and so has a reason to tell. */
@@ -23,7 +22,7 @@ static void end_growth(struct mdx_links *links, enum mdx_links_stage stage)
 {
     links->stage = stage;
     mdx_network_stop_listening(&links->network);
-    evtimer_del(links->timer);
+    mdx_timer_cancel(&links->timer);
     mdx_census_free(&links->census);
 }
 
@@ -87,17 +86,16 @@ static void make_plan(struct mdx_links *links)
 }
 
 /* With a launcher the root waits for the next hub; without, only to give notice. */
-static void renew_patience(const struct mdx_links *links)
+static void renew_patience(struct mdx_links *links)
 {
     uint32_t ms = links->config.has_launcher ? mdx_links_patience_ms(links->config.size)
                                              : links->config.settings->stall_ms;
     if (links->is_root && links->started && ms > 0 && links->stage == MDX_LINKS_IN_TREE)
-        evtimer_add(links->timer, (&(struct timeval){ms / 1000, ms % 1000 * 1000L}));
+        mdx_timer_set(&links->timer, ms);
 }
 
-void mdx_growth_lose_patience(int fd, short events, void *context)
+void mdx_growth_lose_patience(void *context)
 {
-    (void)fd, (void)events;
     struct mdx_links *links = context;
     struct mdx_phrase missing = mdx_census_name_missing(&links->census);
     char why[MDX_ERROR_MAX];

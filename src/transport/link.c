@@ -2,6 +2,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/timer.h"
 #include "base/wait.h"
 #include "transport/tcp.h"
 
@@ -22,7 +23,7 @@ struct mdx_dial {
     TAILQ_ENTRY(mdx_dial) next;
     struct mdx_network *network;
     int purpose, attempts_open, failures;
-    struct event *timer;
+    struct mdx_timer timer;
     struct mdx_host_name host;
     struct mdx_buffer reasons;
 };
@@ -65,8 +66,7 @@ static bool is_up(const struct mdx_link *link)
 static void free_dial(struct mdx_dial *dial)
 {
     TAILQ_REMOVE(&dial->network->dials, dial, next);
-    if (dial->timer)
-        event_free(dial->timer);
+    mdx_timer_close(&dial->timer);
     mdx_buffer_free(&dial->reasons);
     free(dial);
 }
@@ -183,9 +183,8 @@ static struct mdx_link *add_link(struct mdx_network *network, int fd, struct mdx
         mdx_close(&fd);
         return NULL;
     }
-    *link = (struct mdx_link){.network = network,
-                              .handshake = {network->identity, .dialled = dialled},
-                              .since = mdx_now_ms()};
+    *link =
+        (struct mdx_link){.network = network, .handshake = {network->identity, .dialled = dialled}};
     TAILQ_INSERT_TAIL(&network->links, link, next);
     if (mdx_stream_open(&link->stream, network->loop, fd, &ops, link) == MODEX_OK)
         return link;
@@ -244,7 +243,7 @@ static void watch_links(int fd, short events, void *context)
         enum mdx_tcp_health health =
             is_up(link) && limit ? mdx_tcp_health(link->stream.fd, limit) : MDX_TCP_IDLE;
         if (health == MDX_TCP_SILENT ||
-            (is_greeting(link) && mdx_now_ms() > link->since + HANDSHAKE_MS))
+            (is_greeting(link) && ++link->watches > HANDSHAKE_MS / WATCHDOG_MS))
             mdx_stream_drop(&link->stream, ETIMEDOUT);
         else if (health == MDX_TCP_SENDING || is_greeting(link))
             arm_watchdog(network);
@@ -292,9 +291,8 @@ modex_status_t mdx_network_listen(struct mdx_network *network)
     return listening->count > 0 ? MODEX_OK : status;
 }
 
-static void give_up_dial(int fd, short events, void *dial)
+static void give_up_dial(void *dial)
 {
-    (void)fd, (void)events;
     end_dial(dial, NULL);
 }
 
@@ -333,17 +331,15 @@ modex_status_t mdx_network_dial(struct mdx_network *network, const struct mdx_en
         return mdx_no_memory();
     *dial = (struct mdx_dial){.network = network, .purpose = purpose, .host = endpoints->host};
     TAILQ_INSERT_TAIL(&network->dials, dial, next);
-    dial->timer = evtimer_new(network->loop, give_up_dial, dial);
-    if (!dial->timer ||
-        evtimer_add(dial->timer,
-                    (&(struct timeval){patience_ms / 1000, patience_ms % 1000 * 1000L})) != 0) {
+    if (mdx_timer_open(&dial->timer, network->loop, give_up_dial, dial) != MODEX_OK ||
+        !mdx_timer_set(&dial->timer, patience_ms)) {
         free_dial(dial);
         return mdx_no_memory();
     }
     for (size_t i = 0; i < endpoints->count; i++)
         attempt(dial, &endpoints->list[i]);
     if (dial->attempts_open == 0)
-        event_active(dial->timer, EV_TIMEOUT, 0);
+        mdx_timer_expire(&dial->timer);
     return MODEX_OK;
 }
 

@@ -27,7 +27,7 @@ struct mdx_link {
     struct mdx_stream stream;
     struct mdx_handshake handshake;
     struct mdx_dial *dial; /* while it is one of a dial's attempts */
-    int64_t since;
+    int watches; /* the handshake is timed in turns of the watchdog, which a stop does not add to */
     bool closed;
     void *peer; /* the caller's */
 };

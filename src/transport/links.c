@@ -2,8 +2,6 @@
 
 #include "core/failure.h"
 
-#include <event2/event.h>
-
 static struct mdx_core *core_of(const struct mdx_links *links)
 {
     return links->config.core(links->config.context);
@@ -95,9 +93,9 @@ modex_status_t mdx_links_create(const struct mdx_links_config *config, struct md
     made->network =
         (struct mdx_network){config->loop, config->settings, config->identity, &ops, .owner = made};
     TAILQ_INIT(&made->shortcuts);
-    made->timer = evtimer_new(config->loop, mdx_growth_lose_patience, made);
-    made->call_timer = evtimer_new(config->loop, mdx_shortcut_give_up_calls, made);
-    if (!made->timer || !made->call_timer) {
+    if (mdx_timer_open(&made->timer, config->loop, mdx_growth_lose_patience, made) != MODEX_OK ||
+        mdx_timer_open(&made->call_timer, config->loop, mdx_shortcut_give_up_calls, made) !=
+            MODEX_OK) {
         mdx_links_free(made);
         return mdx_no_memory();
     }
@@ -113,9 +111,7 @@ void mdx_links_free(struct mdx_links *links)
     mdx_shortcut_clear(links);
     mdx_census_free(&links->census);
     mdx_buffer_free(&links->unregistered);
-    if (links->timer)
-        event_free(links->timer);
-    if (links->call_timer)
-        event_free(links->call_timer);
+    mdx_timer_close(&links->timer);
+    mdx_timer_close(&links->call_timer);
     free(links);
 }

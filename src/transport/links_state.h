@@ -2,6 +2,7 @@
 #ifndef MDX_TRANSPORT_LINKS_STATE_H
 #define MDX_TRANSPORT_LINKS_STATE_H
 
+#include "base/timer.h"
 #include "transport/census.h"
 #include "transport/link.h"
 #include "transport/links.h"
@@ -37,12 +38,12 @@ struct mdx_links {
     unsigned redirects;
     struct mdx_buffer unregistered; /* applicants */
     struct mdx_census census;
-    struct event *timer;
+    struct mdx_timer timer;
 
     /* shortcut.c */
     TAILQ_HEAD(, mdx_shortcut) shortcuts;
     int shortcut_count;
-    struct event *call_timer;
+    struct mdx_timer call_timer;
 };
 
 /* growth.c */
@@ -52,7 +53,7 @@ void mdx_growth_receive(struct mdx_links *links, struct mdx_link *link,
                         const struct mdx_frame *frame, struct mdx_blob *blob);
 void mdx_growth_lose(struct mdx_links *links, struct mdx_peer *peer, int error);
 /* For `timer`. */
-void mdx_growth_lose_patience(int fd, short events, void *context);
+void mdx_growth_lose_patience(void *context);
 
 /* shortcut.c: links outside the tree, made when cards first need one */
 
@@ -64,7 +65,7 @@ void mdx_shortcut_receive(struct mdx_links *links, struct mdx_link *link,
 void mdx_shortcut_dialled(struct mdx_links *links, int host, struct mdx_link *link,
                           const char *why);
 /* For `call_timer`. */
-void mdx_shortcut_give_up_calls(int fd, short events, void *context);
+void mdx_shortcut_give_up_calls(void *context);
 void mdx_shortcut_clear(struct mdx_links *links);
 
 #endif

@@ -6,8 +6,6 @@
 #include "base/log.h"
 #include "core/failure.h"
 
-#include <event2/event.h>
-
 enum { SHORTCUTS_MAX = 256, DIAL_MS = 2000, CALL_MS = 2500 };
 
 struct mdx_shortcut {
@@ -54,12 +52,11 @@ static void end_call(struct mdx_links *links, struct mdx_shortcut *shortcut)
         if (shortcut->waiting)
             return;
     mdx_network_stop_listening(&links->network);
-    evtimer_del(links->call_timer);
+    mdx_timer_cancel(&links->call_timer);
 }
 
-void mdx_shortcut_give_up_calls(int fd, short events, void *context)
+void mdx_shortcut_give_up_calls(void *context)
 {
-    (void)fd, (void)events;
     struct mdx_links *links = context;
     struct mdx_shortcut *shortcut;
     TAILQ_FOREACH (shortcut, &links->shortcuts, next)
@@ -75,7 +72,7 @@ static struct mdx_shortcut *call(struct mdx_links *links, int host)
     struct mdx_buffer body = {0};
     mdx_endpoints_write(&body, &links->network.listening);
     shortcut->waiting = mdx_blob_new();
-    evtimer_add(links->call_timer, (&(struct timeval){CALL_MS / 1000, CALL_MS % 1000 * 1000L}));
+    mdx_timer_set(&links->call_timer, CALL_MS);
     if (shortcut->waiting && !body.failed)
         mdx_tree_send(links->config.core(links->config.context), host,
                       (struct mdx_frame){.type = MDX_LINK_CALL, .body = mdx_buffer_span(&body)});

@@ -1,4 +1,4 @@
-#include "base/wait.h"
+#include "base/clock.h"
 #include "runtime/lines.h"
 #include "unit.h"
 

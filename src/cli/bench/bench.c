@@ -1,10 +1,10 @@
 /* modex bench: times checked allgathers, under the launcher that starts it or in a simulation. */
 #include "cli/commands.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "base/wait.h"
 #include "cli/bench/report.h"
 #include "cli/usage.h"
 

@@ -1,8 +1,8 @@
 #include "cli/conform/job.h"
 
+#include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/error.h"
-#include "base/wait.h"
 
 #include <ctype.h>
 #include <fcntl.h>
