@@ -422,3 +422,14 @@ def test_a_long_wait_for_rank_0_is_announced(tmp_path):
 @pytest.mark.parametrize("launcher", ["srun-none", "ssh-folder"])
 def test_a_ranks_child_never_takes_its_place(launcher):
     assert ok(under(launcher, program("children"), timeout=20)) == "ok 4\n"
+
+
+def test_a_rank_that_dies_while_the_job_gathers_is_named_with_its_host(tmp_path):
+    script = """log=$1; shift
+        case $MODEX_RANK in
+        0) MODEX_STALL_NOTICE=1 exec "$@" 2>"$log" ;;
+        1) "$@" & until grep -qs 'rank 2 did not join' "$log"; do sleep 0.1; done; kill -9 $! ;;
+        esac"""
+    log = tmp_path / "log"
+    under("ssh-port", "sh", "-c", script, "sh", log, ROUNDS, 1, 1, hosts=(0, 1, 2), timeout=30)
+    assert "rank 1 on n2 ended or was cut off while joining the job" in log.read_text()
