@@ -47,6 +47,7 @@ static void check(modex_status_t status)
         return;
     fprintf(stderr, "modex: %s\n", modex_error());
     MPI_Abort(MPI_COMM_WORLD, 1);
+    exit(EXIT_FAILURE); /* MPICH may return from it */
 }
 
 /* `*group` must outlive the handle. */

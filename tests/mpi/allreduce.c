@@ -1,5 +1,7 @@
 /* Prints "SIZE SUM HOSTS" if all ranks are one job. With "abort", the last rank aborts with 7;
  * with "exit", it returns at once. */
+#include "abort.h"
+
 #include <mpi.h>
 #include <stdio.h>
 #include <string.h>
@@ -16,7 +18,7 @@ int main(int argc, char **argv)
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     MPI_Comm_size(MPI_COMM_WORLD, &size);
     if (argc > 1 && strcmp(argv[1], "abort") == 0 && rank == size - 1)
-        MPI_Abort(MPI_COMM_WORLD, 7);
+        abort_job(7);
     if (argc > 1 && strcmp(argv[1], "exit") == 0 && rank == size - 1)
         return 0;
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);

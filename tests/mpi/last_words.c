@@ -1,4 +1,6 @@
 /* Prints a line without flushing it, and aborts the job. */
+#include "abort.h"
+
 #include <mpi.h>
 #include <stdio.h>
 
@@ -6,5 +8,5 @@ int main(int argc, char **argv)
 {
     MPI_Init(&argc, &argv);
     printf("last words\n");
-    return MPI_Abort(MPI_COMM_WORLD, 7);
+    abort_job(7);
 }

@@ -1,5 +1,7 @@
 /* Passes 4 MiB round a ring, which takes an MPI's path for large messages. Prints "ring of SIZE".
  */
+#include "abort.h"
+
 #include <mpi.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -20,7 +22,7 @@ int main(void)
     MPI_Sendrecv(sent, COUNT, MPI_INT, (rank + 1) % size, 0, received, COUNT, MPI_INT, previous, 0,
                  MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     if (received[COUNT - 1] != previous + 1)
-        MPI_Abort(MPI_COMM_WORLD, 1);
+        abort_job(1);
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0)
         printf("ring of %d\n", size);

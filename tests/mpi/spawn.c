@@ -1,4 +1,6 @@
 /* A job that starts copies of itself. The first argument is the scenario; a child gets its own. */
+#include "abort.h"
+
 #include <limits.h>
 #include <mpi.h>
 #include <signal.h>
@@ -70,7 +72,7 @@ static void be_child(MPI_Comm parent, char **words)
     else if (strcmp(words[0], "crash") == 0 && rank == 1)
         raise(SIGKILL);
     else if (strcmp(words[0], "abort") == 0 && rank == 1)
-        MPI_Abort(MPI_COMM_WORLD, 7);
+        abort_job(7);
     sum_with(parent, 1, count);
 }
 
