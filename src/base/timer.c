@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/span.h"
 
 #include <event2/event.h>
 
@@ -22,7 +23,7 @@ modex_status_t mdx_timer_open(struct mdx_timer *timer, struct event_base *loop,
 
 bool mdx_timer_set(struct mdx_timer *timer, uint32_t ms)
 {
-    uint32_t step_ms = ms < MDX_WATCH_MS ? ms : MDX_WATCH_MS;
+    uint32_t step_ms = (uint32_t)mdx_min(ms, MDX_WATCH_MS);
     timer->left_ms = ms - step_ms;
     return evtimer_add(timer->step, &(struct timeval){.tv_usec = step_ms * 1000L}) == 0;
 }
@@ -42,5 +43,4 @@ void mdx_timer_close(struct mdx_timer *timer)
 {
     if (timer->step)
         event_free(timer->step);
-    timer->step = NULL;
 }

@@ -193,7 +193,6 @@ void mdx_links_listen(struct mdx_links *links, struct mdx_endpoints *endpoints)
         mdx_network_listen(&links->network) != MODEX_OK)
         set_obstacle(links, mdx_error());
     *endpoints = links->network.listening;
-    endpoints->host = mdx_this_host();
 }
 
 static void dial(struct mdx_links *links, const struct mdx_endpoints *endpoints)

@@ -346,7 +346,6 @@ modex_status_t mdx_network_open(struct mdx_network *network)
 {
     TAILQ_INIT(&network->links);
     TAILQ_INIT(&network->dials);
-    network->listening.host = mdx_this_host(); /* a hub that takes no links is named by it too */
     network->watchdog = evtimer_new(network->loop, watch_links, network);
     modex_status_t status = network->watchdog ? mdx_handshake_prepare() : mdx_no_memory();
     return status == MODEX_OK ? mdx_tcp_addresses(network->settings, &network->addresses) : status;

@@ -33,7 +33,7 @@ struct mdx_link {
 };
 
 struct mdx_network {
-    /* The caller sets these, and zeroes the rest. */
+    /* The caller sets these and listening.host, and zeroes the rest. */
     struct event_base *loop;
     const struct mdx_settings *settings;
     const struct mdx_identity *identity;

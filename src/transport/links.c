@@ -92,6 +92,7 @@ modex_status_t mdx_links_create(const struct mdx_links_config *config, struct md
     made->config = *config;
     made->network =
         (struct mdx_network){config->loop, config->settings, config->identity, &ops, .owner = made};
+    made->network.listening.host = mdx_this_host(); /* names a hub that takes no links, too */
     TAILQ_INIT(&made->shortcuts);
     if (mdx_timer_open(&made->timer, config->loop, mdx_growth_lose_patience, made) != MODEX_OK ||
         mdx_timer_open(&made->call_timer, config->loop, mdx_shortcut_give_up_calls, made) !=
