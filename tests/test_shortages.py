@@ -14,10 +14,10 @@ SHORTAGE = "memory|cannot start a thread"
 
 def fail_each_allocation(name, command, env=None):
     """Fails allocation 1, 2, ... of the program `name` until a run needs no more."""
-    preload = {"LD_PRELOAD": program("libfailing_malloc.so"), "FAIL_IN": name, "MODEX_TIMEOUT": 9}
+    preload = {"LD_PRELOAD": program("libfailing_malloc.so"), "INJECT_IN": name, "MODEX_TIMEOUT": 9}
 
     def attempt(number):
-        return number, run(*command, env=preload | {"FAIL_AT": number} | (env or {}), timeout=30)
+        return number, run(*command, env=preload | {"INJECT_AT": number} | (env or {}), timeout=30)
 
     with ThreadPoolExecutor(8) as pool:
         for first in range(1, 2000, 16):

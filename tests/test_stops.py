@@ -13,11 +13,11 @@ JOB = [program("rounds"), 2, 100, 10000]
 
 def stop_at_each_reading(name, start, stride=1):
     """Stops the program `name` at each reading of its clock in turn, until runs have no more."""
-    preload = {"LD_PRELOAD": program("libjumping_clock.so"), "JUMP_IN": name, "MODEX_TIMEOUT": 20}
+    preload = {"LD_PRELOAD": program("libjumping_clock.so"), "INJECT_IN": name, "MODEX_TIMEOUT": 20}
     numbers = itertools.count(1, stride)
 
     def attempt(number):
-        done = start(env=preload | {"JUMP_AT": number})
+        done = start(env=preload | {"INJECT_AT": number})
         said = done.stderr.replace("injected\n", "")
         assert (done.returncode, said) == (0, ""), f"reading {number}\n{said}"
         return "injected" in done.stderr
