@@ -41,7 +41,7 @@ modex_status_t __wrap_mdx_tcp_addresses(const struct mdx_settings *settings,
                                         struct mdx_endpoints *own)
 {
     (void)settings;
-    *own = (struct mdx_endpoints){{"here"}, 1, {own_endpoint}};
+    *own = (struct mdx_endpoints){.count = 1, .list = {own_endpoint}};
     return MODEX_OK;
 }
 

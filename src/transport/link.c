@@ -98,7 +98,7 @@ static void end_dial(struct mdx_dial *dial, struct mdx_link *winner)
         }
     char why[MDX_ERROR_MAX];
     int purpose = dial->purpose;
-    snprintf(why, sizeof why, "%s cannot reach %s (%.*s)", network->addresses.host.text,
+    snprintf(why, sizeof why, "%s cannot reach %s (%.*s)", network->listening.host.text,
              mdx_escape(mdx_text(dial->host.text)).text,
              MDX_SPAN_ARGS(mdx_buffer_span(&dial->reasons)));
     if (winner)

@@ -82,7 +82,7 @@ static bool is_usable(const struct ifaddrs *interface, const char *patterns)
 modex_status_t mdx_tcp_addresses(const struct mdx_settings *settings, struct mdx_endpoints *own)
 {
     struct ifaddrs *interfaces;
-    *own = (struct mdx_endpoints){.host = mdx_this_host()};
+    *own = (struct mdx_endpoints){0};
     if (getifaddrs(&interfaces) != 0)
         return mdx_fail_system("list this host's addresses");
     for (const struct ifaddrs *at = interfaces; at && own->count < MDX_ENDPOINTS_MAX;

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "format/invitation.h"
 
-/* The addresses that MODEX_INTERFACE allows, without ports. Fails if there is none. */
+/* The addresses that MODEX_INTERFACE allows, without ports or host name. Fails if there is none. */
 MDX_MUST_USE modex_status_t mdx_tcp_addresses(const struct mdx_settings *settings,
                                               struct mdx_endpoints *own);
 /* On the endpoint's address, at a port that MODEX_PORTS allows, which it sets. */
