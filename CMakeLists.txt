@@ -27,7 +27,7 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
 if(top_level)
-    set(CMAKE_EXPORT_COMPILE_COMMANDS ON) # tests/test_libpmix.py repeats some with other headers
+    set(CMAKE_EXPORT_COMPILE_COMMANDS ON) # tests/launcher/test_libpmix.py repeats some with other headers
 endif()
 
 add_subdirectory(src)

@@ -2,7 +2,7 @@
 #ifndef MDX_FUZZ_DRIVEN_CORE_H
 #define MDX_FUZZ_DRIVEN_CORE_H
 
-#include "../tests/unit/lone_core.h"
+#include "../tests/support/lone_core.h"
 #include "forge.h"
 #include "support.h"
 
@@ -46,16 +46,16 @@ static inline void drive_core(struct mdx_span *choices, struct lone_core *lone)
 {
     enum { ROUND, TIME, ASK, END, DEEDS };
     struct mdx_core *core = &lone->core;
-    struct mdx_ask ask = {.key = mdx_text("key")};
+    struct mdx_request ask = {.key = mdx_text("key")};
     uint32_t deed = choose(choices, DEEDS);
     if (deed == ROUND) {
         drive_round(choices, core);
     } else if (deed == TIME) {
         core->now += (int64_t)1 << choose(choices, 16);
     } else if (deed == ASK) {
-        ask.question = (enum mdx_question)choose(choices, MDX_CARD_AWAIT + 1);
+        ask.kind = (enum mdx_request_kind)choose(choices, MDX_CARD_AWAIT + 1);
         ask.process = (int)forge_number(choices);
-        mdx_question_ask(core, (struct mdx_waiter){.client = lone}, &ask);
+        mdx_request_ask(core, (struct mdx_waiter){.client = lone}, &ask);
     } else {
         struct mdx_ending_of_rank ending = {true, .code = (int)choose(choices, 2)};
         mdx_rank_end(core, (int)forge_number(choices), ending);

@@ -1,9 +1,9 @@
 #include "forge.h"
 
 #include "core/group.h"
-#include "format/invitation.h"
+#include "format/contact.h"
 #include "format/link.h"
-#include "format/plan.h"
+#include "format/node_map.h"
 #include "support.h"
 
 #include <stdlib.h>
@@ -92,13 +92,13 @@ void forge_members(struct mdx_span *choices, struct mdx_buffer *out)
 
 void forge_registration(struct mdx_span *choices, struct mdx_buffer *out)
 {
-    struct mdx_applicant applicants[SMALL];
+    struct mdx_proc procs[SMALL];
     struct mdx_registration head = {.hub = forge_number(choices)};
     size_t count = 1 + choose(choices, SMALL);
     head.parent = forge_number(choices);
     for (size_t i = 0; i < count; i++)
-        applicants[i] = (struct mdx_applicant){(int)(forge_number(choices) & INT32_MAX), (int)i};
-    mdx_registration_write(out, &head, "forged", applicants, count);
+        procs[i] = (struct mdx_proc){(int)(forge_number(choices) & INT32_MAX), (int)i};
+    mdx_registration_write(out, &head, "forged", procs, count);
 }
 
 void write_frame(struct mdx_span *choices, struct mdx_frame frame, struct mdx_buffer *body,
@@ -141,13 +141,13 @@ static void forge_inquiry(struct mdx_span *choices, struct mdx_span members,
     mdx_write(body, members);
 }
 
-static void forge_question(struct mdx_span *choices, uint64_t group, struct mdx_buffer *body)
+static void forge_request(struct mdx_span *choices, uint64_t group, struct mdx_buffer *body)
 {
-    struct mdx_ask ask = {(enum mdx_question)choose(choices, MDX_CARD_AWAIT + 2),
-                          .scope.group = group, .key = mdx_text("key")};
+    struct mdx_request ask = {(enum mdx_request_kind)choose(choices, MDX_CARD_AWAIT + 2),
+                              .scope.group = group, .key = mdx_text("key")};
     ask.timeout_ms = forge_number(choices);
     ask.process = (int)forge_number(choices);
-    mdx_ask_write(body, &ask);
+    mdx_request_write(body, &ask);
 }
 
 static void forge_body(struct mdx_span *choices, const struct mdx_frame *frame,
@@ -177,8 +177,8 @@ static void forge_body(struct mdx_span *choices, const struct mdx_frame *frame,
     case MDX_LINK_ANSWER:
         forge_members(choices, body);
         break;
-    case MDX_LINK_QUESTION:
-        forge_question(choices, mdx_link_group(frame), body);
+    case MDX_LINK_REQUEST:
+        forge_request(choices, mdx_link_group(frame), body);
         break;
     default:
         forge_fault(choices, body);

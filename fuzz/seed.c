@@ -1,7 +1,7 @@
 /* seed FOLDER FILE...: writes each sample of the files into the folder, as libFuzzer reads seeds.
  */
-#include "../tests/unit/file.h"
-#include "../tests/unit/sample.h"
+#include "../tests/support/file.h"
+#include "../tests/support/sample.h"
 #include "support.h"
 
 #include <limits.h>

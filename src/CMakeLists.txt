@@ -1,6 +1,6 @@
 # Everything but the program's own parts, compiled once. Tests and fuzzers link it too.
 add_library(modex_core OBJECT)
-foreach(folder IN ITEMS base format core launcher bootstrap transport hub client)
+foreach(folder IN ITEMS base format core launcher bootstrap overlay fallback hub client)
     file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.c)
     list(FILTER sources EXCLUDE REGEX "/launcher/(libpmix|pmix|pmix_absent)\.c$")
     target_sources(modex_core PRIVATE ${sources})

@@ -1,4 +1,5 @@
-# unit/ holds cmocka tests; programs/ holds what the pytest files beside this one start as jobs.
+# The tests of src/FOLDER are in FOLDER: test_*.c for cmocka, and test_*.py for whole jobs.
+# programs/ and mpi/ hold what those jobs run.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
 pkg_check_modules(CMOCKA IMPORTED_TARGET cmocka)
@@ -8,18 +9,19 @@ if(NOT CMOCKA_FOUND OR NOT MODEX_PYTEST)
     return()
 endif()
 
-file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
+file(GLOB unit_tests CONFIGURE_DEPENDS */test_*.c)
 foreach(source IN LISTS unit_tests)
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     modex_compile(${name})
     target_compile_definitions(${name} PRIVATE SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+    target_include_directories(${name} PRIVATE support)
     target_link_libraries(${name} PRIVATE modex_core PkgConfig::CMOCKA)
     add_test(NAME unit/${name} COMMAND ${name})
 endforeach()
 target_sources(test_json PRIVATE ../src/cli/json.c)
 target_sources(test_lines PRIVATE ../src/runtime/lines.c)
-file(GLOB simulation CONFIGURE_DEPENDS unit/simulation/*.c)
+file(GLOB simulation CONFIGURE_DEPENDS simulation/*.c)
 target_sources(test_schedules PRIVATE ${simulation})
 target_compile_definitions(test_schedules PRIVATE
     SCHEDULES=$<IF:$<BOOL:${CMAKE_CROSSCOMPILING}>,500,10000>)
@@ -33,11 +35,11 @@ foreach(source IN LISTS programs)
 endforeach()
 
 add_subdirectory(plug_in)
-add_subdirectory(shims)
+add_subdirectory(shim)
 
-file(GLOB job_tests CONFIGURE_DEPENDS test_*.py)
+file(GLOB job_tests CONFIGURE_DEPENDS */test_*.py)
 foreach(source IN LISTS job_tests)
-    get_filename_component(name ${source} NAME_WE)
+    string(REGEX REPLACE ".*/([^/]+/[^/]+)\\.py" "\\1" name ${source})
     add_test(NAME ${name} COMMAND ${MODEX_PYTEST} -q -rs -p no:cacheprovider ${source})
     set_tests_properties(${name} PROPERTIES TIMEOUT 900
         ENVIRONMENT "MODEX_BUILD=${PROJECT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
@@ -59,7 +61,7 @@ if(MODEX_HAVE_PMIX)
         target_link_libraries(${name} PRIVATE ${MODEX_PMIX_HEADERS_LINK_LIBRARIES})
     endforeach()
 
-    set(door_parts cpus.c description.c facts.c pmix_job.c pmix_server.c)
+    set(door_parts cpus.c description.c proc_info.c pmix_job.c pmix_server.c)
     list(TRANSFORM door_parts PREPEND ../src/door/)
     add_executable(pmix_large_job pmix_large_job.c ${door_parts})
     modex_compile(pmix_large_job)

@@ -75,7 +75,7 @@ static int no_appnum(const void *context, int rank)
     return 0;
 }
 
-static struct mdx_span no_facts(const void *context, int rank)
+static struct mdx_span no_proc_info(const void *context, int rank)
 {
     (void)context, (void)rank;
     return mdx_span(NULL, 0);
@@ -93,7 +93,7 @@ int main(int argc, char **argv)
     if (argc == 2)
         return be_client(size);
     struct mdx_pmix_server server = {.folder = argv[2]};
-    struct mdx_description_source source = {"large", 0, no_appnum, no_facts, NULL};
+    struct mdx_description_source source = {"large", 0, no_appnum, no_proc_info, NULL};
     lay_out(size, &layout);
     expect_ok(mdx_layout_open(mdx_buffer_span(&layout), &job.layout));
     expect_ok(mdx_description_make(&job.description, &job.layout, &source));

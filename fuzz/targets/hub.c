@@ -1,6 +1,6 @@
 /* A real hub's sockets, with strangers, ranks, subsets and launcher proxies that send anything. It
  * has MODEX_TRANSPORT=launcher, and so opens no port and dials nobody. */
-#include "../../tests/unit/lone_core.h"
+#include "../../tests/support/lone_core.h"
 #include "base/socket.h"
 #include "forge.h"
 #include "hub/abort.h"
@@ -21,7 +21,7 @@ struct client {
 struct scene {
     struct mdx_span choices;
     struct mdx_hub *hub;
-    struct mdx_invitation invitation;
+    struct mdx_contact contact;
     char early_address[MDX_JOB_ID_LENGTH + sizeof "modex-early-"];
     struct client clients[CLIENTS];
 };
@@ -30,7 +30,7 @@ struct scene {
 __typeof__(mdx_listen) __real_mdx_listen, __wrap_mdx_listen;
 __typeof__(mdx_hub_end_ranks) __wrap_mdx_hub_end_ranks;
 
-/* A damaged invitation must not make the hub take the address of some other program. */
+/* A damaged contact must not make the hub take the address of some other program. */
 modex_status_t __wrap_mdx_listen(const char *name, int *fd)
 {
     return mdx_skip(&(struct mdx_span){(const uint8_t *)name, strlen(name)}, "modex-")
@@ -76,13 +76,12 @@ static void create_hub(struct scene *scene)
     }
     config.supervisor = choose(&scene->choices, 2) ? &supervisor : NULL;
     config.own_rank = (int)choose(&scene->choices, CHAIN_RANKS);
-    config.invitation = kind == INVITED ? &scene->invitation : NULL;
-    scene->invitation =
-        (struct mdx_invitation){.size = CHAIN_RANKS, .supervised = config.supervisor};
-    REQUIRE(mdx_identity_create(&scene->invitation.identity) == MODEX_OK);
+    config.contact = kind == INVITED ? &scene->contact : NULL;
+    scene->contact = (struct mdx_contact){.size = CHAIN_RANKS, .supervised = config.supervisor};
+    REQUIRE(mdx_identity_create(&scene->contact.identity) == MODEX_OK);
     snprintf(scene->early_address, sizeof scene->early_address, "modex-early-%s",
-             scene->invitation.identity.job_id);
-    REQUIRE(mdx_listen(kind == INVITED ? scene->invitation.identity.address : scene->early_address,
+             scene->contact.identity.job_id);
+    REQUIRE(mdx_listen(kind == INVITED ? scene->contact.identity.address : scene->early_address,
                        &listener) == MODEX_OK);
     REQUIRE(mdx_hub_create(&config, listener, &scene->hub) == MODEX_OK);
 }
@@ -149,8 +148,8 @@ static void forge_frame(struct scene *scene, const struct client *client, struct
 {
     struct mdx_span *choices = &scene->choices;
     static const uint8_t types[] = {MDX_ARRIVE,    MDX_ARRIVE,   MDX_ASK,      MDX_ASK,
-                                    MDX_SUBSET,    MDX_WITHDRAW, MDX_JOIN,     MDX_INVITATION,
-                                    MDX_ROLL_CALL, MDX_PLAN,     MDX_GATHERED, MDX_GATHERED,
+                                    MDX_SUBSET,    MDX_WITHDRAW, MDX_JOIN,     MDX_CONTACT,
+                                    MDX_ROLL_CALL, MDX_NODE_MAP, MDX_GATHERED, MDX_GATHERED,
                                     MDX_ANSWER,    MDX_EXITED,   MDX_FAIL};
     uint32_t pick = choose(choices, MDX_COUNT(types) + 1);
     struct mdx_frame frame = {.type = pick < MDX_COUNT(types) ? types[pick]
@@ -164,13 +163,13 @@ static void forge_frame(struct scene *scene, const struct client *client, struct
     } else if (frame.type == MDX_SUBSET) {
         mdx_write_zeros(&body, 1);
         forge_members(choices, &body);
-    } else if (frame.type == MDX_PLAN) {
+    } else if (frame.type == MDX_NODE_MAP) {
         write_chain_plan(&body);
     } else if (frame.type == MDX_GATHERED) {
         forge_gathered(choices, &body);
-    } else if (frame.type == MDX_INVITATION) {
-        const struct mdx_invitation *own = &scene->hub->joining.invitation;
-        mdx_invitation_write(&body, own->size > 0 ? own : &scene->invitation);
+    } else if (frame.type == MDX_CONTACT) {
+        const struct mdx_contact *own = &scene->hub->joining.contact;
+        mdx_contact_write(&body, own->size > 0 ? own : &scene->contact);
     } else {
         mdx_write_string(&body, mdx_text("key"));
     }
@@ -208,24 +207,24 @@ static void say_frame(struct scene *scene, const struct client *client, struct m
 static void join_as_planned(struct scene *scene)
 {
     const struct mdx_hub_config *config = &scene->hub->config;
-    uint32_t role = config->supervisor ? MDX_ROLE_KEEPER : MDX_ROLE_PROXY_RANK;
+    uint32_t role = config->supervisor ? MDX_ROLE_WRAPPER : MDX_ROLE_PROXY_RANK;
     uint32_t first = config->own_rank == 2 ? 1 : (uint32_t)config->own_rank;
     struct mdx_wait wait = mdx_wait_for(1000);
     struct mdx_buffer plan = {0};
     for (uint32_t rank = first; rank <= first + (first == 1); rank++) {
         struct client *client = &scene->clients[rank - first];
         *client = (struct client){.rank = rank, .may_know = true};
-        REQUIRE(mdx_connect(scene->invitation.identity.address, &wait, &client->fd) == MODEX_OK);
+        REQUIRE(mdx_connect(scene->contact.identity.address, &wait, &client->fd) == MODEX_OK);
         say_frame(scene, client,
                   (struct mdx_frame){.type = MDX_HELLO,
                                      .hello = {rank, role, .size = CHAIN_RANKS},
-                                     .body = mdx_text(scene->invitation.identity.token)});
+                                     .body = mdx_text(scene->contact.identity.token)});
         say_frame(scene, client, (struct mdx_frame){.type = MDX_JOIN});
         say_frame(scene, client, (struct mdx_frame){.type = MDX_ROLL_CALL});
     }
     write_chain_plan(&plan);
     say_frame(scene, scene->clients,
-              (struct mdx_frame){.type = MDX_PLAN, .body = mdx_buffer_span(&plan)});
+              (struct mdx_frame){.type = MDX_NODE_MAP, .body = mdx_buffer_span(&plan)});
     REQUIRE(mdx_hub_is_open(scene->hub));
     mdx_buffer_free(&plan);
 }

@@ -1,22 +1,23 @@
-/* What hubs say before there is a tree: the invitation, the handshake, registrations and the plan.
+/* What hubs say before there is a tree: the contact info, the handshake, registrations and the
+ * plan.
  */
-#include "../../tests/unit/lone_core.h"
+#include "../../tests/support/lone_core.h"
 #include "forge.h"
+#include "overlay/census.h"
+#include "overlay/handshake.h"
 #include "support.h"
-#include "transport/census.h"
-#include "transport/handshake.h"
 
 enum { RANKS = 4 };
 
-static void read_invitation(struct mdx_span bytes)
+static void read_contact(struct mdx_span bytes)
 {
-    struct mdx_invitation invitation;
+    struct mdx_contact contact;
     struct mdx_buffer again = {0};
-    if (mdx_invitation_read(bytes, &invitation) != MODEX_OK)
+    if (mdx_contact_read(bytes, &contact) != MODEX_OK)
         return;
-    REQUIRE(invitation.size >= 1 && invitation.root.count <= MDX_ENDPOINTS_MAX);
-    REQUIRE(strlen(invitation.identity.token) <= MDX_TOKEN_LENGTH);
-    mdx_invitation_write(&again, &invitation);
+    REQUIRE(contact.size >= 1 && contact.root.count <= MDX_ENDPOINTS_MAX);
+    REQUIRE(strlen(contact.identity.token) <= MDX_TOKEN_LENGTH);
+    mdx_contact_write(&again, &contact);
     REQUIRE(again.size == bytes.size);
     memcpy(again.data + 8, bytes.data + 8, 2); /* any number but 0 reads as "supervised" */
     REQUIRE(mdx_equal(mdx_buffer_span(&again), bytes));
@@ -56,7 +57,7 @@ static void read_plan(struct mdx_span bytes, int own_rank)
 {
     struct lone_core lone = {0};
     bool accepted = open_lone_core(&lone, bytes, RANKS, own_rank) == MODEX_OK;
-    const struct mdx_planned_host *hosts = (const void *)lone.plan.hosts.data;
+    const struct mdx_node *hosts = (const void *)lone.node_map.hosts.data;
     REQUIRE(!accepted || mdx_local_rank(&lone.core, own_rank));
     for (int host = 0; accepted && host < lone.core.layout.host_count; host++)
         for (int at = host, depth = 0; at != 0; at = hosts[at].parent)
@@ -91,7 +92,7 @@ static void take_census(struct mdx_span choices)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    read_invitation(mdx_span(data, size));
+    read_contact(mdx_span(data, size));
     shake_hands(mdx_span(data, size));
     read_plan(mdx_span(data, size), (int)(size % RANKS));
     take_census(mdx_span(data, size));

@@ -1,8 +1,8 @@
 /* A hub's real links, from growing the tree to direct links, against hubs and strangers that do
  * anything. The linker puts Unix sockets of our own in the place of TCP, so nothing is dialled. */
 #include "driven_core.h"
-#include "transport/links_state.h"
-#include "transport/tcp.h"
+#include "overlay/links_state.h"
+#include "overlay/tcp.h"
 
 #include <event2/event.h>
 #include <sys/socket.h>
@@ -59,7 +59,8 @@ modex_status_t __wrap_mdx_tcp_listen(const struct mdx_settings *settings,
     return MODEX_OK;
 }
 
-int __wrap_mdx_tcp_connect(const struct mdx_endpoint *endpoint)
+int __wrap_mdx_tcp_connect(const struct mdx_endpoint *endpoint,
+                           __attribute__((unused)) bool small_segments)
 {
     int ends[2];
     errno = ECONNREFUSED;
@@ -80,7 +81,7 @@ static void planned(void *context, struct mdx_span plan)
         open_lone_core(&scene.lone, plan, links->config.size, links->config.hub_rank);
     scene.serves = status == MODEX_OK;
     if (scene.serves)
-        status = mdx_links_serve(links, (const void *)scene.lone.plan.hosts.data);
+        status = mdx_links_serve(links, (const void *)scene.lone.node_map.hosts.data);
     scene.endings++;
     scene.serves = status == MODEX_OK;
     if (!scene.serves)
@@ -226,7 +227,7 @@ static void act(struct mdx_span *choices)
     } else if (deed == OWN_DEED && scene.serves) {
         drive_core(choices, &scene.lone);
     } else if (deed == OWN_DEED) {
-        mdx_links_register(links, &(struct mdx_applicant){.rank = (int)choose(choices, 4)}, 1);
+        mdx_links_register(links, &(struct mdx_proc){.rank = (int)choose(choices, 4)}, 1);
     } else if (deed == TIMERS) {
         fire(&links->timer);
         fire(&links->call_timer);
@@ -243,9 +244,9 @@ static void grow_as_planned(int hub_rank)
     struct mdx_buffer body = {0};
     if (hub_rank == 0) {
         ask_for_adoption(1);
-        mdx_links_register(scene.links, &(struct mdx_applicant){0}, 1);
+        mdx_links_register(scene.links, &(struct mdx_proc){0}, 1);
         for (uint32_t hub = 1; hub <= 2; hub++, body = (struct mdx_buffer){0}) {
-            struct mdx_applicant ranks[] = {{.rank = (int)hub}, {.rank = 3}};
+            struct mdx_proc ranks[] = {{.rank = (int)hub}, {.rank = 3}};
             mdx_registration_write(&body, &(struct mdx_registration){hub, .parent = hub - 1}, "n",
                                    ranks, hub);
             say_frame(scene.peers, mdx_link_frame(MDX_LINK_REGISTER, 0, 0), body);

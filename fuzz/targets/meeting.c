@@ -47,14 +47,14 @@ static void read_posting(struct mdx_span in, const struct mdx_posting_key *key)
     mdx_buffer_free(&found);
 }
 
-static void round_trip(struct mdx_span invitation, const struct mdx_posting_key *key)
+static void round_trip(struct mdx_span contact, const struct mdx_posting_key *key)
 {
     const uint8_t nonce[MDX_POSTING_NONCE] = {0};
     struct mdx_buffer posting = {0};
     struct mdx_buffer found = {0};
-    REQUIRE(mdx_posting_write(&posting, invitation, key, nonce) == MODEX_OK);
+    REQUIRE(mdx_posting_write(&posting, contact, key, nonce) == MODEX_OK);
     REQUIRE(mdx_posting_open(mdx_buffer_span(&posting), key, &found) == MODEX_OK);
-    REQUIRE(mdx_equal(mdx_buffer_span(&found), invitation));
+    REQUIRE(mdx_equal(mdx_buffer_span(&found), contact));
     mdx_buffer_free(&posting);
     mdx_buffer_free(&found);
 }

@@ -1,7 +1,7 @@
 /* A real core, whose ranks do anything while other hosts send it anything: messages on its links,
  * or bundles through its launcher. */
 #include "driven_core.h"
-#include "transport/launcher.h"
+#include "fallback/launcher.h"
 
 struct launcher {
     struct mdx_buffer own; /* the bundle that waits for the other hosts' */

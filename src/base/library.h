@@ -1,4 +1,4 @@
-/* Questions for the dynamic loader. */
+/* Requests for the dynamic loader. */
 #ifndef MDX_BASE_LIBRARY_H
 #define MDX_BASE_LIBRARY_H
 

@@ -27,19 +27,19 @@ void mdx_thread_unbind(void)
     sched_setaffinity(0, sizeof all, all);
 }
 
-modex_status_t mdx_bell_create(int *bell)
+modex_status_t mdx_wakeup_create(int *wakeup)
 {
-    *bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    return *bell < 0 ? mdx_fail_system("create an event descriptor") : MODEX_OK;
+    *wakeup = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    return *wakeup < 0 ? mdx_fail_system("create an event descriptor") : MODEX_OK;
 }
 
-void mdx_bell_ring(int bell)
+void mdx_wakeup_post(int wakeup)
 {
-    eventfd_write(bell, 1);
+    eventfd_write(wakeup, 1);
 }
 
-void mdx_bell_silence(int bell)
+void mdx_wakeup_clear(int wakeup)
 {
     eventfd_t rings;
-    eventfd_read(bell, &rings);
+    eventfd_read(wakeup, &rings);
 }

@@ -14,9 +14,9 @@ MDX_MUST_USE modex_status_t mdx_thread_start(pthread_t *thread, void *(*run)(voi
 /* Lets the calling thread, and what it starts, run on every processor that the job may use. */
 void mdx_thread_unbind(void);
 
-/* A bell is a descriptor that is readable from a ring until it is silenced. */
-MDX_MUST_USE modex_status_t mdx_bell_create(int *bell);
-void mdx_bell_ring(int bell);
-void mdx_bell_silence(int bell);
+/* An eventfd is a descriptor that is readable from a ring until it is silenced. */
+MDX_MUST_USE modex_status_t mdx_wakeup_create(int *wakeup);
+void mdx_wakeup_post(int wakeup);
+void mdx_wakeup_clear(int wakeup);
 
 #endif

@@ -1,11 +1,11 @@
 /* A bootstrap gives a process its rank and the job's size, and carries one small value, the
- * invitation, from rank 0 to the others. The hubs do the rest among themselves. */
+ * contact, from rank 0 to the others. The hubs do the rest among themselves. */
 #ifndef MDX_BOOTSTRAP_BOOTSTRAP_H
 #define MDX_BOOTSTRAP_BOOTSTRAP_H
 
 #include "launcher/uplink.h"
 
-enum { MDX_INVITATION_MAX = 2048 };
+enum { MDX_CONTACT_MAX = 2048 };
 
 struct mdx_bootstrap;
 
@@ -15,15 +15,14 @@ struct mdx_bootstrap_ops {
     bool (*detect)(bool demanded);
     modex_status_t (*open)(struct mdx_bootstrap *, const struct mdx_uplink_request *,
                            struct mdx_wait *);
-    /* On rank 0. The invitation holds the job's secret. It may give the wait an interrupter,
+    /* On rank 0. The contact info holds the job's secret. It may give the wait an interrupter,
      * which is valid until withdraw; that then says what has failed. */
-    modex_status_t (*offer)(struct mdx_bootstrap *, struct mdx_span invitation, struct mdx_wait *);
-    /* On any other rank: waits for the invitation, and appends it. */
-    modex_status_t (*obtain)(struct mdx_bootstrap *, struct mdx_buffer *invitation,
-                             struct mdx_wait *);
+    modex_status_t (*offer)(struct mdx_bootstrap *, struct mdx_span contact, struct mdx_wait *);
+    /* On any other rank: waits for the contact info, and appends it. */
+    modex_status_t (*obtain)(struct mdx_bootstrap *, struct mdx_buffer *contact, struct mdx_wait *);
 
     /* The rest may be NULL. */
-    /* On rank 0, once every rank has joined or joining has failed: removes the invitation. */
+    /* On rank 0, once every rank has joined or joining has failed: removes the contact info. */
     void (*withdraw)(struct mdx_bootstrap *);
     /* Also after an open that failed. */
     void (*close)(struct mdx_bootstrap *);
@@ -36,7 +35,9 @@ struct mdx_bootstrap {
     /* Set by open: */
     int rank, size, appnum;
     const char *launcher; /* for people, such as "torchrun" */
-    bool is_guess;        /* the place to meet is one that the hosts may not share */
+    /* Without an uplink: the same in all tasks of the job, and in no other job of this user. */
+    uint64_t job_key;
+    bool is_guess; /* the place to meet is one that the hosts may not share */
     /* Open only where the launcher speaks PMI or PMIx, or the caller has an allgather. Without it
      * there is no barrier, and so no way round the links. */
     struct mdx_uplink uplink;

@@ -34,7 +34,7 @@ struct lookup {
     struct mdx_host_port target;
     struct addrinfo *found;
     atomic_int code, users;
-    int bell;
+    int wakeup;
 };
 
 static void drop_lookup(struct lookup *lookup)
@@ -43,7 +43,7 @@ static void drop_lookup(struct lookup *lookup)
         return;
     if (lookup->found)
         freeaddrinfo(lookup->found);
-    mdx_close(&lookup->bell);
+    mdx_close(&lookup->wakeup);
     free(lookup);
 }
 
@@ -54,7 +54,7 @@ static void *run_lookup(void *context)
     char port[16];
     snprintf(port, sizeof port, "%d", lookup->target.port);
     lookup->code = getaddrinfo(lookup->target.host, port, &hints, &lookup->found);
-    mdx_bell_ring(lookup->bell);
+    mdx_wakeup_post(lookup->wakeup);
     drop_lookup(lookup);
     return NULL;
 }
@@ -69,7 +69,7 @@ static modex_status_t look_up(const struct mdx_host_port *target, struct mdx_wai
     if (!lookup)
         return mdx_no_memory();
     *lookup = (struct lookup){.target = *target, .users = 2};
-    modex_status_t status = mdx_bell_create(&lookup->bell);
+    modex_status_t status = mdx_wakeup_create(&lookup->wakeup);
     if (status == MODEX_OK)
         status = mdx_thread_start(&thread, run_lookup, lookup);
     if (status != MODEX_OK) {
@@ -77,7 +77,7 @@ static modex_status_t look_up(const struct mdx_host_port *target, struct mdx_wai
         return status;
     }
     pthread_detach(thread);
-    return mdx_await(lookup->bell, POLLIN, wait, "the name server");
+    return mdx_await(lookup->wakeup, POLLIN, wait, "the name server");
 }
 
 /* With nobody listening on a port of this host, the kernel may give us that very port. */

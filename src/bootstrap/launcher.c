@@ -55,16 +55,16 @@ static modex_status_t open_launcher(struct mdx_bootstrap *bootstrap,
     return status;
 }
 
-static modex_status_t offer(struct mdx_bootstrap *bootstrap, struct mdx_span invitation,
+static modex_status_t offer(struct mdx_bootstrap *bootstrap, struct mdx_span contact,
                             struct mdx_wait *wait)
 {
-    return mdx_publish(&bootstrap->uplink, invitation, wait);
+    return mdx_publish(&bootstrap->uplink, contact, wait);
 }
 
-static modex_status_t obtain(struct mdx_bootstrap *bootstrap, struct mdx_buffer *invitation,
+static modex_status_t obtain(struct mdx_bootstrap *bootstrap, struct mdx_buffer *contact,
                              struct mdx_wait *wait)
 {
-    return mdx_collect(&bootstrap->uplink, 0, MDX_INVITATION_MAX, invitation, wait);
+    return mdx_collect(&bootstrap->uplink, 0, MDX_CONTACT_MAX, contact, wait);
 }
 
 #define SHARED_OPS .offer = offer, .obtain = obtain

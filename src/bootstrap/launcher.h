@@ -1,4 +1,4 @@
-/* The bootstraps that have an uplink. The invitation crosses it in one barrier, which the caller
+/* The bootstraps that have an uplink. The contact info crosses it in one barrier, which the caller
  * passes between `offer` and `obtain`. */
 #ifndef MDX_BOOTSTRAP_LAUNCHER_H
 #define MDX_BOOTSTRAP_LAUNCHER_H

@@ -128,7 +128,7 @@ modex_status_t mdx_meeting_open(struct mdx_bootstrap *bootstrap,
     *meeting = (struct mdx_meeting){.job = hash_variables(plan->job_variables, 0),
                                     .claim = -1,
                                     .listener = -1,
-                                    .bell = -1,
+                                    .wakeup = -1,
                                     .alarm = -1};
     bootstrap->state = meeting;
     modex_status_t status = read_secret(meeting);
@@ -142,8 +142,8 @@ modex_status_t mdx_meeting_open(struct mdx_bootstrap *bootstrap,
         return status;
     mdx_trace("rank %d of %d under %s; the tasks meet %s%s", plan->rank, plan->size, plan->launcher,
               meeting->place->kind, meeting->address);
-    return mdx_claim_rank(hash_variables(place_variable, meeting->job + geteuid()), plan->rank,
-                          plan->rank_variable, &meeting->claim);
+    bootstrap->job_key = hash_variables(place_variable, meeting->job + geteuid());
+    return mdx_claim_rank(bootstrap->job_key, plan->rank, plan->rank_variable, &meeting->claim);
 }
 
 modex_status_t mdx_meeting_renew(struct mdx_meeting *meeting)
@@ -151,8 +151,8 @@ modex_status_t mdx_meeting_renew(struct mdx_meeting *meeting)
     uint8_t nonce[MDX_POSTING_NONCE];
     randombytes_buf(nonce, sizeof nonce);
     meeting->posting.size = 0;
-    return mdx_posting_write(&meeting->posting, mdx_buffer_span(&meeting->invitation),
-                             &meeting->key, nonce);
+    return mdx_posting_write(&meeting->posting, mdx_buffer_span(&meeting->contact), &meeting->key,
+                             nonce);
 }
 
 static void explain_failed_offer(const struct mdx_meeting *meeting)
@@ -165,9 +165,9 @@ static void *tend(void *context)
 {
     struct mdx_meeting *meeting = context;
     struct mdx_wait wait = mdx_wait_for(0);
-    wait.interrupter = meeting->bell;
+    wait.interrupter = meeting->wakeup;
     modex_status_t status = MODEX_OK;
-    while (status == MODEX_OK && !mdx_is_readable(meeting->bell)) {
+    while (status == MODEX_OK && !mdx_is_readable(meeting->wakeup)) {
         status = meeting->listener >= 0 ? mdx_await(meeting->listener, POLLIN, &wait, "a rank")
                                         : mdx_await_beat(meeting->since, &wait);
         if (status == MODEX_OK)
@@ -175,28 +175,28 @@ static void *tend(void *context)
         if (status == MODEX_OK)
             status = meeting->place->tend(meeting, &wait);
     }
-    if (mdx_is_readable(meeting->bell))
+    if (mdx_is_readable(meeting->wakeup))
         return NULL;
     explain_failed_offer(meeting);
     snprintf(meeting->failure, sizeof meeting->failure, "%s", mdx_error());
-    mdx_bell_ring(meeting->alarm);
+    mdx_wakeup_post(meeting->alarm);
     return NULL;
 }
 
-modex_status_t mdx_meeting_offer(struct mdx_bootstrap *bootstrap, struct mdx_span invitation,
+modex_status_t mdx_meeting_offer(struct mdx_bootstrap *bootstrap, struct mdx_span contact,
                                  struct mdx_wait *wait)
 {
     struct mdx_meeting *meeting = bootstrap->state;
     meeting->since = mdx_now_ms();
-    meeting->invitation.size = 0;
-    mdx_write(&meeting->invitation, invitation);
-    modex_status_t status = mdx_buffer_status(&meeting->invitation);
+    meeting->contact.size = 0;
+    mdx_write(&meeting->contact, contact);
+    modex_status_t status = mdx_buffer_status(&meeting->contact);
     if (status == MODEX_OK)
         status = mdx_meeting_renew(meeting);
     if (status == MODEX_OK)
-        status = mdx_bell_create(&meeting->bell);
+        status = mdx_wakeup_create(&meeting->wakeup);
     if (status == MODEX_OK)
-        status = mdx_bell_create(&meeting->alarm);
+        status = mdx_wakeup_create(&meeting->alarm);
     meeting->posted = status == MODEX_OK;
     if (status == MODEX_OK)
         status = meeting->place->post(meeting, wait);
@@ -210,7 +210,7 @@ modex_status_t mdx_meeting_offer(struct mdx_bootstrap *bootstrap, struct mdx_spa
     return status;
 }
 
-/* Until it has the invitation, no hub knows of this rank. Only one rank gives notice. */
+/* Until it has the contact info, no hub knows of this rank. Only one rank gives notice. */
 static modex_status_t fetch(struct mdx_meeting *meeting, bool speaks, struct mdx_wait *wait)
 {
     struct mdx_settings settings;
@@ -228,14 +228,14 @@ static modex_status_t fetch(struct mdx_meeting *meeting, bool speaks, struct mdx
     return status;
 }
 
-modex_status_t mdx_meeting_obtain(struct mdx_bootstrap *bootstrap, struct mdx_buffer *invitation,
+modex_status_t mdx_meeting_obtain(struct mdx_bootstrap *bootstrap, struct mdx_buffer *contact,
                                   struct mdx_wait *wait)
 {
     struct mdx_meeting *meeting = bootstrap->state;
     struct mdx_phrase address = mdx_escape(mdx_text(meeting->address));
     modex_status_t status = fetch(meeting, bootstrap->rank == 1, wait);
     if (status == MODEX_OK)
-        status = mdx_posting_open(mdx_buffer_span(&meeting->posting), &meeting->key, invitation);
+        status = mdx_posting_open(mdx_buffer_span(&meeting->posting), &meeting->key, contact);
     if (status == MODEX_TIMED_OUT)
         mdx_error_prepend("rank 0 has not come to meet rank %d %s%s: ", bootstrap->rank,
                           meeting->place->kind, address.text);
@@ -253,14 +253,14 @@ void mdx_meeting_withdraw(struct mdx_bootstrap *bootstrap)
     char error[MDX_ERROR_MAX]; /* of the join that has failed, perhaps */
     snprintf(error, sizeof error, "%s", mdx_error());
     if (meeting->tended) {
-        mdx_bell_ring(meeting->bell);
+        mdx_wakeup_post(meeting->wakeup);
         pthread_join(meeting->thread, NULL);
     }
     if (meeting->posted && meeting->place->remove)
         meeting->place->remove(meeting);
     meeting->posted = meeting->tended = false;
     mdx_close(&meeting->listener);
-    mdx_close(&meeting->bell);
+    mdx_close(&meeting->wakeup);
     mdx_close(&meeting->alarm);
     mdx_set_error("%s", *meeting->failure ? meeting->failure : error);
     *meeting->failure = '\0';
@@ -273,7 +273,7 @@ void mdx_meeting_close(struct mdx_bootstrap *bootstrap)
         return;
     mdx_meeting_withdraw(bootstrap);
     mdx_close(&meeting->claim);
-    mdx_buffer_free(&meeting->invitation);
+    mdx_buffer_free(&meeting->contact);
     mdx_buffer_free(&meeting->posting);
     free(meeting);
     bootstrap->state = NULL;

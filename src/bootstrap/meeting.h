@@ -1,6 +1,6 @@
 /* What the bootstraps without PMI share. Each learns the rank and the size from variables, and
- * picks a place where rank 0 posts the invitation. Rank 0 tends that place from a thread until all
- * have joined, so that nobody takes the invitation of a rank 0 that has died. */
+ * picks a place where rank 0 posts the contact info. Rank 0 tends that place from a thread until
+ * all have joined, so that nobody takes the contact info of a rank 0 that has died. */
 #ifndef MDX_BOOTSTRAP_MEETING_H
 #define MDX_BOOTSTRAP_MEETING_H
 
@@ -11,7 +11,7 @@
 #include <limits.h>
 #include <pthread.h>
 
-enum { MDX_POSTING_MAX = MDX_INVITATION_MAX + MDX_POSTING_OVERHEAD };
+enum { MDX_POSTING_MAX = MDX_CONTACT_MAX + MDX_POSTING_OVERHEAD };
 
 struct mdx_meeting;
 
@@ -48,23 +48,23 @@ struct mdx_meeting {
     bool has_secret;
     bool anonymous; /* nothing but the place tells this job from another */
     struct mdx_posting_key key;
-    struct mdx_buffer invitation, posting;
+    struct mdx_buffer contact, posting;
     int64_t since; /* when the post or the fetch began */
     int claim, listener;
     void *state; /* the place's */
 
     bool posted, tended;
     pthread_t thread;
-    int bell;  /* stops the thread */
-    int alarm; /* the thread has failed, which ends the wait that offer was given */
+    int wakeup; /* stops the thread */
+    int alarm;  /* the thread has failed, which ends the wait that offer was given */
     char failure[MDX_ERROR_MAX];
 };
 
 MDX_MUST_USE modex_status_t mdx_meeting_open(struct mdx_bootstrap *bootstrap,
                                              const struct mdx_meeting_plan *plan);
-modex_status_t mdx_meeting_offer(struct mdx_bootstrap *bootstrap, struct mdx_span invitation,
+modex_status_t mdx_meeting_offer(struct mdx_bootstrap *bootstrap, struct mdx_span contact,
                                  struct mdx_wait *wait);
-modex_status_t mdx_meeting_obtain(struct mdx_bootstrap *bootstrap, struct mdx_buffer *invitation,
+modex_status_t mdx_meeting_obtain(struct mdx_bootstrap *bootstrap, struct mdx_buffer *contact,
                                   struct mdx_wait *wait);
 void mdx_meeting_withdraw(struct mdx_bootstrap *bootstrap);
 void mdx_meeting_close(struct mdx_bootstrap *bootstrap);

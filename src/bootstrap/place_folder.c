@@ -16,7 +16,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static const char prefix[] = ".modex-invitation-";
+static const char prefix[] = ".modex-contact-";
 enum { OPEN_FLAGS = O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK };
 /* A file that has not changed for this long has lost its rank 0. If that was only suspended, it
  * makes the file again. */
@@ -45,12 +45,12 @@ static modex_status_t check_private(const struct mdx_meeting *meeting, int fd)
 {
     struct stat about;
     if (fstat(fd, &about) != 0)
-        return mdx_fail_system("examine the invitation");
+        return mdx_fail_system("examine the contact info");
     if (S_ISREG(about.st_mode) &&
         (meeting->has_secret || (about.st_uid == geteuid() && !(about.st_mode & 077))))
         return MODEX_OK;
     return mdx_fail(MODEX_DENIED,
-                    "the invitation is not a private file of this user; set MODEX_RENDEZVOUS to "
+                    "the contact info is not a private file of this user; set MODEX_RENDEZVOUS to "
                     "another folder, or set MODEX_SECRET");
 }
 
@@ -67,11 +67,11 @@ static modex_status_t read_file(const struct mdx_meeting *meeting, struct mdx_bu
     fd = open(path_of(meeting).text, O_RDONLY | OPEN_FLAGS);
     if (fd < 0)
         return errno == ENOENT || errno == ESTALE ? MODEX_NOT_FOUND
-                                                  : mdx_fail_system("open the invitation");
+                                                  : mdx_fail_system("open the contact info");
     modex_status_t status = check_private(meeting, fd);
     ssize_t got = status == MODEX_OK ? read(fd, room, MDX_POSTING_MAX) : 0;
     if (got < 0)
-        status = errno == ESTALE ? MODEX_NOT_FOUND : mdx_fail_system("read the invitation");
+        status = errno == ESTALE ? MODEX_NOT_FOUND : mdx_fail_system("read the contact info");
     content->size = got > 0 ? (size_t)got : 0;
     close(fd);
     return status;
@@ -115,7 +115,7 @@ static modex_status_t is_taken(void)
 }
 
 /* A task of an anonymous job cannot know whose rank 0 it sees, so it gives a second one time to
- * object, by a posting with no invitation. */
+ * object, by a posting with no contact info. */
 static modex_status_t await_objection(const struct mdx_meeting *meeting, struct mdx_wait *wait)
 {
     struct mdx_buffer seen = {0};
@@ -186,7 +186,7 @@ static modex_status_t object(struct mdx_meeting *meeting, struct mdx_wait *wait)
     int64_t until = mdx_wait_now(wait) + OBJECTION_MS;
     modex_status_t status = MODEX_OK;
     posted->remover = mdx_remover_start(path_of(meeting).text);
-    meeting->invitation.size = 0;
+    meeting->contact.size = 0;
     while (status == MODEX_OK && mdx_wait_now(wait) < until) {
         status = mdx_meeting_renew(meeting);
         if (status == MODEX_OK)
@@ -203,7 +203,7 @@ static modex_status_t take_over(struct mdx_meeting *meeting, struct mdx_wait *wa
     modex_status_t status =
         await_live_posting(meeting, mdx_wait_now(wait) + DEAD_AFTER_MS, &posted->seen, wait);
     if (status == MODEX_TIMED_OUT)
-        mdx_set_error("timed out while checking that the invitation there is an old one");
+        mdx_set_error("timed out while checking that the contact info there is an old one");
     if (status == MODEX_OK)
         return meeting->anonymous ? object(meeting, wait) : is_taken();
     if (status != MODEX_NOT_FOUND)

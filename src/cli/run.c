@@ -34,7 +34,7 @@ struct run {
     struct mdx_relay *relay;
     struct event *on_signal, *killer;
     struct rank *ranks;
-    struct mdx_buffer facts; /* of the rank last asked about */
+    struct mdx_buffer proc_info; /* of the rank last asked about */
     int running;
     int no_input;
     sigset_t received;
@@ -68,14 +68,14 @@ static bool binds(const struct run *run)
     return run->options.placement.binding.bind_to != MDX_HOST;
 }
 
-static struct mdx_span facts_of(void *context, int rank)
+static struct mdx_span proc_info_of(void *context, int rank)
 {
     struct run *run = context;
     const struct mdx_program *program = run->ranks[rank].program;
     struct mdx_cpus cpus = mdx_binding_of(&run->options.placement.binding, rank);
-    mdx_buffer_clear(&run->facts);
-    mdx_facts_write(&run->facts, &cpus, binds(run), program->folder, program->words);
-    return mdx_buffer_span(&run->facts);
+    mdx_buffer_clear(&run->proc_info);
+    mdx_proc_info_write(&run->proc_info, &cpus, binds(run), program->folder, program->words);
+    return mdx_buffer_span(&run->proc_info);
 }
 
 static struct mdx_heritage heritage_of(void *context, int rank)
@@ -86,9 +86,9 @@ static struct mdx_heritage heritage_of(void *context, int rank)
 
 static void report_binding(struct run *run, int rank)
 {
-    struct mdx_facts facts = mdx_facts_read(facts_of(run, rank));
+    struct mdx_proc_info proc_info = mdx_proc_info_read(proc_info_of(run, rank));
     mdx_say("rank %d is %s CPUs %s", rank, binds(run) ? "bound to" : "not bound, and may use",
-            facts.cpus);
+            proc_info.cpus);
 }
 
 static modex_status_t start_child(struct run *run, int rank, struct mdx_span variables)
@@ -270,7 +270,7 @@ static modex_status_t run_job(struct run *run)
         status = watch_children(run);
     if (status != MODEX_OK)
         return status;
-    run->host.doors = (struct mdx_doors){run->options.job.doors, start, run, facts_of,
+    run->host.doors = (struct mdx_doors){run->options.job.doors, start, run, proc_info_of,
                                          .universe = run->options.slots};
     for (int i = 0; i < run->options.program_count; i++)
         run->host.doors.ranks_have_own_variables |= run->options.programs[i].variables.size > 0;
@@ -299,7 +299,7 @@ static void release(struct run *run)
     mdx_hub_free(run->hub);
     mdx_close(&run->no_input);
     free(run->ranks);
-    mdx_buffer_free(&run->facts);
+    mdx_buffer_free(&run->proc_info);
     mdx_run_options_free(&run->options);
     mdx_parent_end(&run->parent);
 }

@@ -25,7 +25,7 @@ modex_status_t mdx_client_take_welcome(struct mdx_client *client, const struct m
     struct mdx_span rest = welcome->body;
     if (welcome->type != MDX_WELCOME)
         return mdx_channel_unexpected(welcome);
-    mdx_escape_into(client->remark, sizeof client->remark, mdx_read_token(&rest, '\0'));
+    mdx_escape_into(client->reason, sizeof client->reason, mdx_read_token(&rest, '\0'));
     if (rest.size > 0 && !mdx_identity_read(rest, &client->identity))
         return mdx_fail(MODEX_CORRUPT, "this host's hub sent no job identity");
     client->appnum = (int)welcome->welcome.appnum;

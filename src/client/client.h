@@ -22,7 +22,7 @@ struct mdx_client {
     int appnum;
     uint32_t offers;
     enum mdx_transport_kind transport;
-    char remark[MDX_ERROR_MAX]; /* why the job goes through its launcher */
+    char reason[MDX_ERROR_MAX]; /* why the job goes through its launcher */
 };
 
 #define MDX_NO_CLIENT ((struct mdx_client){.channel = MDX_NO_CHANNEL})

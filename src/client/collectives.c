@@ -1,10 +1,10 @@
 /* One card per rank: allgather, broadcast and all-to-all. */
-#include "client/request.h"
+#include "client/pending.h"
 
 static void add_card(modex_t *job, int destination, const void *data, size_t size)
 {
     if (size > 0)
-        mdx_records_add(&job->request.contribution.records,
+        mdx_records_add(&job->pending.contribution.records,
                         &(struct mdx_record){.rank = (uint32_t)job->rank,
                                              .destination = (uint32_t)destination,
                                              .card = mdx_span(data, size)});
@@ -15,9 +15,9 @@ static modex_status_t prepare_one_card(modex_t *job, enum mdx_kind kind, int roo
 {
     modex_status_t status = mdx_check_card(data, size);
     if (status == MODEX_OK)
-        status = mdx_request_prepare(job, kind, root);
+        status = mdx_pending_prepare(job, kind, root);
     if (status == MODEX_OK)
-        job->request.contribution.card =
+        job->pending.contribution.card =
             (struct mdx_record){(uint32_t)job->rank, .card = mdx_span(data, size)};
     return status;
 }
@@ -27,7 +27,7 @@ modex_status_t modex_allgather(modex_t *job, const void *data, size_t size, mode
     modex_status_t status = mdx_job_check(job, cards, "cards");
     if (status == MODEX_OK)
         status = prepare_one_card(job, MDX_ALLGATHER, 0, data, size);
-    return status == MODEX_OK ? mdx_request_run(job, cards) : status;
+    return status == MODEX_OK ? mdx_pending_run(job, cards) : status;
 }
 
 modex_status_t modex_allgather_begin(modex_t *job, const void *data, size_t size)
@@ -35,7 +35,7 @@ modex_status_t modex_allgather_begin(modex_t *job, const void *data, size_t size
     modex_status_t status = mdx_job_check(job, true, "");
     if (status == MODEX_OK)
         status = prepare_one_card(job, MDX_ALLGATHER, 0, data, size);
-    return status == MODEX_OK ? mdx_request_begin(job) : status;
+    return status == MODEX_OK ? mdx_pending_begin(job) : status;
 }
 
 modex_status_t modex_broadcast(modex_t *job, int root, const void *data, size_t size,
@@ -46,7 +46,7 @@ modex_status_t modex_broadcast(modex_t *job, int root, const void *data, size_t 
         status = mdx_check_rank(job, root);
     if (status == MODEX_OK)
         status = prepare_one_card(job, MDX_BROADCAST, root, data, root == job->rank ? size : 0);
-    return status == MODEX_OK ? mdx_request_run(job, cards) : status;
+    return status == MODEX_OK ? mdx_pending_run(job, cards) : status;
 }
 
 static modex_status_t check_pieces(const modex_t *job, const modex_bytes_t *pieces)
@@ -69,10 +69,10 @@ modex_status_t modex_alltoall(modex_t *job, const modex_bytes_t *pieces, modex_c
     if (status == MODEX_OK)
         status = check_pieces(job, pieces);
     if (status == MODEX_OK)
-        status = mdx_request_prepare(job, MDX_ALLTOALL, 0);
+        status = mdx_pending_prepare(job, MDX_ALLTOALL, 0);
     if (status != MODEX_OK)
         return status;
     for (int rank = 0; rank < job->layout->size; rank++)
         add_card(job, rank, pieces[rank].data, pieces[rank].size);
-    return mdx_request_run(job, cards);
+    return mdx_pending_run(job, cards);
 }

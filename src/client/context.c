@@ -239,7 +239,7 @@ modex_status_t mdx_context_await_round(struct mdx_context *context,
     return status;
 }
 
-/* An interrupted question is still answered, so that the next answer is not taken for it. */
+/* An interrupted request is still answered, so that the next answer is not taken for it. */
 static modex_status_t await_answer(struct mdx_client *client, struct mdx_frame *answer,
                                    struct mdx_wait *wait)
 {
@@ -255,14 +255,14 @@ static modex_status_t await_answer(struct mdx_client *client, struct mdx_frame *
                                                             : status;
 }
 
-static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_ask *ask,
+static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_request *ask,
                               struct mdx_interrupt interrupt, struct mdx_buffer *found)
 {
     struct mdx_wait wait = wait_for_hub(ask->timeout_ms);
     struct mdx_span body[] = {mdx_span(ask->key.data, ask->key.size + 1), ask->value};
     struct mdx_frame frame = {
         .type = MDX_ASK,
-        .ask = {ask->question, ask->scope.handle, ask->timeout_ms, .rank = (uint32_t)ask->process}};
+        .ask = {ask->kind, ask->scope.handle, ask->timeout_ms, .rank = (uint32_t)ask->process}};
     modex_status_t status =
         mdx_channel_send_parts(&context->client.channel, frame, body, MDX_COUNT(body), &wait);
     wait.interrupt = interrupt;
@@ -275,7 +275,7 @@ static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_ask 
     return status == MODEX_OK ? status : mdx_fail(status, "%s", mdx_escape(frame.body).text);
 }
 
-static modex_status_t ask_launcher(struct mdx_context *context, const struct mdx_ask *ask,
+static modex_status_t ask_launcher(struct mdx_context *context, const struct mdx_request *ask,
                                    struct mdx_buffer *found)
 {
     struct mdx_wait wait = mdx_wait_for(ask->timeout_ms);
@@ -287,11 +287,11 @@ static modex_status_t ask_launcher(struct mdx_context *context, const struct mdx
 }
 
 /* Subsets share the job's names, and each may have a thread of its own. */
-static modex_status_t ask_alone(struct mdx_context *context, const struct mdx_ask *ask,
+static modex_status_t ask_alone(struct mdx_context *context, const struct mdx_request *ask,
                                 struct mdx_buffer *found)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    struct mdx_context *owner = mdx_question_is_name(ask->question) ? context->top : context;
+    struct mdx_context *owner = mdx_request_is_name(ask->kind) ? context->top : context;
     struct mdx_span value;
     pthread_mutex_lock(&lock);
     modex_status_t status = mdx_store_ask(&owner->store, ask, &value);
@@ -300,10 +300,10 @@ static modex_status_t ask_alone(struct mdx_context *context, const struct mdx_as
     return status;
 }
 
-modex_status_t mdx_context_ask(struct mdx_context *context, const struct mdx_ask *ask,
+modex_status_t mdx_context_ask(struct mdx_context *context, const struct mdx_request *ask,
                                struct mdx_interrupt interrupt, struct mdx_buffer *found)
 {
-    if (mdx_question_is_name(ask->question) && mdx_client_needs_barriers(&context->client))
+    if (mdx_request_is_name(ask->kind) && mdx_client_needs_barriers(&context->client))
         return ask_launcher(context, ask, found);
     modex_status_t status = is_alone(context) ? ask_alone(context, ask, found)
                                               : ask_hub(context, ask, interrupt, found);

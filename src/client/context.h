@@ -52,7 +52,7 @@ MDX_MUST_USE modex_status_t mdx_context_check(const struct mdx_context *context)
 modex_status_t mdx_context_break(struct mdx_context *context, modex_status_t status,
                                  const char *cause);
 
-/* A round or a question needs the context to itself. */
+/* A round or a request needs the context to itself. */
 MDX_MUST_USE modex_status_t mdx_context_claim(struct mdx_context *context);
 void mdx_context_release(struct mdx_context *context);
 
@@ -66,8 +66,9 @@ MDX_MUST_USE modex_status_t mdx_context_await_round(struct mdx_context *context,
 /* After a frame that makes the rank wait: does the rank's part until the result is in. */
 MDX_MUST_USE modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,
                                                      struct mdx_wait *wait);
-/* Appends the answer. The question's process is a rank of the handle. */
-MDX_MUST_USE modex_status_t mdx_context_ask(struct mdx_context *context, const struct mdx_ask *ask,
+/* Appends the answer. The request's process is a rank of the handle. */
+MDX_MUST_USE modex_status_t mdx_context_ask(struct mdx_context *context,
+                                            const struct mdx_request *ask,
                                             struct mdx_interrupt interrupt,
                                             struct mdx_buffer *found);
 

@@ -1,5 +1,5 @@
 /* Cards by name: put, fence, get. */
-#include "client/request.h"
+#include "client/pending.h"
 
 #include <inttypes.h>
 
@@ -30,9 +30,9 @@ static modex_status_t prepare_fence(modex_t *job)
 {
     modex_status_t status = mdx_job_check(job, true, "");
     if (status == MODEX_OK)
-        status = mdx_request_prepare(job, MDX_FENCE, 0);
+        status = mdx_pending_prepare(job, MDX_FENCE, 0);
     if (status == MODEX_OK)
-        mdx_records_add_all(&job->request.contribution.records, (uint32_t)job->rank,
+        mdx_records_add_all(&job->pending.contribution.records, (uint32_t)job->rank,
                             &job->puts.cards);
     return status;
 }
@@ -40,13 +40,13 @@ static modex_status_t prepare_fence(modex_t *job)
 modex_status_t modex_fence(modex_t *job)
 {
     modex_status_t status = prepare_fence(job);
-    return status == MODEX_OK ? mdx_request_run(job, NULL) : status;
+    return status == MODEX_OK ? mdx_pending_run(job, NULL) : status;
 }
 
 modex_status_t modex_fence_begin(modex_t *job)
 {
     modex_status_t status = prepare_fence(job);
-    return status == MODEX_OK ? mdx_request_begin(job) : status;
+    return status == MODEX_OK ? mdx_pending_begin(job) : status;
 }
 
 static modex_status_t not_found(const modex_t *job, int rank, struct mdx_span key)

@@ -50,7 +50,7 @@ modex_t *mdx_handle_new(void)
 {
     modex_t *job = calloc(1, sizeof *job);
     if (job)
-        job->request.bell = -1;
+        job->pending.wakeup = -1;
     return job;
 }
 
@@ -59,7 +59,7 @@ void mdx_handle_free(modex_t *job)
     mdx_puts_clear(&job->puts);
     mdx_buffer_free(&job->subset);
     mdx_buffer_free(&job->answer);
-    mdx_close(&job->request.bell);
+    mdx_close(&job->pending.wakeup);
     modex_release(job);
 }
 

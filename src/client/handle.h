@@ -7,12 +7,12 @@
 #include "core/puts.h"
 
 /* A handle's round, from the claim of the context until its result is taken. */
-struct mdx_request {
+struct mdx_pending {
     struct mdx_contribution contribution;
     bool begun, on_thread;
     pthread_t thread;
     atomic_bool over;
-    int bell, table;
+    int wakeup, table;
 };
 
 struct modex {
@@ -27,7 +27,7 @@ struct modex {
     struct mdx_puts puts;
     uint64_t fences;
     struct mdx_cache cache;
-    struct mdx_request request;
+    struct mdx_pending pending;
     struct mdx_buffer answer;
     struct mdx_dict fetched;
     atomic_size_t retained; /* by modex_retain, beside the open handle itself */

@@ -1,5 +1,5 @@
 /* Joining and leaving, and what a handle knows of the job. */
-#include "client/request.h"
+#include "client/pending.h"
 
 #include "client/exit_handler.h"
 
@@ -59,18 +59,18 @@ modex_status_t modex_finalize(modex_t *job)
         status = check_subsets(job);
     if (!job || status != MODEX_OK)
         return status;
-    if (job->request.begun)
+    if (job->pending.begun)
         status = modex_wait(job, NULL);
-    if (job->request.begun) {
+    if (job->pending.begun) {
         modex_leave(job, "its modex_finalize was interrupted");
         return mdx_fail(status, "interrupted while waiting for the round");
     }
     if (status == MODEX_OK)
-        status = mdx_request_prepare(job, MDX_FINALIZE, 0);
+        status = mdx_pending_prepare(job, MDX_FINALIZE, 0);
     if (status == MODEX_BAD_STATE && job->context->top->failure == MODEX_OK)
         return status;
     if (status == MODEX_OK)
-        status = mdx_request_run(job, NULL);
+        status = mdx_pending_run(job, NULL);
     if (status == MODEX_INTERRUPTED)
         mdx_abandon_job(job->context, "its modex_finalize was interrupted", false);
     close_handle(job);
@@ -81,11 +81,11 @@ void modex_leave(modex_t *job, const char *reason)
 {
     if (!job || mdx_process_check() != MODEX_OK)
         return;
-    struct mdx_request *request = &job->request;
-    bool claimed = !request->begun && !atomic_exchange(&job->context->busy, true);
+    struct mdx_pending *pending = &job->pending;
+    bool claimed = !pending->begun && !atomic_exchange(&job->context->busy, true);
     mdx_abandon_job(job->context, reason, !claimed);
     job->interrupt = (struct mdx_interrupt){0};
-    if (request->begun)
+    if (pending->begun)
         modex_wait(job, NULL);
     if (claimed)
         mdx_context_release(job->context);

@@ -1,7 +1,7 @@
 /* A host's ranks find their hub in one of two ways. Before the launcher's barrier they try an early
  * address, made from the launcher's name for the job; then only the hub's own rank needs the
- * invitation. That address can be guessed and taken, so a rank that fails there obtains the
- * invitation itself, and goes to the secret address in it. */
+ * contact. That address can be guessed and taken, so a rank that fails there obtains the
+ * contact itself, and goes to the secret address in it. */
 #include "client/join.h"
 
 #include "base/log.h"
@@ -9,7 +9,7 @@
 #include "bootstrap/backends.h"
 #include "client/roll_call.h"
 #include "launcher/gather.h"
-#include "transport/links.h"
+#include "overlay/links.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -25,9 +25,9 @@ enum {
 struct joining {
     struct mdx_client *client;
     const struct mdx_supervisor *supervisor;
-    struct mdx_span facts;
+    struct mdx_span proc_info;
     struct mdx_wait *wait;
-    struct mdx_buffer invitation; /* empty until this process has it */
+    struct mdx_buffer contact; /* empty until this process has it */
 };
 
 static modex_status_t check_own_place(const struct mdx_client *client, modex_status_t status)
@@ -80,7 +80,7 @@ static bool has_launcher(const struct mdx_client *client)
 
 /* Whoever binds the address first runs the hub there. */
 static modex_status_t offer_to_run_hub(const struct joining *joining, const char *address,
-                                       const struct mdx_invitation *invitation)
+                                       const struct mdx_contact *contact)
 {
     struct mdx_client *client = joining->client;
     const struct mdx_uplink *uplink = &client->bootstrap.uplink;
@@ -88,7 +88,7 @@ static modex_status_t offer_to_run_hub(const struct joining *joining, const char
                                     joining->supervisor,
                                     client->size,
                                     client->rank,
-                                    invitation,
+                                    contact,
                                     has_launcher(client),
                                     uplink->needs_closing_barrier,
                                     uplink->barrier_limit_ms};
@@ -107,7 +107,7 @@ static modex_status_t enter_hub(const struct joining *joining, const char *addre
     struct mdx_client *client = joining->client;
     struct mdx_frame frame;
     modex_status_t status = mdx_client_say_hello(
-        client, address, joining->supervisor ? MDX_ROLE_KEEPER : MDX_ROLE_PROXY_RANK, wait);
+        client, address, joining->supervisor ? MDX_ROLE_WRAPPER : MDX_ROLE_PROXY_RANK, wait);
     if (status == MODEX_OK)
         status = mdx_channel_expect(&client->channel, MDX_ADMITTED, &frame, wait);
     if (status != MODEX_OK) {
@@ -115,8 +115,8 @@ static modex_status_t enter_hub(const struct joining *joining, const char *addre
         return status;
     }
     client->channel.hub_rank = (int)frame.admitted.hub_rank;
-    return mdx_channel_send(&client->channel,
-                            &(struct mdx_frame){.type = MDX_JOIN, .body = joining->facts}, wait);
+    return mdx_channel_send(
+        &client->channel, &(struct mdx_frame){.type = MDX_JOIN, .body = joining->proc_info}, wait);
 }
 
 /* Fails only where this process runs the hub. Otherwise the channel is open if it worked. */
@@ -133,7 +133,7 @@ static modex_status_t try_early_hub(const struct joining *joining, const char *a
     return ours ? status : MODEX_OK;
 }
 
-/* Rank 0 needs a hub before there is an invitation, if only one of its own. */
+/* Rank 0 needs a hub before there is contact info, if only one of its own. */
 static modex_status_t find_early_hub(const struct joining *joining)
 {
     const struct mdx_client *client = joining->client;
@@ -155,28 +155,28 @@ static modex_status_t find_early_hub(const struct joining *joining)
     return status == MODEX_OK ? try_early_hub(joining, address) : status;
 }
 
-static modex_status_t keep_invitation(struct joining *joining, struct mdx_span bytes)
+static modex_status_t keep_contact(struct joining *joining, struct mdx_span bytes)
 {
-    joining->invitation.size = 0;
-    mdx_write(&joining->invitation, bytes);
-    return mdx_buffer_status(&joining->invitation);
+    joining->contact.size = 0;
+    mdx_write(&joining->contact, bytes);
+    return mdx_buffer_status(&joining->contact);
 }
 
-static modex_status_t offer_invitation(struct joining *joining)
+static modex_status_t offer_contact(struct joining *joining)
 {
     struct mdx_client *client = joining->client;
     struct mdx_frame frame;
     modex_status_t status =
-        mdx_channel_expect(&client->channel, MDX_INVITATION, &frame, joining->wait);
+        mdx_channel_expect(&client->channel, MDX_CONTACT, &frame, joining->wait);
     if (status == MODEX_OK)
-        status = keep_invitation(joining, frame.body);
+        status = keep_contact(joining, frame.body);
     if (status != MODEX_OK || client->size == 1)
         return status;
     return client->bootstrap.ops->offer(&client->bootstrap, frame.body, joining->wait);
 }
 
-/* The hub speaks during the barrier only if it needs no invitation: it has opened, or failed. */
-static modex_status_t obtain_invitation(struct joining *joining, bool *needless)
+/* The hub speaks during the barrier only if it needs no contact info: it has opened, or failed. */
+static modex_status_t obtain_contact(struct joining *joining, bool *needless)
 {
     struct mdx_client *client = joining->client;
     struct mdx_wait *wait = joining->wait;
@@ -188,40 +188,39 @@ static modex_status_t obtain_invitation(struct joining *joining, bool *needless)
     *needless = status == MODEX_PEER_LOST;
     if (status != MODEX_OK || client->rank == 0)
         return *needless ? MODEX_OK : status;
-    return client->bootstrap.ops->obtain(&client->bootstrap, &joining->invitation, wait);
+    return client->bootstrap.ops->obtain(&client->bootstrap, &joining->contact, wait);
 }
 
 static modex_status_t go_to_secret_hub(struct joining *joining)
 {
     struct mdx_client *client = joining->client;
-    struct mdx_invitation invitation;
+    struct mdx_contact contact;
     mdx_hub_thread_stop(&client->hub);
     mdx_channel_close(&client->channel);
-    modex_status_t status = mdx_invitation_read(mdx_buffer_span(&joining->invitation), &invitation);
+    modex_status_t status = mdx_contact_read(mdx_buffer_span(&joining->contact), &contact);
     if (status != MODEX_OK)
         return status;
-    if (!has_launcher(client) && invitation.size != client->size)
+    if (!has_launcher(client) && contact.size != client->size)
         return mdx_fail(MODEX_MISMATCH,
                         "rank 0 is in a job of %d ranks, and rank %d in one of %d; two jobs have "
                         "met, or a task has the wrong size",
-                        invitation.size, client->rank, client->size);
-    client->identity = invitation.identity;
-    status = offer_to_run_hub(joining, invitation.identity.address, &invitation);
-    return status == MODEX_OK ? enter_hub(joining, invitation.identity.address, joining->wait)
+                        contact.size, client->rank, client->size);
+    client->identity = contact.identity;
+    status = offer_to_run_hub(joining, contact.identity.address, &contact);
+    return status == MODEX_OK ? enter_hub(joining, contact.identity.address, joining->wait)
                               : status;
 }
 
-static modex_status_t bring_invitation(struct joining *joining)
+static modex_status_t bring_contact(struct joining *joining)
 {
     struct mdx_client *client = joining->client;
     bool needless = false;
-    modex_status_t status = obtain_invitation(joining, &needless);
+    modex_status_t status = obtain_contact(joining, &needless);
     if (status != MODEX_OK || needless)
         return status;
     if (client->channel.fd < 0)
         return go_to_secret_hub(joining);
-    struct mdx_frame frame = {.type = MDX_INVITATION,
-                              .body = mdx_buffer_span(&joining->invitation)};
+    struct mdx_frame frame = {.type = MDX_CONTACT, .body = mdx_buffer_span(&joining->contact)};
     return mdx_channel_send(&client->channel, &frame, joining->wait);
 }
 
@@ -263,8 +262,8 @@ static modex_status_t follow_hub(struct joining *joining)
     struct mdx_frame word;
     int64_t patience = wait->deadline == MDX_NEVER ? 0 : wait->deadline - mdx_wait_now(wait);
     modex_status_t status = await_word(joining, &word);
-    if (status == MODEX_OK && word.type == MDX_INVITATION) {
-        status = keep_invitation(joining, word.body);
+    if (status == MODEX_OK && word.type == MDX_CONTACT) {
+        status = keep_contact(joining, word.body);
         if (status == MODEX_OK)
             status = go_to_secret_hub(joining);
         if (status == MODEX_OK)
@@ -279,10 +278,10 @@ static modex_status_t follow_hub(struct joining *joining)
 }
 
 modex_status_t mdx_join_others(struct mdx_client *client, const struct mdx_supervisor *supervisor,
-                               struct mdx_span facts, struct mdx_wait *wait)
+                               struct mdx_span proc_info, struct mdx_wait *wait)
 {
     struct mdx_bootstrap *bootstrap = &client->bootstrap;
-    struct joining joining = {client, supervisor, facts, wait, {0}};
+    struct joining joining = {client, supervisor, proc_info, wait, {0}};
     int interrupter = wait->interrupter;
     client->rank = bootstrap->rank;
     client->size = bootstrap->size;
@@ -290,11 +289,11 @@ modex_status_t mdx_join_others(struct mdx_client *client, const struct mdx_super
         client->settings.transport = MDX_LAUNCHER_ONLY;
     modex_status_t status = find_early_hub(&joining);
     if (status == MODEX_OK && client->rank == 0)
-        status = offer_invitation(&joining);
+        status = offer_contact(&joining);
     if (status == MODEX_OK && has_launcher(client))
         status = mdx_barrier_enter(&bootstrap->uplink, wait);
     if (status == MODEX_OK && (client->hub.hub || client->channel.fd < 0))
-        status = bring_invitation(&joining);
+        status = bring_contact(&joining);
     if (status == MODEX_OK)
         status = follow_hub(&joining);
     /* An MPI may use the launcher's connection next, so no answer may be left on it. */
@@ -303,7 +302,7 @@ modex_status_t mdx_join_others(struct mdx_client *client, const struct mdx_super
     if (client->rank == 0 && bootstrap->ops->withdraw)
         bootstrap->ops->withdraw(bootstrap);
     wait->interrupter = interrupter;
-    mdx_buffer_free(&joining.invitation);
+    mdx_buffer_free(&joining.contact);
     return status == MODEX_OK ? check_own_place(client, status)
                               : tell_hub_of(&joining, status, mdx_error());
 }

@@ -53,7 +53,7 @@ static void leave_word(struct mdx_uplink *uplink, struct mdx_span bundle)
 static modex_status_t ask_launcher(struct mdx_client *client, const struct mdx_frame *frame,
                                    struct mdx_wait *wait)
 {
-    struct mdx_ask ask = mdx_frame_question(frame);
+    struct mdx_request ask = mdx_frame_request(frame);
     struct mdx_buffer found = {0};
     modex_status_t status = mdx_uplink_ask(&client->bootstrap.uplink, &ask, &found, wait);
     struct mdx_frame answer = {.type = MDX_ANSWER,

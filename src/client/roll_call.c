@@ -1,6 +1,6 @@
 #include "client/roll_call.h"
 
-#include "format/plan.h"
+#include "format/node_map.h"
 #include "launcher/gather.h"
 
 #include <stdlib.h>
@@ -70,21 +70,21 @@ static modex_status_t lead(struct mdx_client *client, struct mdx_span registrati
         status = collect_plan(client, registration, &plan, wait);
     if (status == MODEX_OK)
         status = mdx_channel_send(
-            &client->channel, &(struct mdx_frame){.type = MDX_PLAN, .body = mdx_buffer_span(&plan)},
-            wait);
+            &client->channel,
+            &(struct mdx_frame){.type = MDX_NODE_MAP, .body = mdx_buffer_span(&plan)}, wait);
     mdx_buffer_free(&plan);
     return status;
 }
 
 /* The first barrier closes the list of each hub's ranks, and the second carries the registrations.
  */
-modex_status_t mdx_call_roll(struct mdx_client *client, struct mdx_span invitation,
+modex_status_t mdx_call_roll(struct mdx_client *client, struct mdx_span contact,
                              struct mdx_wait *wait)
 {
     struct mdx_uplink *uplink = &client->bootstrap.uplink;
-    struct mdx_invitation job;
+    struct mdx_contact job;
     struct mdx_frame answer;
-    modex_status_t status = mdx_invitation_read(invitation, &job);
+    modex_status_t status = mdx_contact_read(contact, &job);
     if (status != MODEX_OK)
         return status;
     /* A job may run several programs in turn on one launcher connection, each with fresh keys. */

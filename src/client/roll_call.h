@@ -6,7 +6,7 @@
 #include "client/client.h"
 
 /* Ends with the hub's welcome. */
-MDX_MUST_USE modex_status_t mdx_call_roll(struct mdx_client *client, struct mdx_span invitation,
+MDX_MUST_USE modex_status_t mdx_call_roll(struct mdx_client *client, struct mdx_span contact,
                                           struct mdx_wait *wait);
 
 /* Finishes the barrier that the rank has entered, once every rank has entered it too. */

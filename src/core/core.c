@@ -8,7 +8,7 @@ modex_status_t mdx_core_open(struct mdx_core *core)
     TAILQ_INIT(&core->jobs);
     TAILQ_INIT(&core->ranks);
     TAILQ_INIT(&core->rounds);
-    TAILQ_INIT(&core->questions);
+    TAILQ_INIT(&core->requests);
     core->life = mdx_is_supervised(core) ? MDX_STARTING : MDX_SERVING;
     return mdx_job_add(core, 0, core->layout.size, (const void *)core->layout.host_of);
 }
@@ -21,7 +21,7 @@ void mdx_core_close(struct mdx_core *core)
         later = TAILQ_NEXT(round, next);
         mdx_round_free(core, round);
     }
-    mdx_question_clear(core);
+    mdx_request_clear(core);
     mdx_store_clear(&core->store);
     mdx_groups_clear(core);
 }
@@ -33,7 +33,7 @@ int64_t mdx_core_progress(struct mdx_core *core)
         core->changed = false;
         core->next_due = MDX_NEVER;
         mdx_departure_progress(core);
-        mdx_question_progress(core, mdx_spawn_ask);
+        mdx_request_progress(core, mdx_spawn_ask);
         mdx_round_progress(core);
         mdx_stall_progress(core);
         core->transport.ops->progress(core->transport.state);
@@ -54,5 +54,5 @@ void mdx_core_forget(struct mdx_core *core, const void *client)
     TAILQ_FOREACH (rank, &core->ranks, next)
         if (rank->parting == client)
             rank->parting = NULL;
-    mdx_question_forget(core, client);
+    mdx_request_forget(core, client);
 }

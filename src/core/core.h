@@ -5,7 +5,7 @@
 
 #include "core/departure.h"
 #include "core/failure.h"
-#include "core/questions.h"
+#include "core/requests.h"
 #include "core/round.h"
 
 /* The caller has set the settings, supervision, actions, layout and time, and zeroed the rest. It

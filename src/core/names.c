@@ -4,17 +4,17 @@
  * and the name's value. */
 enum { WORD = sizeof(uint32_t), KEY_HEADER = 2 * WORD };
 
-static bool is_pmix(const struct mdx_ask *ask)
+static bool is_pmix(const struct mdx_request *ask)
 {
     return ask->scope.door == MDX_DOOR_PMIX;
 }
 
-static uint32_t flags_of(const struct mdx_ask *ask)
+static uint32_t flags_of(const struct mdx_request *ask)
 {
     return is_pmix(ask) ? ask->scope.handle : MDX_FOR_ALL;
 }
 
-static struct mdx_span key_in(const struct mdx_ask *ask, uint32_t range, uint8_t *room)
+static struct mdx_span key_in(const struct mdx_request *ask, uint32_t range, uint8_t *room)
 {
     const uint32_t whom[] = {[MDX_FOR_JOB] = (uint32_t)ask->scope.group,
                              [MDX_FOR_HOST] = (uint32_t)(ask->scope.group >> 32),
@@ -25,7 +25,7 @@ static struct mdx_span key_in(const struct mdx_ask *ask, uint32_t range, uint8_t
     return mdx_span(room, KEY_HEADER + ask->key.size);
 }
 
-static modex_status_t publish(struct mdx_names *names, const struct mdx_ask *ask)
+static modex_status_t publish(struct mdx_names *names, const struct mdx_request *ask)
 {
     uint8_t room[KEY_HEADER + MODEX_KEY_MAX];
     struct mdx_span key = key_in(ask, flags_of(ask) & MDX_RANGE_MASK, room);
@@ -68,12 +68,12 @@ static bool drop_all(struct mdx_names *names, struct sweep sweep)
     return complete;
 }
 
-modex_status_t mdx_names_ask(struct mdx_names *names, const struct mdx_ask *ask,
+modex_status_t mdx_names_ask(struct mdx_names *names, const struct mdx_request *ask,
                              struct mdx_span *found)
 {
-    if (ask->question == MDX_NAME_PUBLISH)
+    if (ask->kind == MDX_NAME_PUBLISH)
         return publish(names, ask);
-    if (ask->question == MDX_NAME_UNPUBLISH && flags_of(ask) & MDX_NAME_ALL_OWN)
+    if (ask->kind == MDX_NAME_UNPUBLISH && flags_of(ask) & MDX_NAME_ALL_OWN)
         return drop_all(names, (struct sweep){(uint32_t)ask->process, .size = 1}) ? MODEX_OK
                                                                                   : mdx_no_memory();
     uint8_t room[KEY_HEADER + MODEX_KEY_MAX];
@@ -85,7 +85,7 @@ modex_status_t mdx_names_ask(struct mdx_names *names, const struct mdx_ask *ask,
     }
     if (!entry)
         return mdx_name_absent(ask->key);
-    if (ask->question == MDX_NAME_UNPUBLISH) {
+    if (ask->kind == MDX_NAME_UNPUBLISH) {
         mdx_dict_remove(&names->entries, key);
         return MODEX_OK;
     }

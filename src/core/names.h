@@ -4,7 +4,7 @@
 #define MDX_CORE_NAMES_H
 
 #include "base/dict.h"
-#include "format/question.h"
+#include "format/request.h"
 
 /* All zero is none. */
 struct mdx_names {
@@ -13,7 +13,7 @@ struct mdx_names {
 };
 
 /* Never waits. `*found` is valid until the next call. The caller has checked the key's size. */
-MDX_MUST_USE modex_status_t mdx_names_ask(struct mdx_names *names, const struct mdx_ask *ask,
+MDX_MUST_USE modex_status_t mdx_names_ask(struct mdx_names *names, const struct mdx_request *ask,
                                           struct mdx_span *found);
 /* Forgets those that were to end with the job of these processes. */
 void mdx_names_drop_job(struct mdx_names *names, int first, int size);

@@ -4,7 +4,7 @@
 #include "core/failure.h"
 #include "core/group.h"
 #include "core/placement.h"
-#include "core/questions.h"
+#include "core/requests.h"
 #include "format/link.h"
 
 #include <limits.h>
@@ -48,7 +48,7 @@ static void post(struct mdx_core *core, enum mdx_link_message type, uint32_t num
         mdx_failure_raise_error(core, status, mdx_error());
 }
 
-modex_status_t mdx_spawn_ask(struct mdx_core *core, uint32_t question, const struct mdx_ask *ask)
+modex_status_t mdx_spawn_ask(struct mdx_core *core, uint32_t ticket, const struct mdx_request *ask)
 {
     struct mdx_spawn spawn;
     const struct mdx_job *parent = mdx_job_of(core, ask->process);
@@ -72,7 +72,7 @@ modex_status_t mdx_spawn_ask(struct mdx_core *core, uint32_t question, const str
         post(core, MDX_LINK_JOB, number, MODEX_OK, mdx_buffer_span(&body));
         struct mdx_job *job = find(core, number);
         if (job)
-            job->spawned->question = question;
+            job->spawned->ticket = ticket;
     }
     mdx_buffer_free(&body);
     return status;
@@ -158,8 +158,7 @@ static void start(struct mdx_core *core, struct mdx_job *job)
     mdx_store32(answer, (uint32_t)job->first);
     memcpy(answer + sizeof(uint32_t), job->id, MDX_JOB_ID_LENGTH);
     if (is_root(core))
-        mdx_question_answered(core, job->spawned->question, MODEX_OK,
-                              mdx_span(answer, sizeof answer));
+        mdx_request_answered(core, job->spawned->ticket, MODEX_OK, mdx_span(answer, sizeof answer));
 }
 
 static void take_readiness(struct mdx_spawned *spawned, const struct mdx_frame *frame)
@@ -222,8 +221,8 @@ static void decide(struct mdx_core *core, struct mdx_job *job)
     post(core, cleared ? MDX_LINK_JOB_START : MDX_LINK_JOB_OVER, spawned->number, MODEX_OK,
          mdx_span(NULL, 0));
     if (!cleared)
-        mdx_question_answered(core, spawned->question, spawned->refusal.status,
-                              mdx_text(spawned->refusal.text));
+        mdx_request_answered(core, spawned->ticket, spawned->refusal.status,
+                             mdx_text(spawned->refusal.text));
 }
 
 static void watch(struct mdx_core *core, struct mdx_job *job)

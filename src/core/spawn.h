@@ -5,9 +5,9 @@
 
 #include "core/state.h"
 
-/* On host 0. Unless this fails, the question with that number is answered later. */
-MDX_MUST_USE modex_status_t mdx_spawn_ask(struct mdx_core *core, uint32_t question,
-                                          const struct mdx_ask *ask);
+/* On host 0. Unless this fails, the request with that number is answered later. */
+MDX_MUST_USE modex_status_t mdx_spawn_ask(struct mdx_core *core, uint32_t ticket,
+                                          const struct mdx_request *ask);
 /* The messages from MDX_LINK_JOB to MDX_LINK_JOB_OVER. */
 MDX_MUST_USE modex_status_t mdx_spawn_receive(struct mdx_core *core, const struct mdx_frame *frame);
 /* On host 0: whether a spawned job may still have ranks anywhere. */

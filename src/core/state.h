@@ -74,7 +74,7 @@ struct mdx_spawned {
     int64_t since; /* of the state */
     bool end_told;
     /* On host 0: */
-    uint32_t question;
+    uint32_t ticket;
     int hosts_unready, hosts_busy;
     struct mdx_fault refusal;
 
@@ -170,7 +170,7 @@ enum mdx_life {
 
 enum mdx_supervision {
     MDX_UNSUPERVISED, /* nobody can end the ranks, so they get errors */
-    MDX_UNDER_KEEPERS,
+    MDX_UNDER_WRAPPERS,
     MDX_UNDER_RUN, /* any rank's failure is fatal, also of one that took no part in the exchange */
 };
 
@@ -181,7 +181,7 @@ struct mdx_actions {
     modex_status_t (*deliver)(void *context, struct mdx_round *, const struct mdx_bundle *bundles,
                               size_t count);
     /* With a failure, `value` is the sentence about it. */
-    void (*answer)(void *context, struct mdx_waiter, const struct mdx_ask *, modex_status_t,
+    void (*answer)(void *context, struct mdx_waiter, const struct mdx_request *, modex_status_t,
                    struct mdx_span value);
     /* Gives the error to every client that can handle one and has not had it; true if any rank has.
      */
@@ -189,8 +189,8 @@ struct mdx_actions {
     void (*say)(void *context, const char *line);
     /* The life of the host has become one of the last three. */
     void (*enter)(void *context, enum mdx_life);
-    /* Puts a question to this host's PMIx server; the answer goes to mdx_question_answered. */
-    modex_status_t (*consult)(void *context, uint32_t number, const struct mdx_ask *);
+    /* Puts a request to this host's PMIx server; the answer goes to mdx_request_answered. */
+    modex_status_t (*consult)(void *context, uint32_t number, const struct mdx_request *);
     /* Of a spawned job. Only a host with ranks of it checks that it can run them. */
     modex_status_t (*check_job)(void *context, const struct mdx_job *);
     void (*start_job)(void *context, const struct mdx_job *);
@@ -207,10 +207,10 @@ struct mdx_transport_ops {
     void (*watch)(void *, struct mdx_round *);
     /* This host has a fault. It ends in mdx_failure_settle. */
     void (*report)(void *, const struct mdx_fault *);
-    /* Passes a question to `host`; the answer goes to mdx_question_answered. MODEX_BAD_STATE means
+    /* Passes a request to `host`; the answer goes to mdx_request_answered. MODEX_BAD_STATE means
      * "later", and any other failure is the answer. */
-    modex_status_t (*forward)(void *, int host, uint32_t number, const struct mdx_ask *);
-    /* Answers a question that another host has passed to us. */
+    modex_status_t (*forward)(void *, int host, uint32_t number, const struct mdx_request *);
+    /* Answers a request that another host has passed to us. */
     void (*reply)(void *, int host, uint32_t number, modex_status_t, struct mdx_span value);
     /* Does what is due; calls mdx_core_release once no other host needs this one. */
     void (*progress)(void *);
@@ -242,8 +242,8 @@ struct mdx_core {
     struct mdx_dict groups; /* id to pointer */
     TAILQ_HEAD(, mdx_round) rounds;
     struct mdx_store store;
-    TAILQ_HEAD(, mdx_held_question) questions;
-    uint32_t questions_forwarded;
+    TAILQ_HEAD(, mdx_held_request) requests;
+    uint32_t requests_forwarded;
     struct {
         uint32_t jobs, last_host;
         int processes;

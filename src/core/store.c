@@ -10,10 +10,10 @@ struct mdx_stored_scope {
     struct mdx_dict entries; /* by the owner of a card, or -1 for a note, and then the key */
 };
 
-modex_status_t mdx_ask_check(const struct mdx_ask *ask)
+modex_status_t mdx_request_check(const struct mdx_request *ask)
 {
-    if (ask->question < MDX_NOTE_POST || ask->question > MDX_PMIX_DATA)
-        return mdx_fail(MODEX_UNSUPPORTED, "this hub knows no question %u", ask->question);
+    if (ask->kind < MDX_NOTE_POST || ask->kind > MDX_PMIX_DATA)
+        return mdx_fail(MODEX_UNSUPPORTED, "this hub knows no request %u", ask->kind);
     return mdx_check_entry(&(struct mdx_entry){.key = ask->key, .value = ask->value});
 }
 
@@ -25,30 +25,30 @@ static struct mdx_stored_scope **find_scope(struct mdx_store *store, struct mdx_
     return at;
 }
 
-static modex_status_t absent(const struct mdx_ask *ask)
+static modex_status_t absent(const struct mdx_request *ask)
 {
-    if (mdx_question_is_fetch(ask->question))
+    if (mdx_request_is_fetch(ask->kind))
         return mdx_fail(MODEX_NOT_FOUND, "rank %d has not published the card \"%s\"", ask->process,
                         mdx_escape(ask->key).text);
     return mdx_fail(MODEX_NOT_FOUND, "no rank of this host has posted the note \"%s\"",
                     mdx_escape(ask->key).text);
 }
 
-static modex_status_t ask_scope(struct mdx_store *store, const struct mdx_ask *ask,
+static modex_status_t ask_scope(struct mdx_store *store, const struct mdx_request *ask,
                                 struct mdx_span *found)
 {
     uint8_t room[sizeof(uint32_t) + MODEX_KEY_MAX];
-    mdx_store32(room, ask->question >= MDX_CARD_PUBLISH ? (uint32_t)ask->process : UINT32_MAX);
+    mdx_store32(room, ask->kind >= MDX_CARD_PUBLISH ? (uint32_t)ask->process : UINT32_MAX);
     memcpy(room + sizeof(uint32_t), ask->key.data, ask->key.size);
     struct mdx_span key = mdx_span(room, sizeof(uint32_t) + ask->key.size);
     struct mdx_stored_scope **scope = find_scope(store, ask->scope);
     const struct mdx_entry *entry = *scope ? mdx_dict_find(&(*scope)->entries, key) : NULL;
-    if (ask->question != MDX_NOTE_POST && ask->question != MDX_CARD_PUBLISH) {
+    if (ask->kind != MDX_NOTE_POST && ask->kind != MDX_CARD_PUBLISH) {
         if (entry)
             *found = entry->value;
         return entry ? MODEX_OK : absent(ask);
     }
-    if (entry && ask->question == MDX_CARD_PUBLISH)
+    if (entry && ask->kind == MDX_CARD_PUBLISH)
         return mdx_fail(MODEX_EXISTS,
                         "the card \"%s\" is published already, and other hosts may have copies",
                         mdx_escape(ask->key).text);
@@ -58,15 +58,15 @@ static modex_status_t ask_scope(struct mdx_store *store, const struct mdx_ask *a
     return mdx_dict_set(&(*scope)->entries, (struct mdx_entry){.key = key, .value = ask->value});
 }
 
-modex_status_t mdx_store_ask(struct mdx_store *store, const struct mdx_ask *ask,
+modex_status_t mdx_store_ask(struct mdx_store *store, const struct mdx_request *ask,
                              struct mdx_span *found)
 {
     *found = mdx_span(NULL, 0);
-    modex_status_t status = mdx_ask_check(ask);
+    modex_status_t status = mdx_request_check(ask);
     if (status != MODEX_OK)
         return status;
-    return mdx_question_is_name(ask->question) ? mdx_names_ask(&store->names, ask, found)
-                                               : ask_scope(store, ask, found);
+    return mdx_request_is_name(ask->kind) ? mdx_names_ask(&store->names, ask, found)
+                                          : ask_scope(store, ask, found);
 }
 
 void mdx_store_drop(struct mdx_store *store, struct mdx_scope_id scope)

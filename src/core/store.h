@@ -10,9 +10,9 @@ struct mdx_store {
     struct mdx_names names;
 };
 
-MDX_MUST_USE modex_status_t mdx_ask_check(const struct mdx_ask *ask);
+MDX_MUST_USE modex_status_t mdx_request_check(const struct mdx_request *ask);
 /* Never waits. `*found` is valid until the next call. */
-MDX_MUST_USE modex_status_t mdx_store_ask(struct mdx_store *store, const struct mdx_ask *ask,
+MDX_MUST_USE modex_status_t mdx_store_ask(struct mdx_store *store, const struct mdx_request *ask,
                                           struct mdx_span *found);
 /* Forgets the notes and cards of a handle. */
 void mdx_store_drop(struct mdx_store *store, struct mdx_scope_id scope);

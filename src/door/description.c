@@ -28,12 +28,12 @@ static modex_status_t write_description(struct mdx_buffer *out, const struct mdx
         if (!application)
             break;
         if (mdx_layout_host_of(layout, rank) == layout->here) {
-            struct mdx_span facts = source->facts(source->context, rank);
+            struct mdx_span proc_info = source->proc_info(source->context, rank);
             mdx_write32(out,
                         (uint32_t)(application - (struct mdx_application *)(void *)known.data));
             mdx_write32(out, application->size);
-            mdx_write32(out, (uint32_t)facts.size);
-            mdx_write(out, facts);
+            mdx_write32(out, (uint32_t)proc_info.size);
+            mdx_write(out, proc_info);
         }
         application->size++;
     }
@@ -49,13 +49,13 @@ static bool is_oversubscribed(const struct mdx_local_rank *ranks, int count)
     struct mdx_cpus all = {0};
     for (int i = 0; i < count; i++) {
         struct mdx_cpus own = {0};
-        const char *list = ranks[i].facts.cpus;
+        const char *list = ranks[i].proc_info.cpus;
         if (!mdx_cpus_add_list(&own, mdx_text(list)))
             return mdx_cpus_allowed(&own) == MODEX_OK && count > mdx_cpus_count(&own);
         CPU_OR_S(sizeof all.bits, all.bits, all.bits, own.bits);
         int room = mdx_cpus_count(&own);
         for (int other = i; other < count; other++)
-            if (strcmp(ranks[other].facts.cpus, list) == 0 && --room < 0)
+            if (strcmp(ranks[other].proc_info.cpus, list) == 0 && --room < 0)
                 return true;
     }
     return count > mdx_cpus_count(&all);
@@ -64,11 +64,11 @@ static bool is_oversubscribed(const struct mdx_local_rank *ranks, int count)
 static bool read_rank(struct mdx_span *in, struct mdx_local_rank *rank)
 {
     uint32_t size;
-    struct mdx_span facts;
+    struct mdx_span proc_info;
     if (!mdx_read32(in, &rank->application) || !mdx_read32(in, &rank->rank_in_application) ||
-        !mdx_read32(in, &size) || !mdx_read_span(in, size, &facts))
+        !mdx_read32(in, &size) || !mdx_read_span(in, size, &proc_info))
         return false;
-    rank->facts = mdx_facts_read(facts);
+    rank->proc_info = mdx_proc_info_read(proc_info);
     return true;
 }
 

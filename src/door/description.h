@@ -3,14 +3,14 @@
 #ifndef MDX_DOOR_DESCRIPTION_H
 #define MDX_DOOR_DESCRIPTION_H
 
-#include "door/facts.h"
+#include "door/proc_info.h"
 #include "format/layout.h"
 
 struct mdx_description_source {
     const char *name; /* the namespace */
     int universe;     /* how many ranks there is room for; 0 for the job's size */
-    int (*appnum)(const void *context, int rank);            /* of any rank */
-    struct mdx_span (*facts)(const void *context, int rank); /* of a local one */
+    int (*appnum)(const void *context, int rank);                /* of any rank */
+    struct mdx_span (*proc_info)(const void *context, int rank); /* of a local one */
     const void *context;
 };
 
@@ -22,7 +22,7 @@ struct mdx_application {
 struct mdx_local_rank {
     uint32_t application; /* an index, and not its number */
     uint32_t rank_in_application;
-    struct mdx_facts facts;
+    struct mdx_proc_info proc_info;
 };
 
 struct mdx_description {

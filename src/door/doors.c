@@ -136,12 +136,12 @@ static int appnum_of(const void *context, int rank)
     return mdx_hub_appnum(served->doors->hub, served->job->first + rank);
 }
 
-static struct mdx_span facts_of(const void *context, int rank)
+static struct mdx_span proc_info_of(const void *context, int rank)
 {
     const struct mdx_door_job *served = context;
     const struct mdx_starter *starter = &served->starter;
-    return starter->facts ? starter->facts(starter->context, served->job->first + rank)
-                          : mdx_span(NULL, 0);
+    return starter->proc_info ? starter->proc_info(starter->context, served->job->first + rank)
+                              : mdx_span(NULL, 0);
 }
 
 /* Of the host's programs together. */
@@ -149,13 +149,13 @@ static void find_linkage(const struct mdx_door_job *served, struct mdx_linkage *
 {
     struct mdx_buffer checked = {0};
     for (int i = 0; i < served->layout.local_size && (i == 0 || linkage->only_pmi); i++) {
-        struct mdx_facts facts =
-            mdx_facts_read(facts_of(served, mdx_layout_local_rank(&served->layout, i)));
+        struct mdx_proc_info proc_info =
+            mdx_proc_info_read(proc_info_of(served, mdx_layout_local_rank(&served->layout, i)));
         struct mdx_buffer program = {0};
-        mdx_write_string(&program, mdx_text(facts.folder));
-        mdx_write(&program, facts.program);
+        mdx_write_string(&program, mdx_text(proc_info.folder));
+        mdx_write(&program, proc_info.program);
         if (program.failed || !mdx_equal(mdx_buffer_span(&program), mdx_buffer_span(&checked)))
-            mdx_linkage_find(linkage, facts.program, facts.arguments, facts.folder);
+            mdx_linkage_find(linkage, proc_info.program, proc_info.arguments, proc_info.folder);
         mdx_buffer_free(&checked);
         checked = program;
     }
@@ -184,7 +184,7 @@ static modex_status_t describe(struct mdx_door_job *served)
     int length = snprintf(name, sizeof name, "modex-%s", mdx_hub_identity(doors->hub)->pmix_secret);
     if (spawned)
         snprintf(name + length, sizeof name - (size_t)length, "@%u", spawned->number);
-    struct mdx_description_source source = {name, doors->universe, appnum_of, facts_of, served};
+    struct mdx_description_source source = {name, doors->universe, appnum_of, proc_info_of, served};
     return mdx_description_make(&served->description, &served->layout, &source);
 }
 
@@ -250,7 +250,7 @@ void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *fo
     }
     struct mdx_door_job *served =
         add(doors, mdx_job_of(mdx_hub_core(hub), 0),
-            (struct mdx_starter){doors->start, doors->facts, doors->context});
+            (struct mdx_starter){doors->start, doors->proc_info, doors->context});
     if (!served)
         return;
     struct mdx_linkage linkage = {0};

@@ -17,7 +17,7 @@ struct mdx_door_choice {
 /* Whoever starts a job's ranks. Each is given as its process. */
 struct mdx_starter {
     void (*start)(void *context, int process, struct mdx_span variables);
-    struct mdx_span (*facts)(void *context, int process);
+    struct mdx_span (*proc_info)(void *context, int process);
     void *context;
 };
 
@@ -26,8 +26,8 @@ struct mdx_doors {
     /* `variables` are in the form of variables.h. */
     void (*start)(void *context, int rank, struct mdx_span variables);
     void *context;
-    /* What mdx_facts_write made of a local rank. NULL if nothing is known. */
-    struct mdx_span (*facts)(void *context, int rank);
+    /* What mdx_proc_info_write made of a local rank. NULL if nothing is known. */
+    struct mdx_span (*proc_info)(void *context, int rank);
     int universe;                  /* as in description.h */
     bool ranks_have_own_variables; /* so they may find other libraries than we do */
 

@@ -50,6 +50,7 @@ void mdx_pmi_take_spawn_line(struct mdx_pmi_call *call);
 
 void mdx_pmi_deliver(struct mdx_connection *connection, struct mdx_delivery delivery);
 void mdx_pmi_answer(struct mdx_connection *connection, uint32_t ticket,
-                    const struct mdx_ask *request, modex_status_t status, struct mdx_span value);
+                    const struct mdx_request *request, modex_status_t status,
+                    struct mdx_span value);
 
 #endif

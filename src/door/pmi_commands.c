@@ -224,23 +224,21 @@ static void abort_job(const struct mdx_pmi_call *call)
                    message.data ? message : field(call, "msg"));
 }
 
-/* `value_name` is NULL for a question with no value. */
-static void ask(const struct mdx_pmi_call *call, enum mdx_question question, const char *value_name)
+/* `value_name` is NULL for a request with no value. */
+static void ask(const struct mdx_pmi_call *call, enum mdx_request_kind kind, const char *value_name)
 {
-    const char *key_name = !mdx_question_is_name(question) ? "key"
-                           : is_pmi2(call)                 ? "name"
-                                                           : "service";
-    struct mdx_ask request = {question,
-                              {job_of(call)->world->id, .door = MDX_DOOR_PMI},
-                              .process = rank_of(call),
-                              .key = field(call, key_name),
-                              .echo = call->thread};
+    const char *key_name = !mdx_request_is_name(kind) ? "key" : is_pmi2(call) ? "name" : "service";
+    struct mdx_request request = {kind,
+                                  {job_of(call)->world->id, .door = MDX_DOOR_PMI},
+                                  .process = rank_of(call),
+                                  .key = field(call, key_name),
+                                  .echo = call->thread};
     modex_status_t status = value_name ? check_whole(call, value_name) : MODEX_OK;
     if (value_name)
         request.value = field(call, value_name);
     if (status == MODEX_OK)
-        mdx_question_ask(mdx_hub_core(hub_of(call)),
-                         (struct mdx_waiter){.client = call->client->connection}, &request);
+        mdx_request_ask(mdx_hub_core(hub_of(call)),
+                        (struct mdx_waiter){.client = call->client->connection}, &request);
     else
         mdx_pmi_refuse(call, "%s", mdx_error());
 }
@@ -302,7 +300,7 @@ static void reply_with_job(const struct mdx_pmi_call *call, struct mdx_span answ
 }
 
 void mdx_pmi_answer(struct mdx_connection *connection, uint32_t ticket,
-                    const struct mdx_ask *request, modex_status_t status, struct mdx_span value)
+                    const struct mdx_request *request, modex_status_t status, struct mdx_span value)
 {
     static const char *const replies[][2] = {
         [MDX_NOTE_POST] = {"error", "info-putnodeattr-response"},
@@ -315,15 +313,15 @@ void mdx_pmi_answer(struct mdx_connection *connection, uint32_t ticket,
     };
     (void)ticket;
     struct mdx_pmi_call call = {connection->state, .thread = request->echo};
-    call.reply = replies[request->question][is_pmi2(&call)];
-    bool reads_note = request->question == MDX_NOTE_READ || request->question == MDX_NOTE_AWAIT;
+    call.reply = replies[request->kind][is_pmi2(&call)];
+    bool reads_note = request->kind == MDX_NOTE_READ || request->kind == MDX_NOTE_AWAIT;
     struct mdx_fault why = mdx_fault(status, false, "%.*s", MDX_SPAN_ARGS(value));
     mdx_door_explain(connection->hub, request, status, mdx_text(why.text));
     if (reads_note && (status == MODEX_OK || status == MODEX_NOT_FOUND))
         reply_with_value(&call, status == MODEX_OK ? value : mdx_span(NULL, 0));
-    else if (request->question == MDX_NAME_LOOKUP && status == MODEX_OK)
+    else if (request->kind == MDX_NAME_LOOKUP && status == MODEX_OK)
         reply_with_port(&call, value);
-    else if (request->question == MDX_SPAWN && status == MODEX_OK)
+    else if (request->kind == MDX_SPAWN && status == MODEX_OK)
         reply_with_job(&call, value);
     else if (status == MODEX_OK)
         mdx_pmi_confirm(&call);

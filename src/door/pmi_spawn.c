@@ -107,7 +107,8 @@ static modex_status_t read_message(struct reading *r, struct mdx_pmi_message mes
     return status;
 }
 
-static void refuse(const struct mdx_pmi_call *call, const struct mdx_ask *ask, struct mdx_fault why)
+static void refuse(const struct mdx_pmi_call *call, const struct mdx_request *ask,
+                   struct mdx_fault why)
 {
     mdx_door_explain(call->client->connection->hub, ask, why.status, mdx_text(why.text));
     mdx_pmi_refuse(call, "%s", why.text);
@@ -128,15 +129,15 @@ void mdx_pmi_spawn(const struct mdx_pmi_call *call)
     mdx_write(&request, mdx_buffer_span(&r.programs));
     if (request.failed || r.pairs.failed || r.programs.failed || client->spawn.failed)
         status = mdx_no_memory();
-    struct mdx_ask ask = {MDX_SPAWN,
-                          {.door = MDX_DOOR_PMI},
-                          .process = connection->rank,
-                          .key = mdx_text("spawn"),
-                          .value = mdx_buffer_span(&request),
-                          .echo = call->thread};
+    struct mdx_request ask = {MDX_SPAWN,
+                              {.door = MDX_DOOR_PMI},
+                              .process = connection->rank,
+                              .key = mdx_text("spawn"),
+                              .value = mdx_buffer_span(&request),
+                              .echo = call->thread};
     if (status == MODEX_OK)
-        mdx_question_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
-                         &ask);
+        mdx_request_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
+                        &ask);
     else
         refuse(call, &ask, mdx_fault(status, false, "%s", mdx_error()));
     mdx_buffer_free(&request);

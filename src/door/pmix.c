@@ -86,22 +86,22 @@ static modex_status_t meet(struct mdx_connection *connection, const struct mdx_f
 static void ask(struct mdx_connection *connection, const struct mdx_frame *frame)
 {
     struct mdx_core *core = mdx_hub_core(connection->hub);
-    struct mdx_ask question = mdx_frame_question(frame);
+    struct mdx_request request = mdx_frame_request(frame);
     const struct mdx_job *job = mdx_job_of(core, (int)frame->ask.rank);
-    question.process = (int)frame->ask.rank;
-    question.scope =
+    request.process = (int)frame->ask.rank;
+    request.scope =
         (struct mdx_scope_id){(uint64_t)core->layout.here << 32 | (uint32_t)(job ? job->first : 0),
                               MDX_DOOR_PMIX, frame->ask.handle};
-    mdx_question_ask(core, (struct mdx_waiter){connection, frame->ask.ticket}, &question);
+    mdx_request_ask(core, (struct mdx_waiter){connection, frame->ask.ticket}, &request);
 }
 
 /* A launcher does not say who has published a name. */
-static void answer(struct mdx_connection *connection, uint32_t ticket, const struct mdx_ask *ask,
-                   modex_status_t status, struct mdx_span value)
+static void answer(struct mdx_connection *connection, uint32_t ticket,
+                   const struct mdx_request *ask, modex_status_t status, struct mdx_span value)
 {
     struct mdx_buffer named = {0};
     mdx_door_explain(connection->hub, ask, status, value);
-    if (status == MODEX_OK && ask->question == MDX_NAME_LOOKUP &&
+    if (status == MODEX_OK && ask->kind == MDX_NAME_LOOKUP &&
         mdx_hub_core(connection->hub)->transport.ops->kind == MDX_THROUGH_LAUNCHER) {
         mdx_write32(&named, UINT32_MAX);
         mdx_write(&named, value);
@@ -112,10 +112,11 @@ static void answer(struct mdx_connection *connection, uint32_t ticket, const str
     mdx_buffer_free(&named);
 }
 
-static void consult(struct mdx_connection *connection, uint32_t number, const struct mdx_ask *ask)
+static void consult(struct mdx_connection *connection, uint32_t number,
+                    const struct mdx_request *ask)
 {
-    struct mdx_frame frame = {
-        .type = MDX_ASK, .ask = {ask->question, .rank = (uint32_t)ask->process, .ticket = number}};
+    struct mdx_frame frame = {.type = MDX_ASK,
+                              .ask = {ask->kind, .rank = (uint32_t)ask->process, .ticket = number}};
     mdx_connection_send_frame(connection, &frame, -1);
 }
 
@@ -157,8 +158,8 @@ static bool step(struct mdx_connection *connection, struct mdx_span *in)
     } else if (frame.type == MDX_ASK) {
         ask(connection, &frame);
     } else if (frame.type == MDX_ANSWER) {
-        mdx_question_answered(mdx_hub_core(hub), frame.answer.ticket,
-                              mdx_status_from_wire(frame.answer.status), frame.body);
+        mdx_request_answered(mdx_hub_core(hub), frame.answer.ticket,
+                             mdx_status_from_wire(frame.answer.status), frame.body);
     } else if (frame.type == MDX_ABORT) {
         mdx_rank_abort(mdx_hub_core(hub), (int)frame.abort.rank, (int)frame.abort.code, frame.body);
     } else {

@@ -165,20 +165,20 @@ static void describe_host(struct registration *r)
 }
 
 /* Slurm gives different programs one application number, so the ranks must agree on a fact. */
-static struct mdx_facts shared_facts(const struct registration *r, uint32_t application)
+static struct mdx_proc_info shared_proc_info(const struct registration *r, uint32_t application)
 {
-    struct mdx_facts shared = mdx_facts_read(mdx_span(NULL, 0));
+    struct mdx_proc_info shared = mdx_proc_info_read(mdx_span(NULL, 0));
     bool first = true;
     for (int i = 0; i < r->layout->local_size; i++) {
         const struct mdx_local_rank *rank = &r->description->ranks[i];
         if (rank->application != application)
             continue;
         if (first)
-            shared = rank->facts;
+            shared = rank->proc_info;
         first = false;
-        if (strcmp(shared.folder, rank->facts.folder) != 0)
+        if (strcmp(shared.folder, rank->proc_info.folder) != 0)
             shared.folder = "";
-        if (strcmp(shared.command_line, rank->facts.command_line) != 0)
+        if (strcmp(shared.command_line, rank->proc_info.command_line) != 0)
             shared.command_line = "";
     }
     return shared;
@@ -187,15 +187,15 @@ static struct mdx_facts shared_facts(const struct registration *r, uint32_t appl
 static void describe_application(struct registration *r, uint32_t index)
 {
     const struct mdx_application *application = &r->description->applications[index];
-    struct mdx_facts facts = shared_facts(r, index);
+    struct mdx_proc_info proc_info = shared_proc_info(r, index);
     struct mdx_buffer list = {0};
     add(&list, PMIX_APPNUM, mdx_pmix_u32(application->number));
     add(&list, PMIX_APP_SIZE, mdx_pmix_u32(application->size));
     add_rank(&list, PMIX_APPLDR, application->leader);
-    if (*facts.folder)
-        add(&list, PMIX_WDIR, mdx_pmix_string(facts.folder));
-    if (*facts.command_line)
-        add(&list, PMIX_APP_ARGV, mdx_pmix_string(facts.command_line));
+    if (*proc_info.folder)
+        add(&list, PMIX_WDIR, mdx_pmix_string(proc_info.folder));
+    if (*proc_info.command_line)
+        add(&list, PMIX_APP_ARGV, mdx_pmix_string(proc_info.command_line));
     add_sublist(r, PMIX_APP_INFO_ARRAY, &list);
 }
 
@@ -222,8 +222,8 @@ static void describe_rank(struct registration *r, int index)
     add(&list, PMIX_HOSTNAME, mdx_pmix_string(r->hosts[r->layout->here].name));
     add(&list, PMIX_APPNUM, mdx_pmix_u32(r->description->applications[rank->application].number));
     add_rank(&list, PMIX_APP_RANK, rank->rank_in_application);
-    if (rank->facts.bound)
-        describe_binding(r, rank->facts.cpus, &list);
+    if (rank->proc_info.bound)
+        describe_binding(r, rank->proc_info.cpus, &list);
     add_sublist(r, PMIX_PROC_INFO_ARRAY, &list);
 }
 

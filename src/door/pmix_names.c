@@ -1,12 +1,12 @@
-/* PMIx's publish, lookup and unpublish. Each key is one question to the hub. */
+/* PMIx's publish, lookup and unpublish. Each key is one request to the hub. */
 #include "door/pmix_upcall.h"
 
-#include "format/question.h"
+#include "format/request.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-/* One upcall. Its questions end on our thread, while libpmix's may still be asking. */
+/* One upcall. Its requests end on our thread, while libpmix's may still be asking. */
 struct batch {
     pmix_op_cbfunc_t done;
     pmix_lookup_cbfunc_t looked_up;
@@ -14,7 +14,7 @@ struct batch {
     int process;
     uint32_t range; /* in which the publishers must be */
     pthread_mutex_t lock;
-    size_t open;   /* questions, and 1 while more may follow */
+    size_t open;   /* requests, and 1 while more may follow */
     size_t enough; /* of the names, to end the look-up early */
     size_t count, found;
     bool concluded;
@@ -88,8 +88,8 @@ static bool is_in_range(const struct batch *batch, uint32_t publisher, pmix_proc
                                               : true);
 }
 
-static void end_question(const struct mdx_upcall *upcall, pmix_status_t status,
-                         struct mdx_buffer *answer)
+static void end_request(const struct mdx_upcall *upcall, pmix_status_t status,
+                        struct mdx_buffer *answer)
 {
     struct batch *batch = upcall->state;
     struct mdx_span rest = mdx_buffer_span(answer);
@@ -102,7 +102,7 @@ static void end_question(const struct mdx_upcall *upcall, pmix_status_t status,
     settle(batch, status, upcall->index, status == PMIX_SUCCESS && batch->looked_up ? &name : NULL);
 }
 
-/* `frame` has the question, its flags and its time-out. */
+/* `frame` has the request, its flags and its time-out. */
 static void ask(struct batch *batch, struct mdx_frame frame, size_t index, const char *key,
                 const pmix_value_t *value)
 {
@@ -115,7 +115,7 @@ static void ask(struct batch *batch, struct mdx_frame frame, size_t index, const
     frame.type = MDX_ASK;
     frame.ask.rank = (uint32_t)batch->process;
     if (status == PMIX_SUCCESS)
-        status = mdx_helper_ask((struct mdx_upcall){end_question, .index = index, .state = batch},
+        status = mdx_helper_ask((struct mdx_upcall){end_request, .index = index, .state = batch},
                                 frame, &body);
     mdx_buffer_free(&body);
     if (status == PMIX_SUCCESS)
@@ -198,7 +198,7 @@ static pmix_status_t on_unpublish(const pmix_proc_t *asker, char **keys,
         ask(batch, (struct mdx_frame){.ask = {MDX_NAME_UNPUBLISH, .handle = MDX_NAME_ALL_OWN}}, 0,
             "*", NULL);
     for (; keys && *keys; keys++)
-        ask(batch, (struct mdx_frame){.ask.question = MDX_NAME_UNPUBLISH}, 0, *keys, NULL);
+        ask(batch, (struct mdx_frame){.ask.kind = MDX_NAME_UNPUBLISH}, 0, *keys, NULL);
     settle(batch, PMIX_SUCCESS, 0, NULL);
     return PMIX_SUCCESS;
 }

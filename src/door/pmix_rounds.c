@@ -3,7 +3,7 @@
 #include "door/pmix_upcall.h"
 
 #include "base/log.h"
-#include "format/question.h"
+#include "format/request.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,7 @@
 #include "door/pmix_upcall.h"
 
 #include "base/log.h"
-#include "format/question.h"
+#include "format/request.h"
 #include "format/spawn.h"
 
 static struct mdx_span text_or_none(const char *text)

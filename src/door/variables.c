@@ -55,17 +55,17 @@ void mdx_define_for_torch(struct mdx_buffer *variables, const struct mdx_layout 
 
 /* Version 4 fills MPI_INFO_ENV from these. */
 static void define_command(struct mdx_buffer *variables, const struct mdx_description *description,
-                           const struct mdx_facts *facts)
+                           const struct mdx_proc_info *proc_info)
 {
-    struct mdx_span name = facts->program;
+    struct mdx_span name = proc_info->program;
     for (struct mdx_span folder; mdx_read_until(&name, '/', &folder);)
         continue;
     if (name.size > 0)
         mdx_define(variables, "OMPI_COMMAND=%.*s", MDX_SPAN_ARGS(name));
-    if (*facts->arguments)
-        mdx_define(variables, "OMPI_ARGV=%s", facts->arguments);
-    if (*facts->folder)
-        mdx_define(variables, "OMPI_MCA_initial_wdir=%s", facts->folder);
+    if (*proc_info->arguments)
+        mdx_define(variables, "OMPI_ARGV=%s", proc_info->arguments);
+    if (*proc_info->folder)
+        mdx_define(variables, "OMPI_MCA_initial_wdir=%s", proc_info->folder);
     mdx_define(variables, "OMPI_NUM_APP_CTX=%u", description->application_count);
     if (description->application_count > LISTED_APPLICATIONS_MAX)
         return;
@@ -82,7 +82,8 @@ void mdx_define_for_open_mpi(struct mdx_buffer *variables, const struct mdx_layo
                              const char *folder, bool on_demand)
 {
     static const char *const segments[] = {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"};
-    const struct mdx_facts *facts = &description->ranks[mdx_layout_local_index(layout, rank)].facts;
+    const struct mdx_proc_info *proc_info =
+        &description->ranks[mdx_layout_local_index(layout, rank)].proc_info;
     /* Without this, each rank of version 4 silently runs alone. */
     mdx_define(variables, "OMPI_MCA_schizo=ompi");
     if (!on_demand) {
@@ -94,10 +95,10 @@ void mdx_define_for_open_mpi(struct mdx_buffer *variables, const struct mdx_layo
         mdx_define(variables, "?OMPI_MCA_%s_backing_directory=%s", segments[i], folder);
     if (description->oversubscribed)
         mdx_define(variables, "?OMPI_MCA_mpi_oversubscribe=1");
-    if (facts->bound)
+    if (proc_info->bound)
         mdx_define(variables, "OMPI_MCA_orte_bound_at_launch=1");
     /* Omni-Path keeps jobs apart by this key. */
     mdx_define(variables, "?OMPI_MCA_orte_precondition_transports=%s-%s", layout->job_id,
                layout->job_id);
-    define_command(variables, description, facts);
+    define_command(variables, description, proc_info);
 }

@@ -20,7 +20,7 @@ enum mdx_frame_type {
 
     /* The same, for a hub that offers MDX_SUBSETS_AND_FETCHES. */
     MDX_SUBSET = 9,    /* body: a name, NUL, the members. Answered by a welcome */
-    MDX_WITHDRAW = 10, /* answer the open question now */
+    MDX_WITHDRAW = 10, /* answer the open request now */
     MDX_ABANDON = 11,  /* body: why the rank leaves the job */
 
     /* Between a hub and its launcher proxies: the processes that hold the launcher's connections.
@@ -28,22 +28,22 @@ enum mdx_frame_type {
     MDX_ADMITTED = 16,
     MDX_ROLL_CALL = 17,  /* every rank of the host has joined by now */
     MDX_HOST_RANKS = 18, /* body, for the leader only: the host's registration */
-    MDX_PLAN = 19,       /* body: the plan */
+    MDX_NODE_MAP = 19,   /* body: the plan */
     MDX_CARRY = 20,      /* body: the host's bundle */
     MDX_FOLLOW = 21,     /* enter the launcher's barrier */
     MDX_AGAIN = 22,      /* the bundles need one more barrier */
     MDX_GATHERED = 23,   /* body: each host's bundle behind its 64-bit length */
     MDX_EXITED = 24,     /* the rank has ended, or is about to */
-    MDX_JOIN = 25,       /* body: what a keeper knows of its rank, for the supervisor */
-    MDX_INVITATION = 26, /* body: the invitation */
-    MDX_FALLBACK = 27,   /* body: the invitation. Go on through the launcher */
+    MDX_JOIN = 25,       /* body: what a wrapper knows of its rank, for the supervisor */
+    MDX_CONTACT = 26,    /* body: the contact info */
+    MDX_FALLBACK = 27,   /* body: the contact info. Go on through the launcher */
 
     /* Within one installation of the modex program. */
     MDX_START = 32,       /* body: the rank's variables, each ended by NUL; with its PMI socket */
     MDX_STOP = 33,        /* end the rank */
-    MDX_END = 34,         /* the keeper may go */
+    MDX_END = 34,         /* the wrapper may go */
     MDX_PMIX_CLIENT = 35, /* a rank has opened or closed PMIx */
-    MDX_SIGNALLED = 47,   /* from a keeper: its rank has been asked from outside to end */
+    MDX_SIGNALLED = 47,   /* from a wrapper: its rank has been asked from outside to end */
 
     /* For the PMIx helper, whose ranks are processes of any job. */
     MDX_MEET = 40, /* as an ask. body: a name, NUL, runs of members, the host's bytes */
@@ -54,7 +54,7 @@ enum mdx_frame_type {
 enum mdx_role {
     MDX_ROLE_RANK = 0,       /* a program whose hub was started for it */
     MDX_ROLE_PROXY_RANK = 1, /* a program that is its own launcher proxy */
-    MDX_ROLE_KEEPER = 2,     /* `modex exec`, the parent of a rank and its launcher proxy */
+    MDX_ROLE_WRAPPER = 2,    /* `modex exec`, the parent of a rank and its launcher proxy */
     MDX_ROLE_SUBSET = 4,     /* one more connection of a rank, for one subset */
 };
 
@@ -69,12 +69,12 @@ enum mdx_reach {
     MDX_STRANDED = 2, /* nothing, and our bundle has already left */
 };
 
-/* How a keeper ends. */
+/* How a wrapper ends. */
 enum mdx_ending {
     MDX_END_AS_RANK = 0,    /* as its rank did */
     MDX_END_WITH_CODE = 1,  /* every host knows of the fault */
     MDX_END_BY_ABORT = 2,   /* it must abort the job through the launcher */
-    MDX_END_AWAIT_KILL = 3, /* another keeper does that */
+    MDX_END_AWAIT_KILL = 3, /* another wrapper does that */
 };
 
 struct mdx_frame {
@@ -98,7 +98,7 @@ struct mdx_frame {
             uint32_t status, reach;
         } fail;
         struct {
-            uint32_t question, handle, timeout_ms, rank, ticket; /* the last from the PMIx helper */
+            uint32_t kind, handle, timeout_ms, rank, ticket; /* the last from the PMIx helper */
         } ask;
         struct {
             uint32_t status, ticket;

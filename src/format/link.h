@@ -31,7 +31,7 @@ enum mdx_link_message {
     MDX_LINK_ABSENT = 86,  /* body: its purpose, and the members that are not in the round */
 
     /* Names, and cards on demand. */
-    MDX_LINK_QUESTION = 88,
+    MDX_LINK_REQUEST = 88,
     MDX_LINK_ANSWER = 89,
 
     /* Spawned jobs, by their number. */

@@ -19,12 +19,12 @@ bool mdx_hub_is_open(const struct mdx_hub *hub)
 
 const struct mdx_identity *mdx_hub_identity(const struct mdx_hub *hub)
 {
-    return &hub->joining.invitation.identity;
+    return &hub->joining.contact.identity;
 }
 
 uint16_t mdx_hub_master_port(const struct mdx_hub *hub)
 {
-    return hub->joining.invitation.master_port;
+    return hub->joining.contact.master_port;
 }
 
 const struct mdx_settings *mdx_hub_settings(const struct mdx_hub *hub)
@@ -69,7 +69,7 @@ int mdx_hub_appnum(const struct mdx_hub *hub, int rank)
     const struct mdx_job *job = mdx_job_of(&hub->core, rank);
     if (job && job->spawned)
         return mdx_spawned_appnum(job, rank - job->first);
-    return hub->plan.appnums ? hub->plan.appnums[rank] : 0;
+    return hub->node_map.appnums ? hub->node_map.appnums[rank] : 0;
 }
 
 static struct mdx_connection *proxy_of(const struct mdx_hub *hub, int rank)
@@ -78,10 +78,10 @@ static struct mdx_connection *proxy_of(const struct mdx_hub *hub, int rank)
     return index < 0 ? NULL : hub->proxies[index];
 }
 
-struct mdx_span mdx_hub_facts(const struct mdx_hub *hub, int rank)
+struct mdx_span mdx_hub_proc_info(const struct mdx_hub *hub, int rank)
 {
     const struct mdx_connection *proxy = proxy_of(hub, rank);
-    return proxy ? mdx_buffer_span(&((const struct mdx_native_client *)proxy->state)->facts)
+    return proxy ? mdx_buffer_span(&((const struct mdx_native_client *)proxy->state)->proc_info)
                  : mdx_span(NULL, 0);
 }
 
@@ -95,12 +95,12 @@ bool mdx_hub_fault_is_known(const struct mdx_hub *hub)
     return hub->core.failure.reach == MDX_TOLD;
 }
 
-bool mdx_hub_tell_keeper(struct mdx_hub *hub, int rank, const struct mdx_frame *frame, int passed)
+bool mdx_hub_tell_wrapper(struct mdx_hub *hub, int rank, const struct mdx_frame *frame, int passed)
 {
-    struct mdx_connection *keeper = proxy_of(hub, rank);
-    if (keeper && frame)
-        mdx_connection_send_frame(keeper, frame, passed);
-    return keeper;
+    struct mdx_connection *wrapper = proxy_of(hub, rank);
+    if (wrapper && frame)
+        mdx_connection_send_frame(wrapper, frame, passed);
+    return wrapper;
 }
 
 void mdx_hub_started(struct mdx_hub *hub)

@@ -21,13 +21,13 @@ struct mdx_door_ops {
     bool (*step)(struct mdx_connection *, struct mdx_span *in);
     void (*deliver)(struct mdx_connection *, struct mdx_delivery);
     /* With a failure, `value` is the sentence about it. */
-    void (*answer)(struct mdx_connection *, uint32_t ticket, const struct mdx_ask *, modex_status_t,
-                   struct mdx_span value);
+    void (*answer)(struct mdx_connection *, uint32_t ticket, const struct mdx_request *,
+                   modex_status_t, struct mdx_span value);
     /* Only for doors whose clients can handle a failed job. */
     void (*fail)(struct mdx_connection *, const struct mdx_fault *, enum mdx_reach);
     void (*closed)(struct mdx_connection *);
-    /* Only for the PMIx server: a question about a process of this host. */
-    void (*consult)(struct mdx_connection *, uint32_t number, const struct mdx_ask *);
+    /* Only for the PMIx server: a request about a process of this host. */
+    void (*consult)(struct mdx_connection *, uint32_t number, const struct mdx_request *);
 };
 
 struct mdx_connection {

@@ -38,7 +38,7 @@ void mdx_native_deliver(struct mdx_connection *connection, struct mdx_delivery d
 }
 
 void mdx_native_answer(struct mdx_connection *connection, uint32_t ticket,
-                       const struct mdx_ask *ask, modex_status_t status, struct mdx_span value)
+                       const struct mdx_request *ask, modex_status_t status, struct mdx_span value)
 {
     (void)ask;
     struct mdx_frame frame = {.type = MDX_ANSWER, .answer = {status, ticket}, .body = value};

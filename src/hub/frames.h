@@ -15,7 +15,7 @@ struct mdx_native_client {
     } stage;
     int appnum;
     bool wants_remark;
-    struct mdx_buffer facts; /* from a keeper */
+    struct mdx_buffer proc_info; /* from a wrapper */
     struct mdx_group *group; /* whose rounds it makes; NULL for a subset that is not yet named */
 };
 
@@ -28,6 +28,6 @@ void mdx_native_fail(struct mdx_connection *connection, const struct mdx_fault *
 void mdx_native_refuse(struct mdx_connection *connection, modex_status_t status, const char *why);
 void mdx_native_deliver(struct mdx_connection *connection, struct mdx_delivery delivery);
 void mdx_native_answer(struct mdx_connection *connection, uint32_t ticket,
-                       const struct mdx_ask *ask, modex_status_t status, struct mdx_span value);
+                       const struct mdx_request *ask, modex_status_t status, struct mdx_span value);
 
 #endif

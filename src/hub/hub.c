@@ -11,7 +11,7 @@
 #include "hub/opening.h"
 #include "hub/progress.h"
 #include "hub/state.h"
-#include "transport/alone.h"
+#include "overlay/alone.h"
 
 #include <event2/event.h>
 #include <sys/socket.h>
@@ -19,7 +19,7 @@
 
 /* The loop's own, a table, the layout, and a few strangers. */
 enum { OWN_DESCRIPTORS = 16 };
-/* Those, the links and the doors; and under a supervisor a keeper's, a rank's and a PMI socket. */
+/* Those, the links and the doors; and under a supervisor a wrapper's, a rank's and a PMI socket. */
 enum { HOST_DESCRIPTORS = 64, SUPERVISED_RANK_DESCRIPTORS = 3, UNKNOWN_HOST_RANKS = 1024 };
 
 /* The ranks of this host are not known until all have connected, so this may be too many. */
@@ -114,8 +114,8 @@ modex_status_t mdx_hub_create(const struct mdx_hub_config *config, int listener,
         expect_descriptors(config);
     modex_status_t status = start_loop(made);
     if (status == MODEX_OK)
-        status = mdx_listener_open(
-            made, config->invitation ? &made->listener : &made->early_listener, listener);
+        status = mdx_listener_open(made, config->contact ? &made->listener : &made->early_listener,
+                                   listener);
     else
         mdx_close(&listener);
     if (status == MODEX_OK && config->own_rank >= 0)
@@ -130,12 +130,12 @@ modex_status_t mdx_hub_create(const struct mdx_hub_config *config, int listener,
 static modex_status_t open_alone(struct mdx_hub *hub, const int *appnums)
 {
     size_t size = (size_t)hub->config.size;
-    if (appnums && !(hub->plan.appnums = malloc(size * sizeof *appnums)))
+    if (appnums && !(hub->node_map.appnums = malloc(size * sizeof *appnums)))
         return mdx_no_memory();
     if (appnums)
-        memcpy(hub->plan.appnums, appnums, size * sizeof *appnums);
+        memcpy(hub->node_map.appnums, appnums, size * sizeof *appnums);
     modex_status_t status =
-        mdx_layout_write_single(&hub->plan.layout, hub->joining.invitation.identity.job_id,
+        mdx_layout_write_single(&hub->node_map.layout, hub->joining.contact.identity.job_id,
                                 mdx_this_host().text, hub->config.size);
     if (status == MODEX_OK)
         status = mdx_hub_open_core(hub);
@@ -150,19 +150,19 @@ modex_status_t mdx_hub_create_alone(const struct mdx_settings *settings,
                                     const struct mdx_supervisor *supervisor, int size,
                                     const int *appnums, struct mdx_hub **hub)
 {
-    struct mdx_invitation invitation = {.size = size,
-                                        .master_port = supervisor ? supervisor->master_port : 0};
-    struct mdx_hub_config config = {*settings, supervisor, size, -1, .invitation = &invitation};
+    struct mdx_contact contact = {.size = size,
+                                  .master_port = supervisor ? supervisor->master_port : 0};
+    struct mdx_hub_config config = {*settings, supervisor, size, -1, .contact = &contact};
     int listener;
-    modex_status_t status = mdx_identity_create(&invitation.identity);
+    modex_status_t status = mdx_identity_create(&contact.identity);
     if (status == MODEX_OK)
-        status = mdx_listen(invitation.identity.address, &listener);
+        status = mdx_listen(contact.identity.address, &listener);
     if (status == MODEX_OK)
         status = mdx_hub_create(&config, listener, hub);
     if (status != MODEX_OK)
         return status;
-    (*hub)->joining.invitation = invitation;
-    (*hub)->config.invitation = NULL;
+    (*hub)->joining.contact = contact;
+    (*hub)->config.contact = NULL;
     return open_alone(*hub, appnums);
 }
 
@@ -178,7 +178,7 @@ void mdx_hub_free(struct mdx_hub *hub)
     mdx_joining_end(hub);
     mdx_core_close(&hub->core);
     mdx_codec_free(&hub->codec);
-    mdx_plan_free(&hub->plan);
+    mdx_node_map_free(&hub->node_map);
     mdx_unmap(&hub->layout_bytes);
     mdx_close(&hub->layout_fd);
     mdx_listener_close(&hub->listener);

@@ -4,7 +4,7 @@
 #define MDX_HUB_HUB_H
 
 #include "core/state.h"
-#include "format/invitation.h"
+#include "format/contact.h"
 
 struct event_base;
 struct mdx_hub;
@@ -40,7 +40,7 @@ struct mdx_hub_config {
     int size;
     int own_rank; /* of the process that runs the hub, or -1 */
     /* With it, the listener has the address in it. Without, the hub gathers its ranks first. */
-    const struct mdx_invitation *invitation;
+    const struct mdx_contact *contact;
     /* Of the launcher; see uplink.h. */
     bool has_launcher, needs_closing_barrier;
     uint32_t barrier_limit_ms;
@@ -76,15 +76,15 @@ struct mdx_token mdx_hub_token(const struct mdx_hub *hub, const struct mdx_job *
 void mdx_hub_set_spawner(struct mdx_hub *hub, const struct mdx_spawner_ops *spawner);
 /* Of any process. */
 int mdx_hub_appnum(const struct mdx_hub *hub, int rank);
-/* What a local rank's keeper has told of it; empty without one. */
-struct mdx_span mdx_hub_facts(const struct mdx_hub *hub, int rank);
+/* What a local rank's wrapper has told of it; empty without one. */
+struct mdx_span mdx_hub_proc_info(const struct mdx_hub *hub, int rank);
 /* Its status is MODEX_OK while there is none. */
 const struct mdx_fault *mdx_hub_fault(const struct mdx_hub *hub);
 /* Whether every host knows of it. */
 bool mdx_hub_fault_is_known(const struct mdx_hub *hub);
-/* To a local rank's keeper, with a borrowed descriptor or -1. False if the keeper has gone; with no
- * frame, that is all. */
-bool mdx_hub_tell_keeper(struct mdx_hub *hub, int rank, const struct mdx_frame *frame, int passed);
+/* To a local rank's wrapper, with a borrowed descriptor or -1. False if the wrapper has gone; with
+ * no frame, that is all. */
+bool mdx_hub_tell_wrapper(struct mdx_hub *hub, int rank, const struct mdx_frame *frame, int passed);
 
 /* The supervisor has started the host's last rank. */
 void mdx_hub_started(struct mdx_hub *hub);

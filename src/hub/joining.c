@@ -2,12 +2,12 @@
 
 #include "base/log.h"
 #include "base/socket.h"
+#include "fallback/launcher.h"
 #include "hub/admission.h"
 #include "hub/frames.h"
 #include "hub/opening.h"
 #include "hub/progress.h"
-#include "transport/alone.h"
-#include "transport/launcher.h"
+#include "overlay/alone.h"
 
 #include <event2/event.h>
 #include <stdio.h>
@@ -19,10 +19,10 @@ static struct mdx_native_client *joined_client(const struct mdx_connection *conn
     return connection->rank >= 0 && client->stage >= MDX_CLIENT_JOINED ? client : NULL;
 }
 
-static void send_invitation(struct mdx_connection *connection, enum mdx_frame_type type)
+static void send_contact(struct mdx_connection *connection, enum mdx_frame_type type)
 {
     struct mdx_buffer body = {0};
-    mdx_invitation_write(&body, &connection->hub->joining.invitation);
+    mdx_contact_write(&body, &connection->hub->joining.contact);
     if (body.failed)
         mdx_hub_fail(connection->hub, MODEX_NO_MEMORY, "out of memory");
     else
@@ -33,13 +33,13 @@ static void send_invitation(struct mdx_connection *connection, enum mdx_frame_ty
 }
 
 /* The hub's own rank comes last, since after a move it stops the hub. */
-static void send_invitation_to_all(struct mdx_hub *hub, enum mdx_frame_type type)
+static void send_contact_to_all(struct mdx_hub *hub, enum mdx_frame_type type)
 {
     for (int own = 0; own <= 1; own++) {
         struct mdx_connection *connection;
         TAILQ_FOREACH (connection, &hub->connections, next)
             if (joined_client(connection) && (connection->rank == hub->config.own_rank) == own)
-                send_invitation(connection, type);
+                send_contact(connection, type);
     }
 }
 
@@ -47,16 +47,16 @@ void mdx_joining_welcome(struct mdx_connection *connection, int layout_fd)
 {
     struct mdx_hub *hub = connection->hub;
     struct mdx_native_client *client = connection->state;
-    const struct mdx_identity *identity = &hub->joining.invitation.identity;
-    bool is_proxy = client->role == MDX_ROLE_PROXY_RANK || client->role == MDX_ROLE_KEEPER;
+    const struct mdx_identity *identity = &hub->joining.contact.identity;
+    bool is_proxy = client->role == MDX_ROLE_PROXY_RANK || client->role == MDX_ROLE_WRAPPER;
     client->stage = MDX_CLIENT_WELCOMED;
-    if (client->role != MDX_ROLE_KEEPER)
+    if (client->role != MDX_ROLE_WRAPPER)
         mdx_hub_enter_door(hub, connection->rank, MDX_DOOR_NATIVE);
     if (!is_proxy && !mdx_is_healthy(&hub->core))
         return; /* the core's progress tells it why */
-    uint8_t body[sizeof hub->joining.remark + sizeof *identity];
-    size_t size = client->wants_remark ? strlen(hub->joining.remark) + 1 : 0;
-    memcpy(body, hub->joining.remark, size);
+    uint8_t body[sizeof hub->joining.reason + sizeof *identity];
+    size_t size = client->wants_remark ? strlen(hub->joining.reason) + 1 : 0;
+    memcpy(body, hub->joining.reason, size);
     memcpy(body + size, identity, sizeof *identity);
     struct mdx_frame frame = {.type = MDX_WELCOME,
                               .welcome = {(uint32_t)mdx_hub_appnum(hub, connection->rank),
@@ -83,29 +83,30 @@ static modex_status_t open_transport(struct mdx_hub *hub)
         return MODEX_OK;
     }
     if (hub->stage == MDX_HUB_LINKING)
-        return mdx_links_serve(hub->joining.links, (const void *)hub->plan.hosts.data);
-    snprintf(hub->joining.remark, sizeof hub->joining.remark, "%.*s",
-             MDX_SPAN_ARGS(mdx_buffer_span(&hub->plan.remarks)));
+        return mdx_links_serve(hub->joining.links, (const void *)hub->node_map.hosts.data);
+    snprintf(hub->joining.reason, sizeof hub->joining.reason, "%.*s",
+             MDX_SPAN_ARGS(mdx_buffer_span(&hub->node_map.reasons)));
     return mdx_launcher_open(&hub->core,
                              (struct mdx_proxies){hub, send_to_proxy, hub->config.barrier_limit_ms,
                                                   hub->config.needs_closing_barrier});
 }
 
-/* Returns whether the job may go on. Keepers need an open hub, to agree on who prints the fault. */
+/* Returns whether the job may go on. Wrappers need an open hub, to agree on who prints the fault.
+ */
 static bool account_for_transport(struct mdx_hub *hub)
 {
     enum mdx_transport_kind kind = hub->core.transport.ops->kind;
     if (kind != MDX_THROUGH_LAUNCHER) {
-        *hub->joining.remark = '\0';
+        *hub->joining.reason = '\0';
         mdx_trace("the job has %d hosts%s", hub->core.layout.host_count,
                   kind == MDX_LINKS ? ", with TCP links" : "");
         return true;
     }
-    mdx_trace("the job goes through its launcher: %s", hub->joining.remark);
+    mdx_trace("the job goes through its launcher: %s", hub->joining.reason);
     if (hub->config.settings.transport != MDX_LINKS_ONLY)
         return true;
     struct mdx_fault fault =
-        mdx_fault(MODEX_UNSUPPORTED, true, "MODEX_TRANSPORT is tcp, but %s", hub->joining.remark);
+        mdx_fault(MODEX_UNSUPPORTED, true, "MODEX_TRANSPORT is tcp, but %s", hub->joining.reason);
     if (hub->config.supervisor)
         mdx_failure_raise(&hub->core, &fault);
     else
@@ -121,8 +122,8 @@ static void take_plan(void *context, struct mdx_span plan)
     if (hub->stage == MDX_HUB_GATHERING)
         hub->stage = MDX_HUB_LINKING; /* every rank is on this host */
     modex_status_t status =
-        mdx_plan_read(plan, hub->config.size, hub->joining.invitation.identity.job_id,
-                      hub->config.own_rank, &hub->plan);
+        mdx_node_map_read(plan, hub->config.size, hub->joining.contact.identity.job_id,
+                          hub->config.own_rank, &hub->node_map);
     if (status == MODEX_OK)
         status = mdx_hub_open_core(hub);
     if (status == MODEX_OK)
@@ -153,9 +154,9 @@ static void take_plan(void *context, struct mdx_span plan)
 static void fall_back(void *context, const char *why)
 {
     struct mdx_hub *hub = context;
-    snprintf(hub->joining.remark, sizeof hub->joining.remark, "%s", why);
+    snprintf(hub->joining.reason, sizeof hub->joining.reason, "%s", why);
     hub->stage = MDX_HUB_CALLING_ROLL;
-    send_invitation_to_all(hub, MDX_FALLBACK);
+    send_contact_to_all(hub, MDX_FALLBACK);
 }
 
 static void fail(void *hub, const struct mdx_fault *fault)
@@ -173,40 +174,40 @@ static void register_ranks(int fd, short events, void *context)
 {
     (void)fd, (void)events;
     struct mdx_hub *hub = context;
-    struct mdx_buffer applicants = hub->joining.unregistered;
+    struct mdx_buffer procs = hub->joining.unregistered;
     hub->joining.unregistered = (struct mdx_buffer){0};
     if (hub->stage == MDX_HUB_GATHERING && hub->config.size > 1)
         mdx_links_prepare(hub->joining.links);
-    if (applicants.failed)
+    if (procs.failed)
         mdx_hub_fail(hub, MODEX_NO_MEMORY, "out of memory");
     else
-        mdx_links_register(hub->joining.links, (void *)applicants.data,
-                           applicants.size / sizeof(struct mdx_applicant));
-    mdx_buffer_free(&applicants);
+        mdx_links_register(hub->joining.links, (void *)procs.data,
+                           procs.size / sizeof(struct mdx_proc));
+    mdx_buffer_free(&procs);
 }
 
 static void start_linking(struct mdx_hub *hub)
 {
-    const struct mdx_invitation *invitation = &hub->joining.invitation;
+    const struct mdx_contact *contact = &hub->joining.contact;
     hub->stage = MDX_HUB_LINKING;
-    if (invitation->supervised != (hub->config.supervisor != NULL))
+    if (contact->supervised != (hub->config.supervisor != NULL))
         mdx_hub_fail(hub, MODEX_MISMATCH, MDX_MIXED_JOB);
-    else if (invitation->size != hub->config.size)
+    else if (contact->size != hub->config.size)
         mdx_hub_fail(hub, MODEX_MISMATCH,
                      mdx_fault(MODEX_MISMATCH, true,
                                "rank 0 is in a job of %d ranks, and rank %d on %s in one of %d",
-                               invitation->size, hub->config.own_rank, mdx_this_host().text,
+                               contact->size, hub->config.own_rank, mdx_this_host().text,
                                hub->config.size)
                          .text);
     else
-        mdx_links_start(hub->joining.links, &invitation->root);
+        mdx_links_start(hub->joining.links, &contact->root);
 }
 
 modex_status_t mdx_joining_begin(struct mdx_hub *hub)
 {
     struct mdx_links_config config = {hub->loop,
                                       &hub->config.settings,
-                                      &hub->joining.invitation.identity,
+                                      &hub->joining.contact.identity,
                                       hub->config.size,
                                       hub->config.own_rank,
                                       hub->config.has_launcher,
@@ -218,11 +219,11 @@ modex_status_t mdx_joining_begin(struct mdx_hub *hub)
     hub->joining.registrar = evtimer_new(hub->loop, register_ranks, hub);
     modex_status_t status =
         hub->joining.registrar ? mdx_links_create(&config, &hub->joining.links) : mdx_no_memory();
-    if (status == MODEX_OK && hub->config.invitation) {
-        hub->joining.invitation = *hub->config.invitation;
+    if (status == MODEX_OK && hub->config.contact) {
+        hub->joining.contact = *hub->config.contact;
         start_linking(hub);
     }
-    hub->config.invitation = NULL;
+    hub->config.contact = NULL;
     return status;
 }
 
@@ -238,61 +239,61 @@ void mdx_joining_end(struct mdx_hub *hub)
 static modex_status_t claim_host(struct mdx_hub *hub)
 {
     int fd;
-    modex_status_t status = mdx_listen(hub->joining.invitation.identity.address, &fd);
+    modex_status_t status = mdx_listen(hub->joining.contact.identity.address, &fd);
     return status == MODEX_OK ? mdx_listener_open(hub, &hub->listener, fd) : status;
 }
 
 static modex_status_t become_root(struct mdx_connection *rank_0)
 {
     struct mdx_hub *hub = rank_0->hub;
-    struct mdx_invitation *invitation = &hub->joining.invitation;
-    invitation->size = hub->config.size;
-    invitation->supervised = hub->config.supervisor;
-    invitation->master_port = hub->config.supervisor ? hub->config.supervisor->master_port : 0;
-    modex_status_t status = mdx_identity_create(&invitation->identity);
+    struct mdx_contact *contact = &hub->joining.contact;
+    contact->size = hub->config.size;
+    contact->supervised = hub->config.supervisor;
+    contact->master_port = hub->config.supervisor ? hub->config.supervisor->master_port : 0;
+    modex_status_t status = mdx_identity_create(&contact->identity);
     if (status == MODEX_OK)
         status = claim_host(hub);
     if (status != MODEX_OK)
         return status;
-    mdx_links_listen(hub->joining.links, &invitation->root);
-    send_invitation(rank_0, MDX_INVITATION);
+    mdx_links_listen(hub->joining.links, &contact->root);
+    send_contact(rank_0, MDX_CONTACT);
     return MODEX_OK;
 }
 
-static modex_status_t join(struct mdx_connection *connection, struct mdx_span facts)
+static modex_status_t join(struct mdx_connection *connection, struct mdx_span proc_info)
 {
     struct mdx_hub *hub = connection->hub;
     struct mdx_native_client *client = connection->state;
-    struct mdx_applicant applicant = {connection->rank, client->appnum};
+    struct mdx_proc proc = {connection->rank, client->appnum};
     client->stage = MDX_CLIENT_JOINED;
-    mdx_write(&client->facts, facts);
-    mdx_write(&hub->joining.unregistered, mdx_span(&applicant, sizeof applicant));
+    mdx_write(&client->proc_info, proc_info);
+    mdx_write(&hub->joining.unregistered, mdx_span(&proc, sizeof proc));
     event_active(hub->joining.registrar, EV_TIMEOUT, 0);
     if (hub->stage == MDX_HUB_MOVED || hub->stage == MDX_HUB_CALLING_ROLL)
-        send_invitation(connection, hub->stage == MDX_HUB_MOVED ? MDX_INVITATION : MDX_FALLBACK);
-    if (connection->rank == 0 && hub->joining.invitation.size == 0 && !client->facts.failed)
+        send_contact(connection, hub->stage == MDX_HUB_MOVED ? MDX_CONTACT : MDX_FALLBACK);
+    if (connection->rank == 0 && hub->joining.contact.size == 0 && !client->proc_info.failed)
         return become_root(connection);
-    return mdx_buffer_status(&client->facts);
+    return mdx_buffer_status(&client->proc_info);
 }
 
 /* From the hub's own rank, after the launcher's barrier. */
-static modex_status_t take_invitation(struct mdx_hub *hub, struct mdx_span bytes)
+static modex_status_t take_contact(struct mdx_hub *hub, struct mdx_span bytes)
 {
-    struct mdx_invitation invitation;
-    bool is_root = hub->joining.invitation.size > 0;
-    modex_status_t status = mdx_invitation_read(bytes, &invitation);
+    struct mdx_contact contact;
+    bool is_root = hub->joining.contact.size > 0;
+    modex_status_t status = mdx_contact_read(bytes, &contact);
     if (status != MODEX_OK || hub->stage != MDX_HUB_GATHERING)
         return status;
-    if (is_root && strcmp(invitation.identity.job_id, hub->joining.invitation.identity.job_id) != 0)
-        return mdx_fail(MODEX_MISMATCH, "the launcher gave out the invitation of another job");
+    if (is_root && strcmp(contact.identity.job_id, hub->joining.contact.identity.job_id) != 0)
+        return mdx_fail(MODEX_MISMATCH, "the launcher gave out the contact info of another job");
     mdx_listener_close(&hub->early_listener);
-    hub->joining.invitation = invitation;
+    hub->joining.contact = contact;
     status = is_root ? MODEX_OK : claim_host(hub);
     if (status == MODEX_OK) {
         start_linking(hub);
     } else if (status == MODEX_EXISTS) {
         hub->stage = MDX_HUB_MOVED;
-        send_invitation_to_all(hub, MDX_INVITATION);
+        send_contact_to_all(hub, MDX_CONTACT);
     }
     return status == MODEX_EXISTS ? MODEX_OK : status;
 }
@@ -300,29 +301,28 @@ static modex_status_t take_invitation(struct mdx_hub *hub, struct mdx_span bytes
 static modex_status_t answer_roll_call(struct mdx_connection *caller)
 {
     struct mdx_hub *hub = caller->hub;
-    struct mdx_buffer applicants = {0};
+    struct mdx_buffer procs = {0};
     struct mdx_buffer registration = {0};
     struct mdx_frame frame = {.type = MDX_HOST_RANKS, .host_ranks.leader = UINT32_MAX};
     const struct mdx_connection *connection;
     TAILQ_FOREACH (connection, &hub->connections, next)
         if (joined_client(connection)) {
-            struct mdx_applicant applicant = {connection->rank, joined_client(connection)->appnum};
-            mdx_write(&applicants, mdx_span(&applicant, sizeof applicant));
+            struct mdx_proc proc = {connection->rank, joined_client(connection)->appnum};
+            mdx_write(&procs, mdx_span(&proc, sizeof proc));
             frame.host_ranks.count++;
             frame.host_ranks.leader =
                 (uint32_t)mdx_min(frame.host_ranks.leader, (size_t)connection->rank);
         }
-    if (!applicants.failed && frame.host_ranks.leader == (uint32_t)caller->rank)
+    if (!procs.failed && frame.host_ranks.leader == (uint32_t)caller->rank)
         mdx_registration_write(&registration,
                                &(struct mdx_registration){(uint32_t)hub->config.own_rank,
-                                                          .remark = mdx_text(hub->joining.remark)},
-                               mdx_this_host().text, (void *)applicants.data,
-                               frame.host_ranks.count);
+                                                          .reason = mdx_text(hub->joining.reason)},
+                               mdx_this_host().text, (void *)procs.data, frame.host_ranks.count);
     frame.body = mdx_buffer_span(&registration);
-    modex_status_t status = applicants.failed ? mdx_no_memory() : mdx_buffer_status(&registration);
+    modex_status_t status = procs.failed ? mdx_no_memory() : mdx_buffer_status(&registration);
     if (status == MODEX_OK)
         mdx_connection_send_frame(caller, &frame, -1);
-    mdx_buffer_free(&applicants);
+    mdx_buffer_free(&procs);
     mdx_buffer_free(&registration);
     joined_client(caller)->stage = MDX_CLIENT_CALLED_ROLL;
     if (status == MODEX_OK && hub->stage == MDX_HUB_OPEN)
@@ -351,11 +351,11 @@ bool mdx_joining_receive(struct mdx_connection *connection, const struct mdx_fra
         mdx_hub_fail(hub, MODEX_OK, ""); /* so that this client is told too */
     else if (frame->type == MDX_JOIN && client->stage == MDX_CLIENT_ADMITTED && !is_open)
         status = join(connection, frame->body);
-    else if (frame->type == MDX_INVITATION)
-        status = take_invitation(hub, frame->body);
+    else if (frame->type == MDX_CONTACT)
+        status = take_contact(hub, frame->body);
     else if (frame->type == MDX_ROLL_CALL && client->stage == MDX_CLIENT_JOINED)
         status = answer_roll_call(connection);
-    else if (frame->type == MDX_PLAN && hub->stage == MDX_HUB_CALLING_ROLL)
+    else if (frame->type == MDX_NODE_MAP && hub->stage == MDX_HUB_CALLING_ROLL)
         take_plan(hub, frame->body);
     else if (frame->type == MDX_FAIL)
         take_failure(hub, frame);

@@ -2,11 +2,11 @@
 
 #include "base/descriptor.h"
 #include "base/socket.h"
+#include "fallback/launcher.h"
 #include "hub/admission.h"
 #include "hub/frames.h"
 #include "hub/joining.h"
 #include "hub/progress.h"
-#include "transport/launcher.h"
 
 #include <poll.h>
 #include <sodium.h>
@@ -20,7 +20,7 @@ static struct mdx_native_client *client_of(const struct mdx_connection *connecti
 
 static bool is_proxy(enum mdx_role role)
 {
-    return role == MDX_ROLE_PROXY_RANK || role == MDX_ROLE_KEEPER;
+    return role == MDX_ROLE_PROXY_RANK || role == MDX_ROLE_WRAPPER;
 }
 
 static modex_status_t arrive(struct mdx_connection *connection, const struct mdx_frame *frame)
@@ -42,23 +42,23 @@ static modex_status_t arrive(struct mdx_connection *connection, const struct mdx
 static void ask(struct mdx_connection *connection, const struct mdx_frame *frame)
 {
     const struct mdx_group *group = client_of(connection)->group;
-    struct mdx_ask question = mdx_frame_question(frame);
-    question.scope = mdx_round_scope(group, (struct mdx_tag){.handle = frame->ask.handle});
-    question.process = !mdx_question_is_fetch(question.question) ? connection->rank
-                       : frame->ask.rank < (uint32_t)group->layout.size
-                           ? mdx_group_process(group, (int)frame->ask.rank)
-                           : -1;
-    mdx_question_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
-                     &question);
+    struct mdx_request request = mdx_frame_request(frame);
+    request.scope = mdx_round_scope(group, (struct mdx_tag){.handle = frame->ask.handle});
+    request.process = !mdx_request_is_fetch(request.kind) ? connection->rank
+                      : frame->ask.rank < (uint32_t)group->layout.size
+                          ? mdx_group_process(group, (int)frame->ask.rank)
+                          : -1;
+    mdx_request_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
+                    &request);
 }
 
 /* The shims' way to it, on a connection of its own. */
 static void spawn(struct mdx_connection *connection, const struct mdx_frame *frame)
 {
-    struct mdx_ask question = mdx_frame_question(frame);
-    question.process = connection->rank;
-    mdx_question_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
-                     &question);
+    struct mdx_request request = mdx_frame_request(frame);
+    request.process = connection->rank;
+    mdx_request_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
+                    &request);
 }
 
 static modex_status_t welcome_to(struct mdx_connection *connection, struct mdx_group *group)
@@ -159,8 +159,7 @@ static modex_status_t handle(struct mdx_connection *connection, const struct mdx
     const struct mdx_native_client *client = client_of(connection);
     if (client->role == MDX_ROLE_SUBSET && !client->group && frame->type == MDX_SUBSET)
         return open_subset(connection, frame->body);
-    if (client->role == MDX_ROLE_SUBSET && frame->type == MDX_ASK &&
-        frame->ask.question == MDX_SPAWN) {
+    if (client->role == MDX_ROLE_SUBSET && frame->type == MDX_ASK && frame->ask.kind == MDX_SPAWN) {
         spawn(connection, frame);
         return MODEX_OK;
     }
@@ -171,7 +170,7 @@ static modex_status_t handle(struct mdx_connection *connection, const struct mdx
         ask(connection, frame);
         return MODEX_OK;
     case MDX_WITHDRAW:
-        mdx_question_withdraw(mdx_hub_core(connection->hub), connection);
+        mdx_request_withdraw(mdx_hub_core(connection->hub), connection);
         return MODEX_OK;
     case MDX_ABANDON:
         mdx_rank_abandon(mdx_hub_core(connection->hub), connection->rank, frame->body);
@@ -223,15 +222,15 @@ static void closed(struct mdx_connection *connection)
         mdx_rank_hang_up(mdx_hub_core(connection->hub), connection->rank, MDX_DOOR_NATIVE);
     else if (is_proxy(client->role) && client->stage >= MDX_CLIENT_JOINED)
         lose_proxy(connection);
-    mdx_buffer_free(&client->facts);
+    mdx_buffer_free(&client->proc_info);
     free(client);
 }
 
-/* A keeper hears of a failure from the supervisor, once there is one. */
+/* A wrapper hears of a failure from the supervisor, once there is one. */
 static void fail(struct mdx_connection *connection, const struct mdx_fault *fault,
                  enum mdx_reach reach)
 {
-    if (client_of(connection)->role != MDX_ROLE_KEEPER || connection->hub->stage != MDX_HUB_OPEN)
+    if (client_of(connection)->role != MDX_ROLE_WRAPPER || connection->hub->stage != MDX_HUB_OPEN)
         mdx_native_fail(connection, fault, reach);
 }
 
@@ -256,9 +255,8 @@ static const struct mdx_job *spawned_with(const struct mdx_hub *hub, struct mdx_
 
 static bool has_token(const struct mdx_hub *hub, struct mdx_span offered)
 {
-    return hub->joining.invitation.size > 0 &&
-           (is_token(hub->joining.invitation.identity.token, offered) ||
-            spawned_with(hub, offered));
+    return hub->joining.contact.size > 0 &&
+           (is_token(hub->joining.contact.identity.token, offered) || spawned_with(hub, offered));
 }
 
 static int process_of(const struct mdx_hub *hub, const struct mdx_frame *hello)
@@ -272,7 +270,7 @@ static bool role_fits(const struct mdx_hub *hub, uint32_t role)
     bool supervised = hub->config.supervisor;
     if (hub->stage == MDX_HUB_OPEN)
         return role == MDX_ROLE_SUBSET || (supervised && role == MDX_ROLE_RANK);
-    return role == (supervised ? MDX_ROLE_KEEPER : MDX_ROLE_PROXY_RANK);
+    return role == (supervised ? MDX_ROLE_WRAPPER : MDX_ROLE_PROXY_RANK);
 }
 
 /* A process that still runs, such as the parent of one that inherited the variables. */

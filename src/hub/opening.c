@@ -33,7 +33,7 @@ static modex_status_t deliver(void *context, struct mdx_round *round,
     return status;
 }
 
-static void answer(void *context, struct mdx_waiter waiter, const struct mdx_ask *ask,
+static void answer(void *context, struct mdx_waiter waiter, const struct mdx_request *ask,
                    modex_status_t status, struct mdx_span value)
 {
     (void)context;
@@ -81,7 +81,7 @@ static void enter(void *context, enum mdx_life life)
         supervisor->finished(supervisor->context, hub);
 }
 
-static modex_status_t consult(void *context, uint32_t number, const struct mdx_ask *ask)
+static modex_status_t consult(void *context, uint32_t number, const struct mdx_request *ask)
 {
     struct mdx_hub *hub = context;
     struct mdx_connection *connection;
@@ -128,11 +128,11 @@ modex_status_t mdx_hub_open_core(struct mdx_hub *hub)
     core->settings = hub->config.settings;
     core->supervision = !supervisor                        ? MDX_UNSUPERVISED
                         : supervisor->any_failure_is_fatal ? MDX_UNDER_RUN
-                                                           : MDX_UNDER_KEEPERS;
+                                                           : MDX_UNDER_WRAPPERS;
     core->actions = (struct mdx_actions){hub,   deliver, answer,    fail,      say,
                                          enter, consult, check_job, start_job, forget_job};
-    modex_status_t status = mdx_seal_copy(mdx_buffer_span(&hub->plan.layout), &hub->layout_fd);
-    mdx_buffer_free(&hub->plan.layout);
+    modex_status_t status = mdx_seal_copy(mdx_buffer_span(&hub->node_map.layout), &hub->layout_fd);
+    mdx_buffer_free(&hub->node_map.layout);
     if (status == MODEX_OK)
         status = mdx_map(hub->layout_fd, &hub->layout_bytes);
     if (status == MODEX_OK)

@@ -53,7 +53,7 @@ void mdx_hub_enter_door(struct mdx_hub *hub, int rank, enum mdx_door door)
 /* While ranks wait we wake often, to tell time that passes from time for which we are stopped. */
 static void wake_at(struct mdx_hub *hub, int64_t due)
 {
-    bool watched = !TAILQ_EMPTY(&hub->core.rounds) || !TAILQ_EMPTY(&hub->core.questions);
+    bool watched = !TAILQ_EMPTY(&hub->core.rounds) || !TAILQ_EMPTY(&hub->core.requests);
     int64_t ms = due - hub->core.now;
     ms = watched && ms > MDX_WATCH_MS ? MDX_WATCH_MS : ms;
     mdx_clock_rest(&hub->progress.clock, due == MDX_NEVER ? MDX_NEVER : ms);

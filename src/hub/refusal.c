@@ -17,10 +17,10 @@ static void say_once(struct mdx_hub *hub, struct mdx_span why)
     hub->refusals_said |= bit;
 }
 
-void mdx_door_explain(struct mdx_hub *hub, const struct mdx_ask *ask, modex_status_t status,
+void mdx_door_explain(struct mdx_hub *hub, const struct mdx_request *ask, modex_status_t status,
                       struct mdx_span why)
 {
-    if (status != MODEX_OK && ask->question == MDX_SPAWN)
+    if (status != MODEX_OK && ask->kind == MDX_SPAWN)
         mdx_notice(mdx_fault(status, false, "%s cannot spawn: %.*s",
                              mdx_name_process(&hub->core, ask->process).text, MDX_SPAN_ARGS(why))
                        .text);

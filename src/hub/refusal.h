@@ -2,11 +2,11 @@
 #ifndef MDX_HUB_REFUSAL_H
 #define MDX_HUB_REFUSAL_H
 
-#include "format/question.h"
+#include "format/request.h"
 #include "hub/hub.h"
 
 /* Prints why a spawn has failed, or that the job cannot offer something; not a mere no. */
-void mdx_door_explain(struct mdx_hub *hub, const struct mdx_ask *ask, modex_status_t status,
+void mdx_door_explain(struct mdx_hub *hub, const struct mdx_request *ask, modex_status_t status,
                       struct mdx_span why);
 /* The group of those processes, which ascend. A refusal is printed. */
 MDX_MUST_USE modex_status_t mdx_door_find_group(struct mdx_hub *hub, struct mdx_span members,

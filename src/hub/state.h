@@ -5,10 +5,10 @@
 #include "base/sealed.h"
 #include "hub/connection.h"
 #include "hub/hub.h"
-#include "transport/links.h"
+#include "overlay/links.h"
 
 enum mdx_hub_stage {
-    MDX_HUB_GATHERING, /* its host's ranks, before it has the invitation */
+    MDX_HUB_GATHERING, /* its host's ranks, before it has the contact info */
     MDX_HUB_LINKING,
     MDX_HUB_CALLING_ROLL, /* the hosts find each other through the launcher */
     MDX_HUB_OPEN,
@@ -37,17 +37,17 @@ struct mdx_hub {
     } progress;
 
     struct {
-        struct mdx_invitation invitation; /* its size is 0 until there is one */
+        struct mdx_contact contact; /* its size is 0 until there is one */
         struct mdx_links *links;
         struct event *registrar;
-        struct mdx_buffer unregistered; /* applicants */
-        char remark[MDX_ERROR_MAX]; /* why there are no links: this host's word, then the job's */
+        struct mdx_buffer unregistered; /* procs */
+        char reason[MDX_ERROR_MAX]; /* why there are no links: this host's word, then the job's */
         struct mdx_fault fault;
         int welcomed;
     } joining;
 
     /* Once it is open: */
-    struct mdx_plan plan;
+    struct mdx_node_map node_map;
     int layout_fd;
     struct mdx_mapping layout_bytes;
     struct mdx_connection **proxies; /* by local index */

@@ -15,32 +15,32 @@ static void *serve(void *context)
     return NULL;
 }
 
-static void leave_loop(int bell, short events, void *runner)
+static void leave_loop(int wakeup, short events, void *runner)
 {
-    (void)bell, (void)events;
+    (void)wakeup, (void)events;
     ((struct mdx_hub_thread *)runner)->stopping = true;
 }
 
 static void release(struct mdx_hub_thread *runner)
 {
-    if (runner->on_bell)
-        event_free(runner->on_bell);
+    if (runner->on_wakeup)
+        event_free(runner->on_wakeup);
     mdx_hub_free(runner->hub);
-    mdx_close(&runner->bell);
+    mdx_close(&runner->wakeup);
     runner->hub = NULL;
 }
 
 modex_status_t mdx_hub_thread_start(struct mdx_hub_thread *runner,
                                     const struct mdx_hub_config *config, int listener)
 {
-    *runner = (struct mdx_hub_thread){.bell = -1};
+    *runner = (struct mdx_hub_thread){.wakeup = -1};
     modex_status_t status = mdx_hub_create(config, listener, &runner->hub);
     if (status == MODEX_OK)
-        status = mdx_bell_create(&runner->bell);
+        status = mdx_wakeup_create(&runner->wakeup);
     if (status == MODEX_OK) {
         struct event_base *loop = mdx_hub_loop(runner->hub);
-        runner->on_bell = event_new(loop, runner->bell, EV_READ, leave_loop, runner);
-        status = runner->on_bell && event_add(runner->on_bell, NULL) == 0
+        runner->on_wakeup = event_new(loop, runner->wakeup, EV_READ, leave_loop, runner);
+        status = runner->on_wakeup && event_add(runner->on_wakeup, NULL) == 0
                      ? mdx_thread_start(&runner->thread, serve, runner)
                      : mdx_no_memory();
     }
@@ -53,7 +53,7 @@ void mdx_hub_thread_stop(struct mdx_hub_thread *runner)
 {
     if (!runner->hub)
         return;
-    mdx_bell_ring(runner->bell);
+    mdx_wakeup_post(runner->wakeup);
     pthread_join(runner->thread, NULL);
     release(runner);
 }

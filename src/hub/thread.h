@@ -1,4 +1,4 @@
-/* A hub on a thread of its own, inside a rank or a keeper. */
+/* A hub on a thread of its own, inside a rank or a wrapper. */
 #ifndef MDX_HUB_THREAD_H
 #define MDX_HUB_THREAD_H
 
@@ -9,8 +9,8 @@
 struct mdx_hub_thread {
     struct mdx_hub *hub; /* NULL while there is none */
     pthread_t thread;
-    int bell;
-    struct event *on_bell;
+    int wakeup;
+    struct event *on_wakeup;
     bool stopping;
 };
 

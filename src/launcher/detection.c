@@ -131,7 +131,7 @@ bool mdx_uplink_abort(struct mdx_uplink *uplink, int status)
 }
 
 /* Launchers disagree on a second publish and on unpublishing nothing, so look first. */
-static modex_status_t use_name_service(struct mdx_uplink *uplink, enum mdx_question question,
+static modex_status_t use_name_service(struct mdx_uplink *uplink, enum mdx_request_kind kind,
                                        const char *name, const char *value,
                                        struct mdx_buffer *found, struct mdx_wait *wait)
 {
@@ -140,15 +140,15 @@ static modex_status_t use_name_service(struct mdx_uplink *uplink, enum mdx_quest
     modex_status_t status = mdx_barrier_finish(uplink, wait);
     if (status == MODEX_OK)
         status = uplink->ops->name_service(uplink, MDX_NAME_LOOKUP, name, value, found, wait);
-    if (question == MDX_NAME_PUBLISH && status == MODEX_OK)
+    if (kind == MDX_NAME_PUBLISH && status == MODEX_OK)
         return mdx_name_taken(mdx_text(name));
-    if ((question == MDX_NAME_PUBLISH && status == MODEX_NOT_FOUND) ||
-        (question == MDX_NAME_UNPUBLISH && status == MODEX_OK))
-        status = uplink->ops->name_service(uplink, question, name, value, found, wait);
+    if ((kind == MDX_NAME_PUBLISH && status == MODEX_NOT_FOUND) ||
+        (kind == MDX_NAME_UNPUBLISH && status == MODEX_OK))
+        status = uplink->ops->name_service(uplink, kind, name, value, found, wait);
     return status == MODEX_NOT_FOUND ? mdx_name_absent(mdx_text(name)) : status;
 }
 
-modex_status_t mdx_uplink_ask(struct mdx_uplink *uplink, const struct mdx_ask *ask,
+modex_status_t mdx_uplink_ask(struct mdx_uplink *uplink, const struct mdx_request *ask,
                               struct mdx_buffer *found, struct mdx_wait *wait)
 {
     struct mdx_buffer strings = {0};
@@ -158,7 +158,7 @@ modex_status_t mdx_uplink_ask(struct mdx_uplink *uplink, const struct mdx_ask *a
     modex_status_t status =
         strings.failed
             ? mdx_no_memory()
-            : use_name_service(uplink, ask->question, name, name + ask->key.size + 1, found, wait);
+            : use_name_service(uplink, ask->kind, name, name + ask->key.size + 1, found, wait);
     mdx_buffer_free(&strings);
     return status;
 }

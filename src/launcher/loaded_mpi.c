@@ -7,9 +7,9 @@
 #include <link.h>
 
 /* MPI allows these calls at any time, before MPI_Init too. */
-static bool ask_mpi(const char *question)
+static bool ask_mpi(const char *request)
 {
-    int (*ask)(int *) = (int (*)(int *))mdx_find_function(RTLD_DEFAULT, question);
+    int (*ask)(int *) = (int (*)(int *))mdx_find_function(RTLD_DEFAULT, request);
     int answer = 0;
     return ask && ask(&answer) == 0 && answer;
 }

@@ -25,7 +25,7 @@ MDX_MUST_USE modex_status_t mdx_pmi_open(struct mdx_uplink *uplink,
                                          const struct mdx_uplink_request *request,
                                          struct mdx_wait *wait);
 MDX_MUST_USE modex_status_t mdx_pmi_name_service(struct mdx_uplink *uplink,
-                                                 enum mdx_question question, const char *name,
+                                                 enum mdx_request_kind kind, const char *name,
                                                  const char *value, struct mdx_buffer *found,
                                                  struct mdx_wait *wait);
 

@@ -43,7 +43,7 @@ struct words {
     const char *request, *reply;
 };
 
-static modex_status_t ask(struct mdx_pmi_channel *channel, enum mdx_question question,
+static modex_status_t ask(struct mdx_pmi_channel *channel, enum mdx_request_kind kind,
                           struct mdx_span name, struct mdx_span value, struct mdx_buffer *found,
                           struct mdx_wait *wait)
 {
@@ -55,10 +55,10 @@ static modex_status_t ask(struct mdx_pmi_channel *channel, enum mdx_question que
         [MDX_NAME_UNPUBLISH] = {{"unpublish_name", "unpublish_result"},
                                 {"name-unpublish", "name-unpublish-response"}},
     };
-    struct words words = vocabulary[question][channel->pmi2];
+    struct words words = vocabulary[kind][channel->pmi2];
     struct mdx_pmi_writer request = mdx_pmi_request(channel, words.request);
     mdx_pmi_add(&request, channel->pmi2 ? "name" : "service", name);
-    if (question == MDX_NAME_PUBLISH)
+    if (kind == MDX_NAME_PUBLISH)
         mdx_pmi_add(&request, "port", value);
     if (channel->pmi2)
         mdx_pmi_add_number(&request, "infokeycount", 0);
@@ -75,16 +75,16 @@ static modex_status_t ask(struct mdx_pmi_channel *channel, enum mdx_question que
     /* Flux says "msg=command not implemented", of which a field holds the first word. */
     if (failed && mdx_is(mdx_pmi_field(&reply, "msg"), "command"))
         return mdx_fail(MODEX_UNSUPPORTED, "the launcher offers no name service");
-    if (question == MDX_NAME_LOOKUP && (failed || port.size == 0))
+    if (kind == MDX_NAME_LOOKUP && (failed || port.size == 0))
         return MODEX_NOT_FOUND;
     if (failed)
         return mdx_fail(MODEX_UNSUPPORTED, "the launcher refused %s", words.request);
-    if (question == MDX_NAME_LOOKUP)
+    if (kind == MDX_NAME_LOOKUP)
         decode(found, port);
     return mdx_buffer_status(found);
 }
 
-modex_status_t mdx_pmi_name_service(struct mdx_uplink *uplink, enum mdx_question question,
+modex_status_t mdx_pmi_name_service(struct mdx_uplink *uplink, enum mdx_request_kind kind,
                                     const char *name, const char *value, struct mdx_buffer *found,
                                     struct mdx_wait *wait)
 {
@@ -94,7 +94,7 @@ modex_status_t mdx_pmi_name_service(struct mdx_uplink *uplink, enum mdx_question
     if (status == MODEX_OK)
         status = encode(&safe_value, value);
     if (status == MODEX_OK)
-        status = ask(&((struct mdx_pmi_uplink *)uplink->state)->channel, question,
+        status = ask(&((struct mdx_pmi_uplink *)uplink->state)->channel, kind,
                      mdx_buffer_span(&safe_name), mdx_buffer_span(&safe_value), found, wait);
     mdx_buffer_free(&safe_name);
     mdx_buffer_free(&safe_value);

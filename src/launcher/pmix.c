@@ -27,7 +27,7 @@ enum {
 /* Operations whose callbacks are still due. */
 struct pending {
     atomic_size_t count;
-    int bell;
+    int wakeup;
 };
 
 struct reply {
@@ -46,24 +46,24 @@ static struct {
     int64_t fence_began;
     struct reply replies[MDX_FETCH_BATCH];
     struct naming {
-        enum mdx_question question;
+        enum mdx_request_kind kind;
         struct mdx_buffer strings, found;
         pmix_status_t status;
     } naming;
-} client = {.call.bell = -1, .gets.bell = -1};
+} client = {.call.wakeup = -1, .gets.wakeup = -1};
 
 static void complete(struct pending *pending)
 {
     if (--pending->count == 0)
-        mdx_bell_ring(pending->bell);
+        mdx_wakeup_post(pending->wakeup);
 }
 
 static modex_status_t await(struct pending *pending, struct mdx_wait *wait)
 {
     modex_status_t status = MODEX_OK;
     while (status == MODEX_OK && pending->count > 0) {
-        status = mdx_await(pending->bell, POLLIN, wait, "the launcher");
-        mdx_bell_silence(pending->bell);
+        status = mdx_await(pending->wakeup, POLLIN, wait, "the launcher");
+        mdx_wakeup_clear(pending->wakeup);
     }
     return status;
 }
@@ -150,9 +150,9 @@ static modex_status_t call_on_thread(void *(*call)(void *), struct pending *pend
 /* libpmix's threads inherit the blocked signals of the one that starts it. */
 static modex_status_t connect_to_server(struct mdx_wait *wait)
 {
-    modex_status_t status = mdx_bell_create(&client.call.bell);
+    modex_status_t status = mdx_wakeup_create(&client.call.wakeup);
     if (status == MODEX_OK)
-        status = mdx_bell_create(&client.gets.bell);
+        status = mdx_wakeup_create(&client.gets.wakeup);
     if (status != MODEX_OK)
         return status;
     status = call_on_thread(initialize, &client.call, wait);
@@ -374,8 +374,8 @@ static void *call_name_service(void *unused)
     struct naming *naming = &client.naming;
     const char *name = (const char *)naming->strings.data;
     pmix_info_t entry = mdx_pmix_info(name, mdx_pmix_string(name + strlen(name) + 1));
-    naming->status = naming->question == MDX_NAME_PUBLISH ? client.lib.Publish(&entry, 1)
-                     : naming->question == MDX_NAME_LOOKUP
+    naming->status = naming->kind == MDX_NAME_PUBLISH ? client.lib.Publish(&entry, 1)
+                     : naming->kind == MDX_NAME_LOOKUP
                          ? look_up(name, &naming->found)
                          : client.lib.Unpublish((char *[]){entry.key, NULL}, NULL, 0);
     complete(&client.gets);
@@ -383,7 +383,7 @@ static void *call_name_service(void *unused)
 }
 
 /* On a thread, which keeps its own copies in case we stop waiting for it. */
-static modex_status_t pmix_name_service(struct mdx_uplink *uplink, enum mdx_question question,
+static modex_status_t pmix_name_service(struct mdx_uplink *uplink, enum mdx_request_kind kind,
                                         const char *name, const char *value,
                                         struct mdx_buffer *found, struct mdx_wait *wait)
 {
@@ -396,7 +396,7 @@ static modex_status_t pmix_name_service(struct mdx_uplink *uplink, enum mdx_ques
     mdx_buffer_clear(&naming->found);
     mdx_write_string(&naming->strings, mdx_text(name));
     mdx_write_string(&naming->strings, mdx_text(value));
-    naming->question = question;
+    naming->kind = kind;
     status = naming->strings.failed ? mdx_no_memory()
                                     : call_on_thread(call_name_service, &client.gets, wait);
     if (status != MODEX_OK || naming->status == PMIX_ERR_NOT_FOUND)

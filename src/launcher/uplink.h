@@ -5,7 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/wait.h"
-#include "format/question.h"
+#include "format/request.h"
 
 enum { MDX_LAUNCHER_KEY_ROOM = 32, MDX_FETCH_BATCH = 64 };
 
@@ -46,7 +46,7 @@ struct mdx_uplink_ops {
     modex_status_t (*confirm)(struct mdx_uplink *, struct mdx_wait *);
     /* False once another library of the process has closed the connection. */
     bool (*is_open)(const struct mdx_uplink *);
-    modex_status_t (*name_service)(struct mdx_uplink *, enum mdx_question, const char *name,
+    modex_status_t (*name_service)(struct mdx_uplink *, enum mdx_request_kind, const char *name,
                                    const char *value, struct mdx_buffer *found, struct mdx_wait *);
     void (*abort)(struct mdx_uplink *, int status);
     /* Connects once more after a release, only to abort. */

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "door/facts.h"
 #include "door/linkage.h"
+#include "door/proc_info.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -137,8 +137,8 @@ modex_status_t mdx_program_find(struct mdx_found_program *found,
         status = mdx_cpus_allowed(&cpus);
     if (status != MODEX_OK)
         return status;
-    mdx_facts_write(&found->facts, &cpus, false, found->folder, found->words);
-    return found->facts.failed || found->variables.failed ? mdx_no_memory() : MODEX_OK;
+    mdx_proc_info_write(&found->proc_info, &cpus, false, found->folder, found->words);
+    return found->proc_info.failed || found->variables.failed ? mdx_no_memory() : MODEX_OK;
 }
 
 void mdx_found_program_free(struct mdx_found_program *found)
@@ -147,5 +147,5 @@ void mdx_found_program_free(struct mdx_found_program *found)
     free(found->folder);
     mdx_buffer_free(&found->text);
     mdx_buffer_free(&found->variables);
-    mdx_buffer_free(&found->facts);
+    mdx_buffer_free(&found->proc_info);
 }

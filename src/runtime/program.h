@@ -8,7 +8,7 @@
 struct mdx_found_program {
     char **words; /* the first is the file's whole path */
     char *folder; /* absolute */
-    struct mdx_buffer text, variables, facts;
+    struct mdx_buffer text, variables, proc_info;
 };
 
 /* Fails if the folder or the program is not there. `folder` is where a relative one starts, or NULL

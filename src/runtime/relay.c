@@ -51,7 +51,7 @@ struct mdx_relayed {
 struct mdx_relay {
     pthread_t thread;
     struct mdx_relay_style style;
-    int poller, bell;
+    int poller, wakeup;
     struct target targets[2];
     bool one_file; /* so all goes to the first target */
     int paused, write_error;
@@ -226,7 +226,7 @@ static void release(struct mdx_relay *relay)
     for (size_t i = 0; i < MDX_COUNT(relay->targets); i++)
         mdx_buffer_free(&relay->targets[i].lines.out);
     mdx_close(&relay->poller);
-    mdx_close(&relay->bell);
+    mdx_close(&relay->wakeup);
     free(relay);
 }
 
@@ -243,9 +243,9 @@ modex_status_t mdx_relay_start(struct mdx_relay **relay, struct mdx_relay_style 
     }
     made->one_file = are_one_file(STDOUT_FILENO, STDERR_FILENO);
     made->poller = epoll_create1(EPOLL_CLOEXEC);
-    modex_status_t status = mdx_bell_create(&made->bell);
+    modex_status_t status = mdx_wakeup_create(&made->wakeup);
     struct epoll_event finish = {EPOLLIN | EPOLLONESHOT, {NULL}};
-    if (status == MODEX_OK && epoll_ctl(made->poller, EPOLL_CTL_ADD, made->bell, &finish) != 0)
+    if (status == MODEX_OK && epoll_ctl(made->poller, EPOLL_CTL_ADD, made->wakeup, &finish) != 0)
         status = mdx_fail_system("watch the ranks' output");
     if (status == MODEX_OK)
         status = mdx_thread_start(&made->thread, run, made);
@@ -359,7 +359,7 @@ modex_status_t mdx_relay_finish(struct mdx_relay *relay)
 {
     if (!relay)
         return MODEX_OK;
-    mdx_bell_ring(relay->bell);
+    mdx_wakeup_post(relay->wakeup);
     pthread_join(relay->thread, NULL);
     for (struct mdx_relayed *at = relay->newest; at; at = at->next)
         for (size_t i = 0; i < MDX_COUNT(at->sources); i++)

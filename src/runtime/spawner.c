@@ -116,11 +116,11 @@ static void escalate(int fd, short events, void *context)
 }
 
 /* After a request from outside, its sender decides how long the ranks have. */
-static void take_signals(int bell, short events, void *context)
+static void take_signals(int wakeup, short events, void *context)
 {
     (void)events;
     struct mdx_spawner *spawner = context;
-    mdx_bell_silence(bell);
+    mdx_wakeup_clear(wakeup);
     uint64_t due = atomic_exchange(&spawner->to_send, 0);
     for (int signal = 1; signal < SIGNAL_BITS; signal++)
         if (due & bit(signal))
@@ -138,10 +138,10 @@ static void take_signals(int bell, short events, void *context)
 void mdx_spawner_signal(struct mdx_spawner *spawner, int signal, bool forward)
 {
     spawner->received |= signal == SIGKILL ? 0 : bit(signal);
-    if (!spawner->bell)
+    if (!spawner->wakeup)
         return;
     spawner->to_send |= forward ? bit(signal) : 0;
-    mdx_bell_ring(spawner->bell);
+    mdx_wakeup_post(spawner->wakeup);
 }
 
 static void give_up(struct mdx_spawned_job *spawned, int index, int unused)
@@ -173,9 +173,9 @@ static struct child *child_of(struct mdx_spawned_job *spawned, int process)
     return &spawned->children[mdx_layout_local_index(&job->world->layout, process - job->first)];
 }
 
-static struct mdx_span facts_of(void *spawned, int process)
+static struct mdx_span proc_info_of(void *spawned, int process)
 {
-    return mdx_buffer_span(&child_of(spawned, process)->program->facts);
+    return mdx_buffer_span(&child_of(spawned, process)->program->proc_info);
 }
 
 static modex_status_t start_child(struct mdx_spawned_job *spawned, int process,
@@ -223,16 +223,16 @@ static void start_rank(void *context, int process, struct mdx_span variables)
 static modex_status_t start_watching(struct mdx_spawner *spawner)
 {
     struct event_base *loop = mdx_hub_loop(spawner->hub);
-    int bell = spawner->bell;
-    modex_status_t status = bell ? MODEX_OK : mdx_bell_create(&bell);
+    int wakeup = spawner->wakeup;
+    modex_status_t status = wakeup ? MODEX_OK : mdx_wakeup_create(&wakeup);
     if (status != MODEX_OK)
         return status;
-    spawner->bell = bell;
-    if (!spawner->on_bell)
-        spawner->on_bell = event_new(loop, bell, EV_READ | EV_PERSIST, take_signals, spawner);
+    spawner->wakeup = wakeup;
+    if (!spawner->on_wakeup)
+        spawner->on_wakeup = event_new(loop, wakeup, EV_READ | EV_PERSIST, take_signals, spawner);
     if (!spawner->timer)
         spawner->timer = evtimer_new(loop, escalate, spawner);
-    return spawner->on_bell && spawner->timer && event_add(spawner->on_bell, NULL) == 0
+    return spawner->on_wakeup && spawner->timer && event_add(spawner->on_wakeup, NULL) == 0
                ? MODEX_OK
                : mdx_no_memory();
 }
@@ -296,7 +296,7 @@ static void start(void *context, const struct mdx_job *job)
 {
     struct mdx_spawner *spawner = context;
     mdx_doors_add(spawner->doors, job,
-                  (struct mdx_starter){start_rank, facts_of, find(spawner, job)});
+                  (struct mdx_starter){start_rank, proc_info_of, find(spawner, job)});
 }
 
 static void release(struct mdx_spawned_job *spawned)
@@ -339,9 +339,9 @@ void mdx_spawner_close(struct mdx_spawner *spawner)
         later = LIST_NEXT(at, link);
         release(at);
     }
-    if (spawner->on_bell)
-        event_free(spawner->on_bell);
+    if (spawner->on_wakeup)
+        event_free(spawner->on_wakeup);
     if (spawner->timer)
         event_free(spawner->timer);
-    spawner->on_bell = spawner->timer = NULL;
+    spawner->on_wakeup = spawner->timer = NULL;
 }

@@ -27,10 +27,10 @@ struct mdx_spawner {
     struct mdx_hub *hub;
     struct mdx_doors *doors;
     LIST_HEAD(, mdx_spawned_job) jobs;
-    struct event *on_bell, *timer;
+    struct event *on_wakeup, *timer;
     bool terminated; /* so the timer kills */
     atomic_int running;
-    atomic_int bell;                    /* 0 before the first spawn. Never closed */
+    atomic_int wakeup;                  /* 0 before the first spawn. Never closed */
     _Atomic uint64_t received, to_send; /* signals, as bits */
 };
 

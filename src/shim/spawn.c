@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "client/channel.h"
-#include "format/question.h"
+#include "format/request.h"
 #include "shim/kvs.h"
 #include "shim/shim.h"
 
@@ -94,7 +94,7 @@ static modex_status_t ask_hub(struct mdx_span body, char id[MDX_JOB_ID_LENGTH + 
     struct mdx_wait wait = mdx_wait_for(0);
     struct mdx_frame hello = {.hello = {(uint32_t)modex_rank(mdx_shim.job), MDX_ROLE_SUBSET,
                                         .size = (uint32_t)modex_size(mdx_shim.job)}};
-    struct mdx_frame frame = {.type = MDX_ASK, .ask.question = MDX_SPAWN, .body = body};
+    struct mdx_frame frame = {.type = MDX_ASK, .ask.kind = MDX_SPAWN, .body = body};
     modex_status_t status = mdx_channel_open(&channel, mdx_variable("MODEX_HUB"),
                                              mdx_variable("MODEX_TOKEN"), hello, &wait);
     if (status == MODEX_OK)

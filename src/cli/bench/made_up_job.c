@@ -1,6 +1,6 @@
 #include "cli/bench/made_up_job.h"
 
-#include "transport/tree.h"
+#include "overlay/tree.h"
 
 #include <stdio.h>
 
@@ -47,17 +47,17 @@ modex_status_t mdx_made_up_registration(const struct mdx_made_up_job *job, int h
                                         struct mdx_buffer *out)
 {
     int count = mdx_made_up_local_size(job, host);
-    struct mdx_applicant *applicants = calloc((size_t)count, sizeof *applicants);
+    struct mdx_proc *procs = calloc((size_t)count, sizeof *procs);
     char name[32];
-    if (!applicants)
+    if (!procs)
         return mdx_no_memory();
     for (int i = 0; i < count; i++)
-        applicants[i].rank = host * job->per_host + i;
+        procs[i].rank = host * job->per_host + i;
     snprintf(name, sizeof name, "host%d", host);
     struct mdx_registration head = {(uint32_t)(host * job->per_host),
                                     .parent = (uint32_t)(mdx_made_up_parent(host) * job->per_host)};
-    mdx_registration_write(out, &head, name, applicants, (size_t)count);
-    free(applicants);
+    mdx_registration_write(out, &head, name, procs, (size_t)count);
+    free(procs);
     return mdx_buffer_status(out);
 }
 

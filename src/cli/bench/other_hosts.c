@@ -2,8 +2,8 @@
 
 #include "base/descriptor.h"
 #include "base/socket.h"
-#include "transport/handshake.h"
-#include "transport/tcp.h"
+#include "overlay/handshake.h"
+#include "overlay/tcp.h"
 
 #include <poll.h>
 #include <sys/socket.h>
@@ -97,8 +97,8 @@ static modex_status_t hear(struct mdx_other_hosts *hosts, int fd, struct mdx_han
 static modex_status_t adopt_hub(struct mdx_other_hosts *hosts, struct mdx_endpoints *hub)
 {
     struct mdx_wait wait = mdx_wait_for(PATIENCE_MS);
-    struct mdx_handshake handshake = {&hosts->invitation.identity,
-                                      .dialled = hosts->invitation.root.list[0]};
+    struct mdx_handshake handshake = {&hosts->contact.identity,
+                                      .dialled = hosts->contact.root.list[0]};
     struct mdx_buffer in = {0};
     struct mdx_frame join = {0};
     modex_status_t status = mdx_await(hosts->listener, POLLIN, &wait, whom);
@@ -141,7 +141,7 @@ static modex_status_t visit(struct mdx_other_hosts *hosts, struct visitor *wave,
 {
     modex_status_t status = MODEX_OK;
     for (int i = 0; i < count; i++) {
-        wave[i].fd = mdx_tcp_connect(&wave[i].handshake.dialled);
+        wave[i].fd = mdx_tcp_connect(&wave[i].handshake.dialled, false);
         if (status == MODEX_OK)
             status = wave[i].fd < 0 ? mdx_fail_system("connect to the hub")
                                     : speak(hosts, wave[i].fd, &wave[i].handshake);
@@ -173,7 +173,7 @@ static modex_status_t visit_from_below(struct mdx_other_hosts *hosts,
     for (int host = 1; status == MODEX_OK && host <= last; host++) {
         if (mdx_made_up_branch(hosts->here, host) >= 0)
             wave[count++] =
-                (struct visitor){host, -1, {&hosts->invitation.identity, .dialled = hub->list[0]}};
+                (struct visitor){host, -1, {&hosts->contact.identity, .dialled = hub->list[0]}};
         if (count == MDX_FAN_OUT || (count > 0 && host == last)) {
             status = visit(hosts, wave, count, mdx_made_up_parent(wave[0].host) == hosts->here);
             count = 0;
@@ -185,7 +185,7 @@ static modex_status_t visit_from_below(struct mdx_other_hosts *hosts,
 modex_status_t mdx_other_hosts_join(struct mdx_other_hosts *hosts)
 {
     const struct mdx_neighbour *neighbours = hosts->neighbours;
-    struct mdx_endpoints hub = hosts->invitation.root;
+    struct mdx_endpoints hub = hosts->contact.root;
     modex_status_t status = hosts->here ? adopt_hub(hosts, &hub) : MODEX_OK;
     if (status == MODEX_OK)
         status = visit_from_below(hosts, &hub);
@@ -234,9 +234,10 @@ static modex_status_t answer_one(struct mdx_other_hosts *hosts, int fd)
     struct mdx_buffer in = {0};
     struct mdx_buffer out = {0};
     struct mdx_frame frame = {0};
-    struct mdx_ask ask;
+    struct mdx_request ask;
     modex_status_t status = take_frame(hosts, fd, &frame, &in);
-    if (status == MODEX_OK && frame.type == MDX_LINK_QUESTION && mdx_ask_read(frame.body, &ask)) {
+    if (status == MODEX_OK && frame.type == MDX_LINK_REQUEST &&
+        mdx_request_read(frame.body, &ask)) {
         mdx_write32(&out, MODEX_OK);
         mdx_write_zeros(&out, hosts->job->cards.size);
         if (!out.failed)
@@ -252,9 +253,9 @@ static modex_status_t answer_one(struct mdx_other_hosts *hosts, int fd)
     return status;
 }
 
-modex_status_t mdx_other_hosts_answer(struct mdx_other_hosts *hosts, int bell)
+modex_status_t mdx_other_hosts_answer(struct mdx_other_hosts *hosts, int wakeup)
 {
-    struct pollfd watched[1 + MDX_COUNT(hosts->neighbours)] = {{bell, POLLIN, 0}};
+    struct pollfd watched[1 + MDX_COUNT(hosts->neighbours)] = {{wakeup, POLLIN, 0}};
     modex_status_t status = MODEX_OK;
     for (size_t i = 1; i < MDX_COUNT(watched); i++)
         watched[i] = (struct pollfd){hosts->neighbours[i - 1].fd, POLLIN, 0};
@@ -294,13 +295,13 @@ static modex_status_t prepare_host(struct mdx_other_hosts *hosts, int host, stru
 /* A hub does not dial an address of its own, and has only 127.0.0.1 of the loopback's. */
 static modex_status_t invite(struct mdx_other_hosts *hosts)
 {
-    struct mdx_invitation *invitation = &hosts->invitation;
-    *invitation = (struct mdx_invitation){
+    struct mdx_contact *contact = &hosts->contact;
+    *contact = (struct mdx_contact){
         .size = hosts->job->ranks,
-        .root = {{"host0"}, 1, {{.address = {[10] = 0xff, 0xff, 127, 0, 0, 2}}}}};
-    modex_status_t status = mdx_identity_create(&invitation->identity);
+        .root = {{"host0"}, 1, .list = {{.address = {[10] = 0xff, 0xff, 127, 0, 0, 2}}}}};
+    modex_status_t status = mdx_identity_create(&contact->identity);
     return status == MODEX_OK
-               ? mdx_tcp_listen(&(struct mdx_settings){0}, invitation->root.list, &hosts->listener)
+               ? mdx_tcp_listen(&(struct mdx_settings){0}, contact->root.list, &hosts->listener)
                : status;
 }
 

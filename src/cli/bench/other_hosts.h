@@ -4,14 +4,13 @@
 #define MDX_CLI_BENCH_OTHER_HOSTS_H
 
 #include "cli/bench/made_up_job.h"
-#include "format/invitation.h"
-#include "transport/tree.h"
+#include "format/contact.h"
+#include "overlay/tree.h"
 
 struct mdx_other_hosts {
     const struct mdx_made_up_job *job;
-    int here; /* the real hub's host: 0, or 1 */
-    struct mdx_invitation
-        invitation; /* for host 1 it is made here; for host 0 the caller sets it */
+    int here;                   /* the real hub's host: 0, or 1 */
+    struct mdx_contact contact; /* for host 1 it is made here; for host 0 the caller sets it */
     int listener;
     /* [0] is the hub's parent. */
     struct mdx_neighbour {
@@ -28,8 +27,8 @@ MDX_MUST_USE modex_status_t mdx_other_hosts_open(struct mdx_other_hosts *hosts,
                                                  const struct mdx_made_up_job *job, int here);
 MDX_MUST_USE modex_status_t mdx_other_hosts_join(struct mdx_other_hosts *hosts);
 MDX_MUST_USE modex_status_t mdx_other_hosts_allgather(struct mdx_other_hosts *hosts);
-/* Answers fetches until `bell` rings. */
-MDX_MUST_USE modex_status_t mdx_other_hosts_answer(struct mdx_other_hosts *hosts, int bell);
+/* Answers fetches until `wakeup` rings. */
+MDX_MUST_USE modex_status_t mdx_other_hosts_answer(struct mdx_other_hosts *hosts, int wakeup);
 void mdx_other_hosts_close(struct mdx_other_hosts *hosts);
 
 #endif

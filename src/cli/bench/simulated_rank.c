@@ -12,7 +12,7 @@ enum { PATIENCE_MS = 60000 };
 static void reach(const struct mdx_simulated_host *host, struct mdx_milestone *milestone)
 {
     if (++milestone->count == mdx_made_up_local_size(host->job, host->host))
-        mdx_bell_ring(milestone->bell);
+        mdx_wakeup_post(milestone->wakeup);
 }
 
 static modex_status_t enter_barrier(struct mdx_uplink *uplink, struct mdx_wait *wait)
@@ -26,7 +26,7 @@ static modex_status_t enter_barrier(struct mdx_uplink *uplink, struct mdx_wait *
 
 static modex_status_t finish_barrier(struct mdx_uplink *uplink, struct mdx_wait *wait)
 {
-    return mdx_await(((struct mdx_simulated_host *)uplink->state)->in_barrier.bell, POLLIN, wait,
+    return mdx_await(((struct mdx_simulated_host *)uplink->state)->in_barrier.wakeup, POLLIN, wait,
                      "the ranks");
 }
 
@@ -35,24 +35,24 @@ static void close_uplink(struct mdx_uplink *uplink, bool goodbye)
     (void)uplink, (void)goodbye;
 }
 
-static modex_status_t offer(struct mdx_bootstrap *bootstrap, struct mdx_span invitation,
+static modex_status_t offer(struct mdx_bootstrap *bootstrap, struct mdx_span contact,
                             struct mdx_wait *wait)
 {
     (void)wait;
     struct mdx_simulated_host *host = bootstrap->uplink.state;
     host->operations++;
-    mdx_write(&host->invitation, invitation);
-    return mdx_buffer_status(&host->invitation);
+    mdx_write(&host->contact, contact);
+    return mdx_buffer_status(&host->contact);
 }
 
-static modex_status_t obtain(struct mdx_bootstrap *bootstrap, struct mdx_buffer *invitation,
+static modex_status_t obtain(struct mdx_bootstrap *bootstrap, struct mdx_buffer *contact,
                              struct mdx_wait *wait)
 {
     (void)wait;
     struct mdx_simulated_host *host = bootstrap->uplink.state;
     host->operations++;
-    mdx_write(invitation, mdx_buffer_span(&host->invitation));
-    return mdx_buffer_status(invitation);
+    mdx_write(contact, mdx_buffer_span(&host->contact));
+    return mdx_buffer_status(contact);
 }
 
 /* From the hosts that follow this one. */
@@ -61,13 +61,13 @@ static modex_status_t fetch_peers(struct mdx_simulated_rank *rank)
     const struct mdx_made_up_job *job = rank->host->job;
     struct mdx_buffer card = {0};
     uint8_t *expected = malloc(job->cards.size + 1);
-    struct mdx_ask ask = {MDX_CARD_PUBLISH, .timeout_ms = PATIENCE_MS, .key = mdx_text("card"),
-                          .value = mdx_span(expected, job->cards.size)};
+    struct mdx_request ask = {MDX_CARD_PUBLISH, .timeout_ms = PATIENCE_MS, .key = mdx_text("card"),
+                              .value = mdx_span(expected, job->cards.size)};
     if (!expected)
         return mdx_no_memory();
     mdx_make_up_card(job->cards, rank->rank, expected);
     modex_status_t status = mdx_context_ask(&rank->context, &ask, (struct mdx_interrupt){0}, &card);
-    ask.question = MDX_CARD_AWAIT;
+    ask.kind = MDX_CARD_AWAIT;
     ask.value.size = 0;
     for (int peer = 1; status == MODEX_OK && peer <= job->peers; peer++) {
         ask.process = (int)((rank->rank + (int64_t)peer * job->per_host) % job->ranks);
@@ -103,7 +103,7 @@ static void *run(void *context)
     modex_status_t status = mdx_join_others(&rank->context.client, NULL, mdx_span(NULL, 0), &wait);
     reach(host, &host->joined);
     if (status == MODEX_OK)
-        status = mdx_await(host->go.bell, POLLIN, &wait, "the simulation");
+        status = mdx_await(host->go.wakeup, POLLIN, &wait, "the simulation");
     if (status == MODEX_OK)
         status = host->job->peers ? fetch_peers(rank) : allgather(rank);
     if (status != MODEX_OK)

@@ -5,18 +5,18 @@
 #include "cli/bench/made_up_job.h"
 #include "client/context.h"
 
-/* The caller sets the first five, and makes the bells. */
+/* The caller sets the first five, and makes the wakeups. */
 struct mdx_simulated_host {
     const struct mdx_made_up_job *job;
     int host;
     struct mdx_settings settings;
     char job_key[MDX_TOKEN_LENGTH + 1];
-    struct mdx_buffer invitation; /* on host 0, rank 0 sets it */
+    struct mdx_buffer contact; /* on host 0, rank 0 sets it */
 
     /* Each of these rings once the ranks have all got that far. `go` is the caller's to ring. */
     struct mdx_milestone {
         atomic_int count;
-        int bell;
+        int wakeup;
     } in_barrier, joined, go, done;
     atomic_uint_least64_t operations;
 };

@@ -94,21 +94,21 @@ static modex_status_t set_up(struct simulation *run)
     if (status == MODEX_OK)
         status = mdx_random_hex(host->job_key, MDX_TOKEN_LENGTH);
     for (size_t i = 0; i < MDX_COUNT(milestones); i++)
-        if (status != MODEX_OK || (status = mdx_bell_create(&milestones[i]->bell)) != MODEX_OK)
-            milestones[i]->bell = -1;
+        if (status != MODEX_OK || (status = mdx_wakeup_create(&milestones[i]->wakeup)) != MODEX_OK)
+            milestones[i]->wakeup = -1;
     if (status == MODEX_OK && !(run->ranks = calloc((size_t)job->per_host, sizeof *run->ranks)))
         status = mdx_no_memory();
     if (status == MODEX_OK)
         status = mdx_other_hosts_open(&run->others, job, host->host);
     if (status == MODEX_OK && host->host)
-        mdx_invitation_write(&host->invitation, &run->others.invitation);
+        mdx_contact_write(&host->contact, &run->others.contact);
     return status == MODEX_OK ? reset_peak() : status;
 }
 
 static modex_status_t await(const struct mdx_milestone *milestone)
 {
     struct mdx_wait wait = mdx_wait_for(PATIENCE_MS);
-    return mdx_await(milestone->bell, POLLIN, &wait, "the simulated ranks");
+    return mdx_await(milestone->wakeup, POLLIN, &wait, "the simulated ranks");
 }
 
 static modex_status_t init(struct simulation *run)
@@ -125,10 +125,9 @@ static modex_status_t init(struct simulation *run)
     if (status == MODEX_OK && mdx_made_up_hosts(host->job) > 1) {
         status = await(&host->in_barrier);
         if (status == MODEX_OK)
-            status =
-                mdx_invitation_read(mdx_buffer_span(&host->invitation), &run->others.invitation);
+            status = mdx_contact_read(mdx_buffer_span(&host->contact), &run->others.contact);
         if (status == MODEX_OK)
-            status = run->others.invitation.root.count > 0
+            status = run->others.contact.root.count > 0
                          ? mdx_other_hosts_join(&run->others)
                          : mdx_fail(MODEX_SYSTEM, "the simulation needs the loopback interface");
     }
@@ -137,9 +136,9 @@ static modex_status_t init(struct simulation *run)
 
 static modex_status_t exchange(struct simulation *run)
 {
-    mdx_bell_ring(run->host.go.bell);
+    mdx_wakeup_post(run->host.go.wakeup);
     modex_status_t status = run->host.job->peers
-                                ? mdx_other_hosts_answer(&run->others, run->host.done.bell)
+                                ? mdx_other_hosts_answer(&run->others, run->host.done.wakeup)
                                 : mdx_other_hosts_allgather(&run->others);
     return status == MODEX_OK ? await(&run->host.done) : status;
 }
@@ -172,7 +171,7 @@ static modex_status_t end_ranks(struct simulation *run, modex_status_t status)
 {
     if (run->others.job)
         mdx_other_hosts_close(&run->others);
-    mdx_bell_ring(run->host.go.bell);
+    mdx_wakeup_post(run->host.go.wakeup);
     for (int i = 0; i < run->started; i++) {
         pthread_join(run->ranks[i].thread, NULL);
         if (status == MODEX_OK && run->ranks[i].failure.status != MODEX_OK)
@@ -195,11 +194,11 @@ modex_status_t mdx_simulate(const struct mdx_made_up_job *job, int host, struct 
         mdx_context_close(&run.ranks[i].context, false);
         mdx_close(&run.ranks[i].table);
     }
-    mdx_close(&run.host.in_barrier.bell);
-    mdx_close(&run.host.joined.bell);
-    mdx_close(&run.host.go.bell);
-    mdx_close(&run.host.done.bell);
-    mdx_buffer_free(&run.host.invitation);
+    mdx_close(&run.host.in_barrier.wakeup);
+    mdx_close(&run.host.joined.wakeup);
+    mdx_close(&run.host.go.wakeup);
+    mdx_close(&run.host.done.wakeup);
+    mdx_buffer_free(&run.host.contact);
     free(run.ranks);
     return status;
 }

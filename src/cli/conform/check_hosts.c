@@ -60,9 +60,9 @@ static int first_only_in(const struct mdx_probe *probe, const bool *set, const b
 /* Ranks wrongly kept apart are only slower; those wrongly joined look for shared memory in vain. */
 void mdx_check_mapping(struct mdx_probe *probe)
 {
-    struct mdx_phrase remark = {""};
+    struct mdx_phrase reason = {""};
     bool *said = new_rank_set(probe);
-    if (!probe->client->local_peers(probe, said, &remark))
+    if (!probe->client->local_peers(probe, said, &reason))
         mdx_probe_conclude(probe, MDX_WARN, "the launcher gives none");
     struct mdx_phrase text = mdx_escape(mdx_buffer_span(&probe->received));
     bool *real = find_real_local_peers(probe);
@@ -74,8 +74,8 @@ void mdx_check_mapping(struct mdx_probe *probe)
     if (parted >= 0)
         mdx_probe_conclude(probe, MDX_WARN, "\"%.200s\" parts ranks %d and %d, on one host",
                            text.text, probe->rank, parted);
-    if (remark.text[0])
-        mdx_probe_conclude(probe, MDX_WARN, "\"%.200s\" is right, but %s", text.text, remark.text);
+    if (reason.text[0])
+        mdx_probe_conclude(probe, MDX_WARN, "\"%.200s\" is right, but %s", text.text, reason.text);
     mdx_probe_conclude(probe, MDX_PASS, "\"%.200s\" matches where the ranks run", text.text);
 }
 
@@ -102,10 +102,10 @@ static bool await_attribute(struct mdx_probe *probe, const char *key)
 /* Whether we are the first of those that share our host both really and in the launcher's view. */
 static bool is_leader(struct mdx_probe *probe)
 {
-    struct mdx_phrase remark;
+    struct mdx_phrase reason;
     bool *said = new_rank_set(probe);
     bool *real = find_real_local_peers(probe);
-    bool has_mapping = probe->client->local_peers(probe, said, &remark);
+    bool has_mapping = probe->client->local_peers(probe, said, &reason);
     int first = 0;
     while (first < probe->rank && !(real[first] && (said[first] || !has_mapping)))
         first++;

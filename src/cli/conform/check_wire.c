@@ -26,15 +26,15 @@ static const char *fault_of_maxes(const struct mdx_probe *probe)
 
 void mdx_check_maxes(struct mdx_probe *probe)
 {
-    const char *remark = fault_of_maxes(probe);
-    enum mdx_message_kind verdict = remark ? MDX_FAIL : MDX_PASS;
-    if (!remark && (probe->name_room > MOST_NAME_ROOM || probe->key_room > LEAST_KEY_ROOM)) {
+    const char *reason = fault_of_maxes(probe);
+    enum mdx_message_kind verdict = reason ? MDX_FAIL : MDX_PASS;
+    if (!reason && (probe->name_room > MOST_NAME_ROOM || probe->key_room > LEAST_KEY_ROOM)) {
         verdict = MDX_WARN;
-        remark = "MPICH 4 takes room for names and keys away from values";
+        reason = "MPICH 4 takes room for names and keys away from values";
     }
     mdx_probe_conclude(probe, verdict, "kvsname_max=%d keylen_max=%d vallen_max=%d%s%s",
-                       probe->name_room, probe->key_room, probe->value_room, remark ? ": " : "",
-                       remark ? remark : "");
+                       probe->name_room, probe->key_room, probe->value_room, reason ? ": " : "",
+                       reason ? reason : "");
 }
 
 static struct mdx_sample sample_of(int serial)

@@ -255,7 +255,7 @@ static bool is_plain(struct mdx_span text, int size)
     return mdx_is(text, ")") && covered >= (uint64_t)size;
 }
 
-static bool pmi_local_peers(struct mdx_probe *probe, bool *is_local, struct mdx_phrase *remark)
+static bool pmi_local_peers(struct mdx_probe *probe, bool *is_local, struct mdx_phrase *reason)
 {
     if (!get_mapping(probe))
         return false;
@@ -269,10 +269,10 @@ static bool pmi_local_peers(struct mdx_probe *probe, bool *is_local, struct mdx_
         is_local[rank] = host_of[rank] == host_of[probe->rank];
     free(host_of);
     if (text.size > MDX_MAPPING_MAX)
-        snprintf(remark->text, sizeof remark->text, "has %zu characters; MPICH 4 takes %d",
+        snprintf(reason->text, sizeof reason->text, "has %zu characters; MPICH 4 takes %d",
                  text.size, MDX_MAPPING_MAX);
     else if (!is_plain(text, probe->size))
-        snprintf(remark->text, sizeof remark->text, "not plain triples that cover every rank");
+        snprintf(reason->text, sizeof reason->text, "not plain triples that cover every rank");
     return true;
 }
 

@@ -104,7 +104,7 @@ static bool pmix_get(struct mdx_probe *probe, int owner, const char *key, bool e
     return true;
 }
 
-static bool pmix_local_peers(struct mdx_probe *probe, bool *is_local, struct mdx_phrase *remark)
+static bool pmix_local_peers(struct mdx_probe *probe, bool *is_local, struct mdx_phrase *reason)
 {
     pmix_value_t *peers = fetch(probe, PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS, PMIX_OPTIONAL);
     if (!peers)
@@ -122,7 +122,7 @@ static bool pmix_local_peers(struct mdx_probe *probe, bool *is_local, struct mdx
     release(peers);
     int local_size = job_number(probe, PMIX_LOCAL_SIZE);
     if (local_size != count)
-        snprintf(remark->text, sizeof remark->text,
+        snprintf(reason->text, sizeof reason->text,
                  "PMIX_LOCAL_SIZE is %d, and PMIX_LOCAL_PEERS lists %d", local_size, count);
     return true;
 }

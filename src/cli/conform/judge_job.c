@@ -35,7 +35,7 @@ void mdx_judge_recommended(struct mdx_trial *trial, const struct mdx_rule *rule,
     run(trial, rule, MDX_WARN, result);
 }
 
-/* Nothing in the environment promises PMI-2, so a server that cannot take the question has none. */
+/* Nothing in the environment promises PMI-2, so a server that cannot take the request has none. */
 void mdx_judge_init(struct mdx_trial *trial, const struct mdx_rule *rule, struct mdx_result *result)
 {
     struct mdx_trial_outcome outcome = run(trial, rule, MDX_FAIL, result);

@@ -17,8 +17,8 @@ struct mdx_probe_client {
     /* Appends the value to probe->received. `expected` is false for a key that nobody put. */
     bool (*get)(struct mdx_probe *probe, int owner, const char *key, bool expected);
     /* Marks the ranks said to share our host, and leaves those words in probe->received; false if
-     * the launcher does not say. `remark` gets anything else that would trouble a client. */
-    bool (*local_peers)(struct mdx_probe *probe, bool *is_local, struct mdx_phrase *remark);
+     * the launcher does not say. `reason` gets anything else that would trouble a client. */
+    bool (*local_peers)(struct mdx_probe *probe, bool *is_local, struct mdx_phrase *reason);
     void (*abort)(struct mdx_probe *probe, int code);
     void (*close)(struct mdx_probe *probe);
 };

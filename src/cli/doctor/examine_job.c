@@ -103,7 +103,7 @@ static modex_status_t join(struct mdx_findings *findings)
     findings->uplink = &client->bootstrap.uplink;
     findings->launcher =
         client->bootstrap.launcher ? client->bootstrap.launcher : "modex run or modex exec";
-    findings->transport_remark = client->remark;
+    findings->transport_reason = client->reason;
     findings->has_launcher = client->bootstrap.ops != &mdx_backend_none;
     findings->is_served = client->bootstrap.ops == &mdx_backend_native;
     return MODEX_OK;

@@ -32,7 +32,7 @@ struct mdx_findings {
     /* Where the job was joined; else NULL. */
     modex_t *job;
     const char *launcher;
-    const char *transport_remark; /* why the hosts have no links */
+    const char *transport_reason; /* why the hosts have no links */
     const struct mdx_uplink *uplink;
     double init_ms, exchange_ms;
     bool exchanged;

@@ -71,7 +71,7 @@ static void print_job(const struct mdx_findings *findings)
         print_line("", "and %d more hosts, which --json lists", hosts - HOSTS_SHOWN);
     if (hosts > 1)
         print_line("transport", "%s%s%s", modex_transport(job),
-                   *findings->transport_remark ? ": " : "", findings->transport_remark);
+                   *findings->transport_reason ? ": " : "", findings->transport_reason);
     if (findings->exchanged)
         print_line("exchange", "%d bytes from each rank arrived exact in %.1f ms", MDX_DOCTOR_CARD,
                    findings->exchange_ms);
@@ -187,7 +187,7 @@ static void write_job(struct mdx_json *json, const struct mdx_findings *findings
     mdx_json_text(json, "launcher", findings->launcher);
     mdx_json_text(json, "backend", modex_backend(job));
     mdx_json_text(json, "transport", modex_transport(job));
-    mdx_json_text(json, "transport_reason", or_null(findings->transport_remark));
+    mdx_json_text(json, "transport_reason", or_null(findings->transport_reason));
     mdx_json_integer(json, "ranks", modex_size(job));
     mdx_json_real(json, "init_ms", findings->init_ms);
     if (findings->exchanged)

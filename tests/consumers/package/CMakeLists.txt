@@ -10,5 +10,5 @@ target_link_libraries(shared PRIVATE modex::modex)
 add_executable(static ${MODEX_SOURCE}/examples/hello.c)
 target_link_libraries(static PRIVATE modex::static)
 
-add_executable(shim ${MODEX_SOURCE}/tests/shims/pmi2_client.c)
+add_executable(shim ${MODEX_SOURCE}/tests/shim/pmi2_client.c)
 target_link_libraries(shim PRIVATE modex::pmi2)

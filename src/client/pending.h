@@ -1,0 +1,12 @@
+/* Running a handle's round: at once, or in two halves with a thread between them. */
+#ifndef MDX_CLIENT_PENDING_H
+#define MDX_CLIENT_PENDING_H
+
+#include "client/handle.h"
+
+/* Claims the context. The caller adds its cards to the contribution, then runs or begins it. */
+MDX_MUST_USE modex_status_t mdx_pending_prepare(modex_t *job, enum mdx_kind kind, int root);
+MDX_MUST_USE modex_status_t mdx_pending_run(modex_t *job, modex_cards_t **cards);
+MDX_MUST_USE modex_status_t mdx_pending_begin(modex_t *job);
+
+#endif

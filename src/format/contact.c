@@ -1,0 +1,51 @@
+#include "format/contact.h"
+
+#include "base/error.h"
+#include "base/settings.h"
+
+static const char magic[] = "MXI\001";
+
+void mdx_endpoints_write(struct mdx_buffer *out, const struct mdx_endpoints *endpoints)
+{
+    mdx_write_string(out, mdx_text(endpoints->host.text));
+    mdx_write(out, mdx_span(endpoints->list, endpoints->count * sizeof *endpoints->list));
+}
+
+bool mdx_endpoints_read(struct mdx_span in, struct mdx_endpoints *endpoints)
+{
+    struct mdx_span name;
+    if (!mdx_read_until(&in, '\0', &name) || name.size >= sizeof endpoints->host.text ||
+        in.size > sizeof endpoints->list || in.size % sizeof *endpoints->list != 0)
+        return false;
+    *endpoints = (struct mdx_endpoints){.count = in.size / sizeof *endpoints->list};
+    memcpy(endpoints->host.text, name.data, name.size);
+    memcpy(endpoints->list, in.data, in.size);
+    return true;
+}
+
+void mdx_contact_write(struct mdx_buffer *out, const struct mdx_contact *contact)
+{
+    mdx_write(out, mdx_text(magic));
+    mdx_write32(out, (uint32_t)contact->size);
+    mdx_write32(out, (uint32_t)contact->master_port << 16 | contact->supervised);
+    mdx_write(out, mdx_span(&contact->identity, sizeof contact->identity));
+    mdx_endpoints_write(out, &contact->root);
+}
+
+modex_status_t mdx_contact_read(struct mdx_span in, struct mdx_contact *contact)
+{
+    struct mdx_span identity;
+    uint32_t size;
+    uint32_t modes;
+    if (!mdx_skip(&in, magic))
+        return mdx_fail(MODEX_UNSUPPORTED,
+                        "rank 0 sent no contact info that we know; use one modex on all hosts");
+    if (!mdx_read32(&in, &size) || size < 1 || size > MDX_RANKS_MAX || !mdx_read32(&in, &modes) ||
+        !mdx_read_span(&in, sizeof contact->identity, &identity) ||
+        !mdx_identity_read(identity, &contact->identity) || !mdx_endpoints_read(in, &contact->root))
+        return mdx_fail(MODEX_CORRUPT, "rank 0's contact info is malformed");
+    contact->size = (int)size;
+    contact->supervised = (uint16_t)modes != 0;
+    contact->master_port = (uint16_t)(modes >> 16);
+    return MODEX_OK;
+}

@@ -1,0 +1,142 @@
+#include "format/node_map.h"
+
+#include "base/error.h"
+#include "base/text.h"
+
+#include <stdlib.h>
+
+enum { INT = sizeof(uint32_t), REASONS_SHOWN = 3, DEPTH_MAX = 64 };
+
+static int compare_procs(const void *left, const void *right)
+{
+    return ((const struct mdx_proc *)left)->rank - ((const struct mdx_proc *)right)->rank;
+}
+
+void mdx_registration_write(struct mdx_buffer *out, const struct mdx_registration *head,
+                            const char *host_name, struct mdx_proc *procs, size_t count)
+{
+    bool numbered = false;
+    qsort(procs, count, sizeof *procs, compare_procs);
+    for (size_t i = 0; i < count; i++)
+        numbered |= procs[i].appnum != 0;
+    mdx_write32(out, head->hub);
+    mdx_write32(out, head->parent);
+    mdx_write_sized(out, head->reason);
+    mdx_write32(out, numbered ? (uint32_t)(count * INT) : 0);
+    for (size_t i = 0; numbered && i < count; i++)
+        mdx_write32(out, (uint32_t)procs[i].appnum);
+    mdx_write32(out, (uint32_t)(strlen(host_name) + 1 + count * INT));
+    mdx_roster_write(out, host_name, NULL, 0);
+    for (size_t i = 0; i < count; i++)
+        mdx_write32(out, (uint32_t)procs[i].rank);
+}
+
+static struct mdx_span ranks_of(const struct mdx_registration *registration)
+{
+    struct mdx_span ranks = registration->roster;
+    mdx_read_token(&ranks, '\0');
+    return ranks;
+}
+
+bool mdx_registration_read(struct mdx_span *in, struct mdx_registration *registration)
+{
+    if (!mdx_read32(in, &registration->hub) || !mdx_read32(in, &registration->parent) ||
+        !mdx_read_sized(in, &registration->reason) || !mdx_read_sized(in, &registration->appnums) ||
+        !mdx_read_sized(in, &registration->roster))
+        return false;
+    size_t size = ranks_of(registration).size;
+    return size > 0 && size % INT == 0 &&
+           (registration->appnums.size == 0 || registration->appnums.size == size);
+}
+
+const char *mdx_registration_host(const struct mdx_registration *registration)
+{
+    return (const char *)registration->roster.data;
+}
+
+size_t mdx_registration_count(const struct mdx_registration *registration)
+{
+    return ranks_of(registration).size / INT;
+}
+
+struct mdx_proc mdx_registration_proc(const struct mdx_registration *registration, size_t index)
+{
+    struct mdx_span appnums = registration->appnums;
+    return (struct mdx_proc){(int)mdx_load32(ranks_of(registration).data + index * INT),
+                             appnums.size ? (int)mdx_load32(appnums.data + index * INT) : 0};
+}
+
+static modex_status_t malformed(void)
+{
+    return mdx_fail(MODEX_CORRUPT, "the job's plan is malformed");
+}
+
+static modex_status_t add_host(struct mdx_node_map *plan, struct mdx_layout_builder *builder,
+                               const struct mdx_registration *host)
+{
+    uint32_t size = (uint32_t)builder->size;
+    modex_status_t status = host->hub < size && host->parent < size
+                                ? mdx_layout_add(builder, host->roster)
+                                : malformed();
+    if (status != MODEX_OK)
+        return status;
+    if (host->appnums.size > 0 && !plan->appnums &&
+        !(plan->appnums = calloc(size, sizeof *plan->appnums)))
+        return mdx_no_memory();
+    for (size_t i = 0; i < host->appnums.size / INT; i++) {
+        struct mdx_proc proc = mdx_registration_proc(host, i);
+        plan->appnums[proc.rank] = proc.appnum;
+    }
+    struct mdx_node planned = {(int)host->hub, (int)host->parent};
+    mdx_write(&plan->hosts, mdx_span(&planned, sizeof planned));
+    return mdx_buffer_status(&plan->hosts);
+}
+
+/* Turns each parent from a hub's rank into a host, and refuses anything but a tree. */
+static modex_status_t link_hosts(struct mdx_node_map *plan)
+{
+    struct mdx_node *hosts = (void *)plan->hosts.data;
+    struct mdx_layout layout;
+    modex_status_t status = mdx_layout_open(mdx_buffer_span(&plan->layout), &layout);
+    if (status != MODEX_OK)
+        return status;
+    for (int host = 0; host < layout.host_count; host++)
+        hosts[host].parent = host ? mdx_layout_host_of(&layout, hosts[host].parent) : -1;
+    for (int host = 0; host < layout.host_count; host++)
+        for (int at = host, depth = 0; at != 0; at = hosts[at].parent)
+            if (++depth > DEPTH_MAX)
+                return malformed();
+    return MODEX_OK;
+}
+
+modex_status_t mdx_node_map_read(struct mdx_span in, int size, const char *job_id, int own_rank,
+                                 struct mdx_node_map *plan)
+{
+    struct mdx_layout_builder builder;
+    size_t reasons = 0;
+    *plan = (struct mdx_node_map){0};
+    modex_status_t status = mdx_layout_begin(&builder, size);
+    while (status == MODEX_OK && builder.next_leader < size) {
+        struct mdx_registration host = {0};
+        status = mdx_registration_read(&in, &host) ? add_host(plan, &builder, &host) : malformed();
+        if (status == MODEX_OK && host.reason.size > 0 && reasons++ < REASONS_SHOWN)
+            mdx_printf(&plan->reasons, "%s%s", reasons > 1 ? "; " : "",
+                       mdx_escape(host.reason).text);
+    }
+    if (reasons > REASONS_SHOWN)
+        mdx_printf(&plan->reasons, "; and %zu more hosts", reasons - REASONS_SHOWN);
+    if (status == MODEX_OK)
+        status =
+            in.size ? malformed() : mdx_layout_write(&plan->layout, &builder, job_id, own_rank);
+    mdx_layout_builder_free(&builder);
+    return status == MODEX_OK ? link_hosts(plan) : status;
+}
+
+void mdx_node_map_free(struct mdx_node_map *plan)
+{
+    mdx_buffer_free(&plan->layout);
+    mdx_buffer_free(&plan->hosts);
+    mdx_buffer_free(&plan->reasons);
+    free(plan->appnums);
+    plan->appnums = NULL;
+}

@@ -1,9 +1,0 @@
-/* The transport of a job on one host, which has nobody to tell. */
-#ifndef MDX_TRANSPORT_ALONE_H
-#define MDX_TRANSPORT_ALONE_H
-
-#include "core/state.h"
-
-void mdx_alone_open(struct mdx_core *core);
-
-#endif

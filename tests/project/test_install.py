@@ -1,0 +1,210 @@
+"""Every way to get modex, each ending in a job that runs outside the checkout."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import tarfile
+
+import pytest
+
+from harness import BUILD, ROOT, need, ok, run
+
+HELLO = ROOT / "examples/hello.c"
+GREETINGS = ["rank 0 read: hello from rank 1", "rank 1 read: hello from rank 0"]
+BUILD_SECONDS = 600
+
+
+def cmake(*words, **options):
+    return ok(run("cmake", *words, timeout=BUILD_SECONDS, **options))
+
+
+def build(source, folder, *settings, **options):
+    configured = cmake("-S", source, "-B", folder, *settings, **options)
+    cmake("--build", folder, "--parallel", os.cpu_count())
+    return configured
+
+
+def greetings(modex, binary, **options):
+    return sorted(ok(run(modex, "run", "-n", 2, binary, cwd="/", **options)).splitlines())
+
+
+def needed(binary):
+    return set(re.findall(r"\(NEEDED\).*\[(.*?)\.so", ok(run("readelf", "-d", binary))))
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    """Installed in one place, then moved to another."""
+    folder = tmp_path_factory.mktemp("install")
+    cmake("--install", BUILD, "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved")
+
+
+@pytest.fixture(scope="module")
+def libdir(prefix):
+    return next(prefix.rglob("libmodex.so")).parent
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """The source archive, unpacked."""
+    folder = tmp_path_factory.mktemp("source")
+    ok(run("cpack", "--config", BUILD / "CPackSourceConfig.cmake", "-B", folder))
+    (archive,) = folder.glob("modex-*.tar.gz")
+    with tarfile.open(archive) as contents:
+        top = {name.split("/")[1] for name in contents.getnames() if "/" in name}
+    assert {"CMakeLists.txt", "LICENSE", "check", "tests"} <= top
+    assert not top & {".git", ".peers", "build", BUILD.name}
+    ok(run("tar", "-xf", archive, "-C", folder))
+    return folder / archive.name.removesuffix(".tar.gz")
+
+
+def test_installed_files(prefix, libdir):
+    for name in [
+        "bin/modex",
+        "bin/modex-run",
+        "include/modex.h",
+        "include/modex/pmi.h",
+        "include/modex/pmi2.h",
+        "share/man/man1/modex.1",
+        "share/man/man3/modex.3",
+        "share/bash-completion/completions/modex",
+        "share/doc/modex/LICENSE",
+        "share/doc/modex/NOTICE",
+    ]:
+        assert (prefix / name).is_file(), name
+    for name in ["libmodex.so.1", "libmodex.a", "modex/libpmi.so.0", "modex/libpmi2.so.0"]:
+        assert (libdir / name).is_file(), name
+    assert not list(libdir.glob("libpmi*")), "a shim here would shadow Slurm's"
+
+
+def pkg_config(libdir, *words):
+    return shlex.split(ok(run("pkg-config", *words, env={"PKG_CONFIG_PATH": libdir / "pkgconfig"})))
+
+
+def test_pkg_config(prefix, libdir, tmp_path):
+    flags = pkg_config(libdir, "--cflags", "--libs", "modex")
+    ok(run("cc", "-o", tmp_path / "hello", HELLO, *flags, f"-Wl,-rpath,{libdir}"))
+    assert greetings(prefix / "bin/modex", tmp_path / "hello") == GREETINGS
+
+
+def test_pkg_config_static(prefix, libdir, tmp_path):
+    flags = pkg_config(libdir, "--static", "--cflags", "--libs", "modex")
+    ok(run("cc", "-o", tmp_path / "hello", HELLO, "-Wl,-Bstatic", *flags, "-Wl,-Bdynamic"))
+    assert "libmodex" not in needed(tmp_path / "hello")
+    assert greetings(prefix / "bin/modex", tmp_path / "hello") == GREETINGS
+
+
+@pytest.mark.parametrize(("shim", "client"), [("pmi", "pmi1_client"), ("pmi2", "pmi2_client")])
+def test_pkg_config_of_a_shim(prefix, libdir, tmp_path, shim, client):
+    flags = pkg_config(libdir, "--cflags", "--libs", f"modex-{shim}")
+    ok(run("cc", "-o", tmp_path / client, ROOT / f"tests/shim/{client}.c", *flags))
+    done = run(prefix / "bin/modex", "run", "-n", 2, tmp_path / client, "any-value")
+    assert ok(done) == "done: 2 ranks\n"
+
+
+def test_find_package(prefix, tmp_path):
+    settings = [f"-DCMAKE_PREFIX_PATH={prefix}", f"-DMODEX_SOURCE={ROOT}"]
+    build(ROOT / "tests/consumers/package", tmp_path, *settings)
+    assert "libmodex" in needed(tmp_path / "shared") - needed(tmp_path / "static")
+    assert greetings(prefix / "bin/modex", tmp_path / "shared") == GREETINGS
+    assert greetings(prefix / "bin/modex", tmp_path / "static") == GREETINGS
+    assert ok(run(tmp_path / "shim", "any-value")) == "done: 1 ranks\n"
+
+
+def test_portable_program_from_the_source_archive(source, tmp_path):
+    build(source, tmp_path / "build", "-DBUILD_TESTING=OFF", "-DMODEX_PORTABLE=ON")
+    cmake("--install", tmp_path / "build", "--prefix", tmp_path / "prefix")
+    assert not (tmp_path / "build/tests").exists()
+    assert "BUILD_TYPE:STRING=RelWithDebInfo" in (tmp_path / "build/CMakeCache.txt").read_text()
+    alone = shutil.copy(tmp_path / "prefix/bin/modex", tmp_path)
+    shutil.rmtree(tmp_path / "prefix")
+    parts_of_glibc = ("ld-", "libdl", "libpthread")
+    assert {name for name in needed(alone) if not name.startswith(parts_of_glibc)} == {"libc"}
+    assert greetings(alone, tmp_path / "build/examples/hello") == GREETINGS
+
+
+@pytest.fixture(scope="module")
+def fetched(source, tmp_path_factory):
+    """A project that fetches modex from a git URL, on a system that has no PMIx headers."""
+    folder = tmp_path_factory.mktemp("fetched")
+    repository = shutil.copytree(source, folder / "repository")
+    git = ["git", "-C", repository, "-c", "user.name=test", "-c", "user.email="]
+    ok(run(*git, "init", "--initial-branch=main"))
+    ok(run(*git, "add", "."))
+    ok(run(*git, "commit", "--message=Source"))
+    known = folder / "pkgconfig"
+    known.mkdir()
+    for module in ["libevent_core", "libsodium", "libzstd", "libxxhash"]:
+        shutil.copy(
+            f"{ok(run('pkg-config', '--variable=pcfiledir', module)).strip()}/{module}.pc", known
+        )
+    configured = build(
+        ROOT / "tests/consumers/fetched",
+        folder / "build",
+        f"-DMODEX_URL=file://{repository}",
+        "-DMODEX_WERROR=ON",
+        "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
+        env={"PKG_CONFIG_LIBDIR": known, "PKG_CONFIG_PATH": ""},
+    )
+    assert "PMIx support is off" in configured
+    return folder / "build"
+
+
+def test_fetch_content(fetched):
+    assert greetings(fetched / "_deps/modex-build/bin/modex", fetched / "consumer") == GREETINGS
+
+
+def test_fetch_content_leaks_nothing(fetched, tmp_path):
+    source = fetched / "_deps/modex-src"
+    commands = json.loads((fetched / "compile_commands.json").read_text())
+    (own,) = [entry for entry in commands if not entry["file"].startswith(f"{source}/src/")]
+    words = shlex.split(own["command"])
+    assert [os.path.normpath(word) for word in words[1 : words.index("-o")]] == [
+        f"-I{source}/include"
+    ]
+    assert "Total Tests: 0" in ok(run("ctest", "--test-dir", fetched, "--show-only"))
+    cmake("--install", fetched, "--prefix", tmp_path)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_build_without_pmix_says_so_under_a_pmix_launcher(fetched):
+    done = run(fetched / "consumer", env={"PMIX_NAMESPACE": "job", "PMIX_RANK": 0})
+    assert done.returncode == 1
+    assert "built without PMIx" in done.stderr
+
+
+# The packages go into a private copy of /usr and of dpkg's records, which ends with the shell.
+INSTALL_AND_RUN = """
+mount -t tmpfs tmpfs layers
+for folder in /usr /var/lib/dpkg; do
+    layer=$PWD/layers$folder
+    mkdir -p $layer/upper $layer/work
+    mount -t overlay -o lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work overlay $folder
+done
+dpkg --install --no-triggers --log=/dev/null *.deb >&2
+cc -o hello hello.c $(pkg-config --cflags --libs modex)
+/usr/bin/modex run -n 2 ./hello
+"""
+
+
+def test_debian_packages(tmp_path):
+    need(shutil.which("dpkg-shlibdeps"), "dpkg-dev")
+    ok(run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", tmp_path, timeout=BUILD_SECONDS))
+    depends = {
+        package.name.split("_")[0]: ok(run("dpkg-deb", "--field", package, "Depends"))
+        for package in tmp_path.glob("*.deb")
+    }
+    assert depends.keys() == {"modex", "libmodex1", "libmodex-dev"}
+    assert "libzstd1" in depends["libmodex1"] and "libsodium-dev" in depends["libmodex-dev"]
+    assert "libmodex1 (=" in depends["modex"] and "libmodex1 (=" in depends["libmodex-dev"]
+    assert not re.search("pmi|mpi|slurm", "".join(depends.values()))
+
+    can_mount = os.geteuid() == 0 and run("unshare", "--mount", "true").returncode == 0
+    need(can_mount, "root and mount namespaces, to install packages")
+    (tmp_path / "layers").mkdir()
+    shutil.copy(HELLO, tmp_path)
+    done = run("unshare", "--mount", "sh", "-ec", INSTALL_AND_RUN, cwd=tmp_path)
+    assert sorted(ok(done).splitlines()) == GREETINGS
