@@ -38,6 +38,12 @@ struct mdx_bootstrap {
     /* Without an uplink: the same in all tasks of the job, and in no other job of this user. */
     uint64_t job_key;
     bool is_guess; /* the place to meet is one that the hosts may not share */
+    /* Other users could read the contact info, and so the job's secret. The same on every rank. */
+    bool contact_is_public;
+    /* What obtain gives may be that of an earlier attempt, whose rank 0 is gone. A root that
+     * refuses, is silent or has another secret is then no failure: call obtain again, which waits
+     * for contact info that differs from the last. */
+    bool contact_may_be_stale;
     /* Open only where the launcher speaks PMI or PMIx, or the caller has an allgather. Without it
      * there is no barrier, and so no way round the links. */
     struct mdx_uplink uplink;

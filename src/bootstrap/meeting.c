@@ -136,6 +136,7 @@ modex_status_t mdx_meeting_open(struct mdx_bootstrap *bootstrap,
     if (status == MODEX_OK)
         status = choose_place(meeting, plan);
     bootstrap->is_guess = meeting->place == &mdx_place_folder && !mdx_variable("MODEX_RENDEZVOUS");
+    bootstrap->contact_is_public = meeting->place == &mdx_place_store && !meeting->has_secret;
     if (status == MODEX_OK && (plan->several_hosts || meeting->place == &mdx_place_port))
         status = require_links();
     if (status != MODEX_OK)
