@@ -7,11 +7,11 @@ _modex_offer() {
 _modex() {
     local options at command=${COMP_WORDS[1]} first=2
     [[ ${COMP_WORDS[0]} == *modex-run ]] && command=run first=1
-    local job="--timeout --grace --universe-size --torch --doors --pmi-value-max"
+    local job="--timeout --grace --universe-size --torch --no-spawn --doors --pmi-value-max"
     case $((COMP_CWORD - first)):$command in
     -1:*) _modex_offer "run exec doctor conform bench --help --version"; return ;;
     *:run) options="-n -x -l --env --genv --mca --wdir --bind-to --map-by --report-bindings
-        --prepend-rank --tag-output --pty --no-pty --host --hostfile --oversubscribe $job" ;;
+        --prepend-rank --tag-output --pty --no-pty --time-limit --host --hostfile --oversubscribe $job" ;;
     *:exec) options=$job ;;
     *:doctor) options="--timeout --json" ;;
     *:conform) options="--only --timeout --patience --json" ;;
@@ -24,7 +24,7 @@ _modex() {
         case ${COMP_WORDS[at]} in
         --) _command_offset $((at + 1)); return ;;
         --json | --incompressible | --torch | --help | -l | -*prepend-rank | -*tag-output | --*pty) ;;
-        -*oversubscribe | -*allow-run-as-root | -*report-bindings | -*use-hwthread-cpus) ;;
+        -*oversubscribe | -*allow-run-as-root | -*report-bindings | -*use-hwthread-cpus | -*no-spawn) ;;
         -env | --env | -genv | --genv | -mca | --mca) ((at += 2)) ;;
         -* | =) [[ ${COMP_WORDS[at + 1]} == = ]] || ((at++)) ;;
         *) _command_offset "$at"; return ;;

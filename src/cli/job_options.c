@@ -12,11 +12,12 @@ static const char shared_help[] =
     "  --timeout SECONDS     end the job when a round has waited that long, naming the\n"
     "                        missing ranks (default: MODEX_TIMEOUT, else no limit)\n"
     "  --grace SECONDS       the wait from a request to end until modex kills a rank\n"
-    "  --torch               also set what torch.distributed reads: RANK, WORLD_SIZE,\n"
-    "                        LOCAL_RANK, LOCAL_WORLD_SIZE, MASTER_ADDR and MASTER_PORT\n"
+    "  --torch               also set torchrun's variables: RANK, WORLD_SIZE,\n"
+    "                        LOCAL_RANK, MASTER_ADDR, MASTER_PORT and the rest\n"
     "  --doors LIST          serve only these of native,pmi1,pmi2,pmix (default: all)\n"
     "  --pmi-value-max SIZE  the value limit that PMI-1 advertises (default: 1024)\n"
     "  --universe-size N     how many processes MPI_UNIVERSE_SIZE says there is room for\n"
+    "  --no-spawn            refuse every request to start more processes\n"
     "  -h, --help            show this help\n"
     "\n"
     "Each rank gets MODEX_RANK, MODEX_SIZE, MODEX_LOCAL_RANK and MODEX_LOCAL_SIZE.\n"
@@ -99,16 +100,22 @@ static modex_status_t take_help(void *options, const struct mdx_given *given)
     return MODEX_OK;
 }
 
-/* An abbreviation means the first that fits, so new options go last. */
+static modex_status_t take_no_spawn(void *options, const struct mdx_given *given)
+{
+    (void)given;
+    ((struct mdx_job_options *)options)->doors.no_spawn = true;
+    return MODEX_OK;
+}
+
 const struct mdx_option mdx_job_option_table[] = {
     {"timeout", MDX_ONE_VALUE, take_timeout},
     {"doors", MDX_ONE_VALUE, take_doors},
     {"pmi-value-max", MDX_ONE_VALUE, take_value_max},
-    {"help", MDX_NO_VALUE, take_help},
+    {"help h", MDX_NO_VALUE, take_help},
     {"grace", MDX_ONE_VALUE, take_grace},
     {"torch", MDX_NO_VALUE, take_torch},
-    {"universe-size", MDX_ONE_VALUE, take_universe},
-    {"usize", MDX_ONE_VALUE, take_universe},
+    {"universe-size usize", MDX_ONE_VALUE, take_universe},
+    {"no-spawn", MDX_NO_VALUE, take_no_spawn},
     {0},
 };
 
@@ -124,26 +131,31 @@ void mdx_job_options_help(const char *help)
     printf("%s%s", help, shared_help);
 }
 
-bool mdx_job_options_read(char **argv, const char *help, struct mdx_job_options *options,
-                          int *exit_status)
+modex_status_t mdx_job_options_parse(char **words, struct mdx_job_options *options)
 {
-    char **words = argv + 1;
     modex_status_t status = mdx_job_options_begin(options);
     while (status == MODEX_OK && !options->wants_help && mdx_is_option(*words)) {
         struct mdx_given given;
-        status = mdx_option_read(mdx_job_option_table, true, &words, &given);
+        status = mdx_option_read(mdx_job_option_table, false, &words, &given);
         if (status == MODEX_OK)
             status = given.option->take(options, &given);
+    }
+    options->program = words + (*words && strcmp(*words, "--") == 0);
+    if (status == MODEX_OK && !options->wants_help && !options->program[0])
+        return mdx_fail(MODEX_INVALID, "give a program to run");
+    return status;
+}
+
+bool mdx_job_options_read(char **argv, const char *help, struct mdx_job_options *options,
+                          int *exit_status)
+{
+    if (mdx_job_options_parse(argv + 1, options) != MODEX_OK) {
+        *exit_status = mdx_usage_error(argv[0], mdx_error());
+        return false;
     }
     if (options->wants_help) {
         mdx_job_options_help(help);
         *exit_status = EXIT_SUCCESS;
-        return false;
     }
-    options->program = words + (*words && strcmp(*words, "--") == 0);
-    if (status == MODEX_OK && !options->program[0])
-        status = mdx_fail(MODEX_INVALID, "give a program to run");
-    if (status != MODEX_OK)
-        *exit_status = mdx_usage_error(argv[0], mdx_error());
-    return status == MODEX_OK;
+    return !options->wants_help;
 }

@@ -20,7 +20,9 @@ extern const struct mdx_option mdx_job_option_table[];
 MDX_MUST_USE modex_status_t mdx_job_options_begin(struct mdx_job_options *options);
 /* `help` is the part that comes before the shared options. */
 void mdx_job_options_help(const char *help);
-/* The command line of `modex exec`. False if the command is over, with `*exit_status`: the help or
+/* The words that follow `modex exec`. */
+MDX_MUST_USE modex_status_t mdx_job_options_parse(char **words, struct mdx_job_options *options);
+/* The same, from "exec" on. False if the command is over, with `*exit_status`: the help or
  * an error has been printed. */
 bool mdx_job_options_read(char **argv, const char *help, struct mdx_job_options *options,
                           int *exit_status);

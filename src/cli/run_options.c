@@ -31,6 +31,7 @@ static const char help[] =
     "  --pty                 give ranks a terminal for redirected output, so that a\n"
     "                        crash loses no line (default for MPI programs)\n"
     "  --no-pty              give them a pipe\n"
+    "  --time-limit SECONDS  end the job when it has run that long\n"
     "  --host LIST           hosts, which must all be this one\n"
     "  --hostfile FILE       the same, from a file\n"
     "  --oversubscribe       accepted, as is --allow-run-as-root: both always hold\n";
@@ -138,6 +139,11 @@ static modex_status_t take_host_file(void *reading, const struct mdx_given *give
     return mdx_host_file_read(given->value, &options_of(reading)->slots);
 }
 
+static modex_status_t take_time_limit(void *reading, const struct mdx_given *given)
+{
+    return mdx_parse_seconds(given->flag, given->value, &options_of(reading)->time_limit_ms);
+}
+
 /* The options without a value, by their first name. */
 static modex_status_t take_switch(void *reading, const struct mdx_given *given)
 {
@@ -170,6 +176,7 @@ static const struct mdx_option table[] = {
     {"map-by", MDX_ONE_VALUE, take_placement},
     {"host hosts H", MDX_ONE_VALUE, take_hosts},
     {"hostfile machinefile f", MDX_ONE_VALUE, take_host_file},
+    {"time-limit", MDX_ONE_VALUE, take_time_limit},
     {"prepend-rank l", MDX_NO_VALUE, take_switch},
     {"tag-output", MDX_NO_VALUE, take_switch},
     {"pty", MDX_NO_VALUE, take_switch},
@@ -193,7 +200,7 @@ static modex_status_t read_option(char ***words, struct mdx_given *given, bool *
     }
     modex_status_t status = mdx_option_read(table, false, words, given);
     *shared = status == MODEX_NOT_FOUND;
-    return *shared ? mdx_option_read(mdx_job_option_table, true, words, given) : status;
+    return *shared ? mdx_option_read(mdx_job_option_table, false, words, given) : status;
 }
 
 /* An unknown option may stand before the count, and is then refused, not run as an argument. */

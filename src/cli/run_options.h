@@ -18,8 +18,9 @@ struct mdx_run_options {
     struct mdx_job_options job;
     struct mdx_program *programs;
     int program_count;
-    int size;  /* of all programs together */
-    int slots; /* of the host list, else the cores */
+    int size;               /* of all programs together */
+    int slots;              /* of the host list, else the cores */
+    uint32_t time_limit_ms; /* 0 for none */
     struct mdx_placement placement;
     struct mdx_relay_style output;
     bool pty_is_chosen, reports_bindings, wants_version;

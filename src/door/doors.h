@@ -12,6 +12,7 @@ struct mdx_door_choice {
     int pmi_value_max;
     uint16_t master_port; /* not 0 with --torch: a port that this process keeps free */
     int universe;         /* the user's, or 0 */
+    bool no_spawn;
 };
 
 /* Whoever starts a job's ranks. Each is given as its process. */

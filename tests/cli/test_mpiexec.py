@@ -60,7 +60,7 @@ def mpiexec(line, **options):
         ("-ppn 2 SHOW", "0|1"),
         ("--map-by ppr:2:node SHOW", "0|1"),
         ("-l -n 2 printf a\\nb", "[0] a|[0] b|[1] a|[1] b"),
-        ("--time 5 -n 1 printenv MODEX_TIMEOUT", "5"),
+        ("-timeout 5 -n 1 printenv MODEX_TIMEOUT", "5"),
     ],
 )
 def test_command_lines(line, output):
@@ -90,6 +90,9 @@ def test_command_lines(line, output):
         ("-n 1 --bind-to core:8192 SHOW", "cannot bind"),
         ("-n 1 --map-by core:nooversubscribe SHOW", "nooversubscribe"),
         ("-n 1 SHOW : -n 1 --bind-to core SHOW", "give it with the first"),
+        ("-d -n 1 SHOW", 'no option "-d"'),
+        ("-n 1 -t SHOW", 'no option "-t"'),
+        ("-n 1 -p SHOW", 'no option "-p"'),
         ("-n 1 --grace soon SHOW", "--grace"),
         ("-n 1 --tag-output=no SHOW", "takes no value"),
     ],
