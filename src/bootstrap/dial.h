@@ -2,15 +2,7 @@
 #ifndef MDX_BOOTSTRAP_DIAL_H
 #define MDX_BOOTSTRAP_DIAL_H
 
-#include "base/wait.h"
-
-struct mdx_host_port {
-    char host[256];
-    int port;
-};
-
-/* HOST:PORT, where an IPv6 address may stand in brackets. */
-MDX_MUST_USE bool mdx_host_port_parse(const char *text, struct mdx_host_port *target);
+#include "base/inet.h"
 
 /* Tries until it succeeds or the wait ends. `address` is as for mdx_host_port_parse. */
 MDX_MUST_USE modex_status_t mdx_dial(const char *address, struct mdx_wait *wait, int *fd);

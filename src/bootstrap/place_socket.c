@@ -91,20 +91,6 @@ static modex_status_t fetch_on_host(struct mdx_meeting *meeting, struct mdx_wait
 
 const struct mdx_place mdx_place_host = {"on this host", post_on_host, serve, NULL, fetch_on_host};
 
-static bool listen_at(const void *address, socklen_t size, int *fd)
-{
-    const int on = 1;
-    const int off = 0;
-    int family = ((const struct sockaddr *)address)->sa_family;
-    *fd = mdx_mark_private(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    if (*fd < 0)
-        return false;
-    setsockopt(*fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    if (family == AF_INET6)
-        setsockopt(*fd, IPPROTO_IPV6, IPV6_V6ONLY, &off, sizeof off);
-    return bind(*fd, address, size) == 0 && listen(*fd, SOMAXCONN) == 0;
-}
-
 /* A name may stand for a proxy, or mean loopback here and something else to the others. So the
  * port opens on every address, unless the user has spelt loopback out. */
 static modex_status_t post_at_port(struct mdx_meeting *meeting, struct mdx_wait *wait)
@@ -113,15 +99,18 @@ static modex_status_t post_at_port(struct mdx_meeting *meeting, struct mdx_wait 
     struct mdx_host_port target;
     if (!mdx_host_port_parse(meeting->address, &target))
         return mdx_fail(MODEX_INVALID, "that is no host and port");
-    struct sockaddr_in four = {AF_INET, htons((uint16_t)target.port), .sin_addr = {0}};
-    struct sockaddr_in6 six = {AF_INET6, four.sin_port, .sin6_addr = IN6ADDR_ANY_INIT};
     const char *host = strcmp(target.host, "localhost") == 0 ? "127.0.0.1" : target.host;
-    bool only_four = strncmp(host, "127.", 4) == 0 && inet_pton(AF_INET, host, &four.sin_addr) > 0;
-    if (strcmp(host, "::1") == 0)
-        six.sin6_addr = in6addr_loopback;
-    if (!only_four && listen_at(&six, sizeof six, &meeting->listener))
-        return MODEX_OK;
-    if ((only_four || errno == EAFNOSUPPORT) && listen_at(&four, sizeof four, &meeting->listener))
+    bool is_loopback = strncmp(host, "127.", strlen("127.")) == 0 || strcmp(host, "::1") == 0;
+    union mdx_address address;
+    if (!is_loopback || !mdx_address_parse(host, &address))
+        address = (union mdx_address){.v6.sin6_family = AF_INET6};
+    address.v4.sin_port = htons((uint16_t)target.port);
+    meeting->listener = mdx_inet_listen(&address);
+    if (meeting->listener < 0 && errno == EAFNOSUPPORT && !is_loopback) {
+        address.any.sa_family = AF_INET;
+        meeting->listener = mdx_inet_listen(&address);
+    }
+    if (meeting->listener >= 0)
         return MODEX_OK;
     return errno == EADDRINUSE
                ? mdx_fail(MODEX_EXISTS, "the port is taken, by another job or another program")

@@ -2,17 +2,13 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/inet.h"
 #include "base/settings.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "launcher/loaded_mpi.h"
 
-#include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
-#include <poll.h>
 #include <stdio.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 
 enum { READ_SIZE = 64 * 1024, REPLY_MAX = 32 << 20 };
@@ -44,49 +40,18 @@ bool mdx_pmi_detect(void)
     return false;
 }
 
-static modex_status_t connect_to(const struct addrinfo *address, struct mdx_wait *wait, int *fd)
-{
-    *fd =
-        mdx_mark_private(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    if (*fd < 0)
-        return mdx_fail_system("open a socket");
-    int code = connect(*fd, address->ai_addr, address->ai_addrlen) == 0 ? 0 : errno;
-    modex_status_t status = MODEX_OK;
-    if (code == EINPROGRESS) {
-        status = mdx_await(*fd, POLLOUT, wait, whom);
-        getsockopt(*fd, SOL_SOCKET, SO_ERROR, &code, &(socklen_t){sizeof code});
-    }
-    if (status == MODEX_OK && code != 0) {
-        mdx_set_system_error(code, "connect to the launcher at PMI_PORT");
-        status = MODEX_NO_LAUNCHER;
-    }
-    if (status == MODEX_OK)
-        setsockopt(*fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    else
-        mdx_close(fd);
-    return status;
-}
-
 static modex_status_t connect_to_port(struct mdx_wait *wait, int *fd)
 {
     const char *setting = mdx_variable("PMI_PORT");
-    const char *colon = strrchr(setting, ':');
-    char host[NI_MAXHOST];
-    struct addrinfo *addresses;
-    if (!colon)
+    struct mdx_host_port target;
+    if (!mdx_host_port_parse(setting, &target))
         return mdx_fail(MODEX_NO_LAUNCHER, "PMI_PORT=%s is not HOST:PORT",
                         mdx_escape(mdx_text(setting)).text);
-    snprintf(host, sizeof host, "%.*s", (int)(colon - setting), setting);
-    int code =
-        getaddrinfo(host, colon + 1, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &addresses);
-    if (code != 0)
-        return mdx_fail(MODEX_NO_LAUNCHER, "cannot resolve PMI_PORT=%s: %s",
-                        mdx_escape(mdx_text(setting)).text, gai_strerror(code));
-    modex_status_t status = MODEX_NO_LAUNCHER;
-    for (const struct addrinfo *at = addresses; at && status != MODEX_OK; at = at->ai_next)
-        status = connect_to(at, wait, fd);
-    freeaddrinfo(addresses);
-    return status;
+    modex_status_t status = mdx_inet_dial(&target, false, wait, fd);
+    if (status != MODEX_OK)
+        mdx_error_prepend("cannot connect to the launcher at PMI_PORT=%s: ",
+                          mdx_escape(mdx_text(setting)).text);
+    return status == MODEX_NOT_FOUND ? MODEX_NO_LAUNCHER : status;
 }
 
 modex_status_t mdx_pmi_connect(struct mdx_pmi_channel *channel, struct mdx_wait *wait)

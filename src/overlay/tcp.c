@@ -1,147 +1,118 @@
 #include "overlay/tcp.h"
 
-#include "base/descriptor.h"
 #include "base/error.h"
+#include "base/interfaces.h"
 
 #include <arpa/inet.h>
-#include <fnmatch.h>
-#include <ifaddrs.h>
 #include <linux/sockios.h>
-#include <net/if.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 
-enum { BACKLOG = 65535, KEEPALIVE_SECONDS_MAX = 32767, KEEPALIVE_COUNT = 8 };
+enum { KEEPALIVE_SECONDS_MAX = 32767, KEEPALIVE_COUNT = 8 };
 enum { SMALL_SEGMENT = 1200 }; /* fits the least MTU of IPv6 */
+enum { DEFER_ACCEPT_SECONDS = 5 };
 static const uint8_t mapped_ipv4[12] = {[10] = 0xff, [11] = 0xff};
-
-union address {
-    struct sockaddr any;
-    struct sockaddr_in v4;
-    struct sockaddr_in6 v6;
-};
 
 static bool is_ipv4(const struct mdx_endpoint *endpoint)
 {
     return memcmp(endpoint->address, mapped_ipv4, sizeof mapped_ipv4) == 0;
 }
 
-static socklen_t to_address(const struct mdx_endpoint *endpoint, union address *address)
+static union mdx_address to_address(const struct mdx_endpoint *endpoint)
 {
-    if (is_ipv4(endpoint)) {
-        address->v4 = (struct sockaddr_in){.sin_family = AF_INET};
-        memcpy(&address->v4.sin_addr, endpoint->address + sizeof mapped_ipv4, sizeof(in_addr_t));
-        memcpy(&address->v4.sin_port, endpoint->port, sizeof endpoint->port);
-        return sizeof address->v4;
-    }
-    address->v6 = (struct sockaddr_in6){.sin6_family = AF_INET6};
-    memcpy(&address->v6.sin6_addr, endpoint->address, sizeof endpoint->address);
-    memcpy(&address->v6.sin6_port, endpoint->port, sizeof endpoint->port);
-    return sizeof address->v6;
+    union mdx_address address = {.v6.sin6_family = is_ipv4(endpoint) ? AF_INET : AF_INET6};
+    if (is_ipv4(endpoint))
+        memcpy(&address.v4.sin_addr, endpoint->address + sizeof mapped_ipv4, sizeof(in_addr_t));
+    else
+        memcpy(&address.v6.sin6_addr, endpoint->address, sizeof endpoint->address);
+    memcpy(&address.v4.sin_port, endpoint->port, sizeof endpoint->port);
+    return address;
 }
 
-static struct mdx_endpoint to_endpoint(const void *any)
+struct mdx_endpoint mdx_endpoint_of(const union mdx_address *address)
 {
-    const struct sockaddr_in *v4 = any;
-    const struct sockaddr_in6 *v6 = any;
     struct mdx_endpoint endpoint;
-    if (v4->sin_family == AF_INET) {
+    if (address->any.sa_family == AF_INET) {
         memcpy(endpoint.address, mapped_ipv4, sizeof mapped_ipv4);
-        memcpy(endpoint.address + sizeof mapped_ipv4, &v4->sin_addr, sizeof(in_addr_t));
+        memcpy(endpoint.address + sizeof mapped_ipv4, &address->v4.sin_addr, sizeof(in_addr_t));
     } else {
-        memcpy(endpoint.address, &v6->sin6_addr, sizeof endpoint.address);
+        memcpy(endpoint.address, &address->v6.sin6_addr, sizeof endpoint.address);
     }
-    memcpy(endpoint.port, &v4->sin_port, sizeof endpoint.port);
+    memcpy(endpoint.port, &address->v4.sin_port, sizeof endpoint.port);
     return endpoint;
 }
 
-static bool is_allowed(const char *patterns, const char *interface)
+/* Keeps `own` in falling order of speed, and drops the slowest once it is full. */
+static void insert_by_speed(struct mdx_endpoints *own, int64_t *speeds,
+                            struct mdx_endpoint endpoint, int64_t speed)
 {
-    char pattern[sizeof((struct mdx_settings *)NULL)->interfaces];
-    for (struct mdx_span rest = mdx_text(patterns); rest.size > 0;) {
-        struct mdx_span next = mdx_read_token(&rest, ',');
-        snprintf(pattern, sizeof pattern, "%.*s", MDX_SPAN_ARGS(next));
-        if (fnmatch(pattern, interface, 0) == 0)
-            return true;
+    size_t at = own->count;
+    while (at > 0 && speeds[at - 1] < speed)
+        at--;
+    if (at == MDX_ENDPOINTS_MAX)
+        return;
+    own->count = mdx_min(own->count + 1, MDX_ENDPOINTS_MAX);
+    for (size_t i = own->count - 1; i > at; i--) {
+        own->list[i] = own->list[i - 1];
+        speeds[i] = speeds[i - 1];
     }
-    return !*patterns;
+    own->list[at] = endpoint;
+    speeds[at] = speed;
 }
 
-/* Two hosts never share a loopback, so it counts only if it is named; and a link-local address
- * means nothing without its link. */
-static bool is_usable(const struct ifaddrs *interface, const char *patterns)
+void mdx_tcp_choose(const char *setting, const struct mdx_interfaces *all,
+                    uint32_t (*speed_of)(const struct mdx_interface *), struct mdx_endpoints *own)
 {
-    const void *any = interface->ifa_addr;
-    const struct sockaddr_in6 *v6 = any;
-    return any && interface->ifa_flags & IFF_UP && is_allowed(patterns, interface->ifa_name) &&
-           (*patterns || !(interface->ifa_flags & IFF_LOOPBACK)) &&
-           (v6->sin6_family == AF_INET ||
-            (v6->sin6_family == AF_INET6 && !IN6_IS_ADDR_LINKLOCAL(&v6->sin6_addr)));
+    const int64_t unknown = INT64_MAX;
+    int64_t speeds[MDX_ENDPOINTS_MAX] = {0};
+    int64_t fastest = 1;
+    *own = (struct mdx_endpoints){0};
+    for (size_t i = 0; i < all->count; i++) {
+        const struct mdx_interface *one = &all->list[i];
+        if (!mdx_interface_is_chosen(setting, all, one))
+            continue;
+        int64_t speed = one->has_carrier ? speed_of(one) : 0;
+        fastest = speed > fastest ? speed : fastest;
+        insert_by_speed(own, speeds, mdx_endpoint_of(&one->address),
+                        one->has_carrier && speed == 0 ? unknown : speed);
+    }
+    for (size_t i = 1; i < own->count; i++)
+        own->slower += speeds[i] < fastest && speeds[i] < speeds[0];
 }
 
 modex_status_t mdx_tcp_addresses(const struct mdx_settings *settings, struct mdx_endpoints *own)
 {
-    struct ifaddrs *interfaces;
-    *own = (struct mdx_endpoints){0};
-    if (getifaddrs(&interfaces) != 0)
-        return mdx_fail_system("list this host's addresses");
-    for (const struct ifaddrs *at = interfaces; at && own->count < MDX_ENDPOINTS_MAX;
-         at = at->ifa_next)
-        if (is_usable(at, settings->interfaces))
-            own->list[own->count++] = to_endpoint(at->ifa_addr);
-    freeifaddrs(interfaces);
-    if (own->count > 0)
-        return MODEX_OK;
-    if (*settings->interfaces)
-        return mdx_fail(MODEX_NOT_FOUND,
-                        "no interface that MODEX_INTERFACE=%s names has an address",
-                        mdx_escape(mdx_text(settings->interfaces)).text);
-    return mdx_fail(MODEX_NOT_FOUND, "no network interface has an address");
-}
-
-static int open_socket(const struct mdx_endpoint *endpoint)
-{
-    int fd = mdx_mark_private(socket(is_ipv4(endpoint) ? AF_INET : AF_INET6,
-                                     SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-    if (fd >= 0) /* accepted sockets inherit it */
-        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    return fd;
-}
-
-static int discard(int *fd)
-{
-    int error = errno;
-    mdx_close(fd);
-    errno = error;
-    return -1;
-}
-
-static int listen_at(struct mdx_endpoint *endpoint, uint16_t port)
-{
-    union address address;
-    port = htons(port);
-    memcpy(endpoint->port, &port, sizeof port);
-    socklen_t length = to_address(endpoint, &address);
-    int fd = open_socket(endpoint);
-    /* The last job's connections linger on a port from a narrow range. */
-    if (fd < 0 || (port && setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) != 0) ||
-        bind(fd, &address.any, length) != 0 || listen(fd, BACKLOG) != 0 ||
-        getsockname(fd, &address.any, &length) != 0)
-        return discard(&fd);
-    /* A connection reaches us with its first bytes, so one that says nothing costs nothing. */
-    setsockopt(fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){5}, sizeof(int));
-    *endpoint = to_endpoint(&address);
-    return fd;
+    struct mdx_interfaces all;
+    modex_status_t status = mdx_interfaces_list(&all);
+    mdx_tcp_choose(settings->interfaces, &all, mdx_interface_speed, own);
+    if (status == MODEX_OK && own->count == 0 && *settings->interfaces)
+        status = mdx_fail(MODEX_NOT_FOUND,
+                          "no interface that MODEX_INTERFACE=%s names has an address; that host "
+                          "has %s",
+                          mdx_escape(mdx_text(settings->interfaces)).text,
+                          mdx_interfaces_name(&all).text);
+    else if (status == MODEX_OK && own->count == 0)
+        status = mdx_fail(MODEX_NOT_FOUND, "no network interface has an address");
+    free(all.list);
+    return status;
 }
 
 modex_status_t mdx_tcp_listen(const struct mdx_settings *settings, struct mdx_endpoint *endpoint,
                               int *fd)
 {
     for (int port = settings->first_port; port <= settings->last_port; port++) {
-        *fd = listen_at(endpoint, (uint16_t)port);
-        if (*fd >= 0)
+        union mdx_address address = to_address(endpoint);
+        address.v4.sin_port = htons((uint16_t)port);
+        *fd = mdx_inet_listen(&address);
+        if (*fd >= 0) {
+            /* A connection reaches us with its first bytes, so a silent one costs nothing. */
+            setsockopt(*fd, IPPROTO_TCP, TCP_DEFER_ACCEPT, &(int){DEFER_ACCEPT_SECONDS},
+                       sizeof(int));
+            *endpoint = mdx_endpoint_of(&address);
             return MODEX_OK;
+        }
         if (errno != EADDRINUSE || port == 0)
             return mdx_fail_system("listen for other hosts");
     }
@@ -150,14 +121,8 @@ modex_status_t mdx_tcp_listen(const struct mdx_settings *settings, struct mdx_en
 
 int mdx_tcp_connect(const struct mdx_endpoint *endpoint, bool small_segments)
 {
-    union address address;
-    socklen_t length = to_address(endpoint, &address);
-    int fd = open_socket(endpoint);
-    if (fd >= 0 && small_segments)
-        setsockopt(fd, IPPROTO_TCP, TCP_MAXSEG, &(int){SMALL_SEGMENT}, sizeof(int));
-    return fd >= 0 && (connect(fd, &address.any, length) == 0 || errno == EINPROGRESS)
-               ? fd
-               : discard(&fd);
+    union mdx_address address = to_address(endpoint);
+    return mdx_inet_connect(&address, small_segments ? SMALL_SEGMENT : 0);
 }
 
 void mdx_tcp_keep_alive(int fd, uint32_t timeout_ms)

@@ -2,11 +2,15 @@
 #ifndef MDX_OVERLAY_TCP_H
 #define MDX_OVERLAY_TCP_H
 
+#include "base/interfaces.h"
 #include "base/settings.h"
-#include "base/text.h"
 #include "format/contact.h"
 
-/* The addresses that MODEX_INTERFACE allows, without ports or host name. Fails if there is none. */
+/* The addresses among `all` that MODEX_INTERFACE allows, without ports or host name. The fastest
+ * networks come first, with those of unknown speed: a virtual machine's only one may be such. */
+void mdx_tcp_choose(const char *setting, const struct mdx_interfaces *all,
+                    uint32_t (*speed_of)(const struct mdx_interface *), struct mdx_endpoints *own);
+/* The same for this host. Fails if there is none. */
 MDX_MUST_USE modex_status_t mdx_tcp_addresses(const struct mdx_settings *settings,
                                               struct mdx_endpoints *own);
 /* On the endpoint's address, at a port that MODEX_PORTS allows, which it sets. */
@@ -27,6 +31,8 @@ enum mdx_tcp_health {
 /* For the times when something is. Not TCP_USER_TIMEOUT, which also ends a connection whose other
  * end is merely stopped, and so does not read. */
 enum mdx_tcp_health mdx_tcp_health(int fd, uint32_t timeout_ms);
+
+struct mdx_endpoint mdx_endpoint_of(const union mdx_address *address);
 struct mdx_phrase mdx_endpoint_name(const struct mdx_endpoint *endpoint);
 
 #endif
