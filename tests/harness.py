@@ -170,8 +170,8 @@ def launch_command(launcher, hosts, folder):
     names = [f"n{host + 1}" for host in hosts]
     if launcher in ("ssh-folder", "ssh-port"):
         place = folder if launcher == "ssh-folder" else f"{names[0]}:7000"
-        secret = [] if launcher == "ssh-folder" else ["MODEX_SECRET=0123456789abcdef"]
-        task = ["MODEX_RANK={}", f"MODEX_SIZE={len(hosts)}", f"MODEX_RENDEZVOUS={place}", *secret]
+        task = ["MODEX_RANK={}", f"MODEX_SIZE={len(hosts)}", f"MODEX_RENDEZVOUS={place}"]
+        task.append("MODEX_SECRET=0123456789abcdef")
         return [EACH_HOST, ",".join(names), "env", *task]
     if launcher == "torchrun":  # in blocks of one size
         nodes = list(dict.fromkeys(names))
