@@ -118,6 +118,31 @@ static void look_up(const char *key, int seconds)
     puts("");
 }
 
+/* Rank 3 commits the card well after its first commit, and after rank 0 has asked for it. Rank 2
+ * never commits one, and ends. */
+static void late(void)
+{
+    pmix_value_t early = number(1);
+    pmix_proc_t owner = peer(2);
+    pmix_value_t *value = NULL;
+    PMIx_Put(PMIX_GLOBAL, "early", &early);
+    PMIx_Commit();
+    if (me.rank == 0) {
+        printf("component: %s\n", word(PMIx_Get(&owner, "btl.absent.4.1", NULL, 0, &value)));
+        publish("asking", early, range(PMIX_RANGE_SESSION));
+        show_card(3);
+        show_card(2);
+    }
+    if (me.rank >= 2) {
+        look_up("asking", 30);
+        usleep(300000);
+    }
+    if (me.rank == 3)
+        commit_card();
+    PMIx_Finalize(NULL, 0);
+    exit(EXIT_SUCCESS);
+}
+
 static void names(void)
 {
     char bytes[] = {'a', 0, 'z'};
@@ -142,6 +167,9 @@ static void names(void)
         for (size_t i = 0; i < sizeof keys / sizeof *keys; i++)
             look_up(keys[i], 0);
         printf("again: %s\n", word(publish("bytes", number(0), range(PMIX_RANGE_SESSION))));
+        printf("not ours: %s\n",
+               word(PMIx_Unpublish((char *[]){(char[]){"bytes"}, NULL}, NULL, 0)));
+        look_up("bytes", 0);
     }
     PMIx_Fence(NULL, 0, NULL, 0);
     if (me.rank == 3)
@@ -233,6 +261,7 @@ int main(int argc, char **argv)
         {"subset", subset},
         {"connections", connections},
         {"departed", departed},
+        {"late", late},
         {"names", names},
 #if PMIX_VERSION_MAJOR >= 4
         {"groups", groups},

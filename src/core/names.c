@@ -1,40 +1,45 @@
 #include "core/names.h"
 
-/* An entry's key is a range, whom that means, and the name. Its value is the flags, the publisher
- * and the name's value. */
+/* An entry's key is a range, whom that means, and the name. Its value is this and the name's. */
+struct header {
+    uint32_t publisher;
+    bool read_once, ends_with_job, from_pmix;
+};
+
 enum { WORD = sizeof(uint32_t), KEY_HEADER = 2 * WORD };
 
-static bool is_pmix(const struct mdx_request *ask)
+static bool is_pmix(const struct mdx_request *request)
 {
-    return ask->scope.door == MDX_DOOR_PMIX;
+    return request->scope.door == MDX_DOOR_PMIX;
 }
 
-static uint32_t flags_of(const struct mdx_request *ask)
+static const struct header *header_of(const struct mdx_entry *entry)
 {
-    return is_pmix(ask) ? ask->scope.handle : MDX_FOR_ALL;
+    return (const void *)entry->value.data;
 }
 
-static struct mdx_span key_in(const struct mdx_request *ask, uint32_t range, uint8_t *room)
+static struct mdx_span key_in(const struct mdx_request *request, uint32_t range, uint8_t *room)
 {
-    const uint32_t whom[] = {[MDX_FOR_JOB] = (uint32_t)ask->scope.group,
-                             [MDX_FOR_HOST] = (uint32_t)(ask->scope.group >> 32),
-                             [MDX_FOR_PROCESS] = (uint32_t)ask->process};
+    const uint32_t whom[] = {[MDX_FOR_JOB] = request->name.job,
+                             [MDX_FOR_HOST] = request->name.host,
+                             [MDX_FOR_PROCESS] = (uint32_t)request->process};
     mdx_store32(room, range);
     mdx_store32(room + WORD, whom[range]);
-    memcpy(room + KEY_HEADER, ask->key.data, ask->key.size);
-    return mdx_span(room, KEY_HEADER + ask->key.size);
+    memcpy(room + KEY_HEADER, request->key.data, request->key.size);
+    return mdx_span(room, KEY_HEADER + request->key.size);
 }
 
-static modex_status_t publish(struct mdx_names *names, const struct mdx_request *ask)
+static modex_status_t publish(struct mdx_names *names, const struct mdx_request *request)
 {
     uint8_t room[KEY_HEADER + MODEX_KEY_MAX];
-    struct mdx_span key = key_in(ask, flags_of(ask) & MDX_RANGE_MASK, room);
+    struct mdx_span key = key_in(request, request->name.range, room);
     if (mdx_dict_find(&names->entries, key))
-        return mdx_name_taken(ask->key);
+        return mdx_name_taken(request->key);
+    struct header header = {(uint32_t)request->process, request->name.read_once,
+                            request->name.ends_with_job, is_pmix(request)};
     struct mdx_buffer value = {0};
-    mdx_write32(&value, flags_of(ask));
-    mdx_write32(&value, (uint32_t)ask->process);
-    mdx_write(&value, ask->value);
+    mdx_write(&value, mdx_span(&header, sizeof header));
+    mdx_write(&value, request->value);
     modex_status_t status = mdx_buffer_status(&value);
     if (status == MODEX_OK)
         status = mdx_dict_set(&names->entries,
@@ -45,15 +50,16 @@ static modex_status_t publish(struct mdx_names *names, const struct mdx_request 
 
 struct sweep {
     uint32_t first, size; /* the publishers */
-    uint32_t flags;       /* that a name must have */
+    bool spares_lasting;  /* the names that outlive their job */
     struct mdx_buffer keys;
 };
 
 static void list_name(const struct mdx_entry *entry, void *context)
 {
     struct sweep *sweep = context;
-    if (mdx_load32(entry->value.data + WORD) - sweep->first < sweep->size &&
-        (mdx_load32(entry->value.data) & sweep->flags) == sweep->flags)
+    const struct header *header = header_of(entry);
+    if (header->publisher - sweep->first < sweep->size &&
+        (header->ends_with_job || !sweep->spares_lasting))
         mdx_write_sized(&sweep->keys, entry->key);
 }
 
@@ -68,34 +74,52 @@ static bool drop_all(struct mdx_names *names, struct sweep sweep)
     return complete;
 }
 
-modex_status_t mdx_names_ask(struct mdx_names *names, const struct mdx_request *ask,
-                             struct mdx_span *found)
+static bool applies_to(const struct mdx_request *request, const struct header *header)
 {
-    if (ask->kind == MDX_NAME_PUBLISH)
-        return publish(names, ask);
-    if (ask->kind == MDX_NAME_UNPUBLISH && flags_of(ask) & MDX_NAME_ALL_OWN)
-        return drop_all(names, (struct sweep){(uint32_t)ask->process, .size = 1}) ? MODEX_OK
-                                                                                  : mdx_no_memory();
-    uint8_t room[KEY_HEADER + MODEX_KEY_MAX];
-    struct mdx_span key = {0};
-    const struct mdx_entry *entry = NULL;
-    for (uint32_t range = is_pmix(ask) ? MDX_FOR_PROCESS + 1 : 1; !entry && range-- > 0;) {
-        key = key_in(ask, range, room);
-        entry = mdx_dict_find(&names->entries, key);
+    return request->kind != MDX_NAME_UNPUBLISH || header->publisher == (uint32_t)request->process ||
+           !(header->from_pmix || is_pmix(request));
+}
+
+/* The one with the narrowest range. `*key` lies in `room`. */
+static const struct mdx_entry *find(const struct mdx_names *names,
+                                    const struct mdx_request *request, uint8_t *room,
+                                    struct mdx_span *key)
+{
+    for (uint32_t range = is_pmix(request) ? MDX_RANGE_COUNT : MDX_FOR_ALL + 1; range-- > 0;) {
+        *key = key_in(request, range, room);
+        const struct mdx_entry *entry = mdx_dict_find(&names->entries, *key);
+        if (entry && applies_to(request, header_of(entry)))
+            return entry;
     }
+    return NULL;
+}
+
+modex_status_t mdx_names_serve(struct mdx_names *names, const struct mdx_request *request,
+                               struct mdx_found *found)
+{
+    if (request->kind == MDX_NAME_PUBLISH)
+        return publish(names, request);
+    if (request->kind == MDX_NAME_UNPUBLISH_ALL)
+        return drop_all(names, (struct sweep){(uint32_t)request->process, .size = 1})
+                   ? MODEX_OK
+                   : mdx_no_memory();
+    uint8_t room[KEY_HEADER + MODEX_KEY_MAX];
+    struct mdx_span key;
+    const struct mdx_entry *entry = find(names, request, room, &key);
     if (!entry)
-        return mdx_name_absent(ask->key);
-    if (ask->kind == MDX_NAME_UNPUBLISH) {
+        return mdx_name_absent(request->key);
+    if (request->kind == MDX_NAME_UNPUBLISH) {
         mdx_dict_remove(&names->entries, key);
         return MODEX_OK;
     }
-    *found = entry->value;
-    mdx_advance(found, is_pmix(ask) ? WORD : 2 * WORD);
-    if (!(mdx_load32(entry->value.data) & MDX_NAME_READ_ONCE))
+    const struct header *header = header_of(entry);
+    *found = (struct mdx_found){entry->value, (int)header->publisher, header->read_once};
+    mdx_advance(&found->value, sizeof *header);
+    if (!found->is_spent)
         return MODEX_OK;
     mdx_buffer_free(&names->spent);
-    mdx_write(&names->spent, *found);
-    *found = mdx_buffer_span(&names->spent);
+    mdx_write(&names->spent, found->value);
+    found->value = mdx_buffer_span(&names->spent);
     if (!names->spent.failed)
         mdx_dict_remove(&names->entries, key);
     return mdx_buffer_status(&names->spent);
@@ -103,8 +127,7 @@ modex_status_t mdx_names_ask(struct mdx_names *names, const struct mdx_request *
 
 void mdx_names_drop_job(struct mdx_names *names, int first, int size)
 {
-    drop_all(names,
-             (struct sweep){(uint32_t)first, (uint32_t)size, .flags = MDX_NAME_ENDS_WITH_JOB});
+    drop_all(names, (struct sweep){(uint32_t)first, (uint32_t)size, .spares_lasting = true});
 }
 
 void mdx_names_clear(struct mdx_names *names)

@@ -4,73 +4,198 @@
 
 #include <stdlib.h>
 
-enum { THIS_HOST = -1, LAST_DATA_MS = 500 /* for a PMIx server to answer for an ended rank */ };
-
 enum { CONNECT_NOTICE_MS = 10000 };
 
+enum { THIS_HOST = -1 };
+
 enum request_state {
-    WAITING_HERE, /* for a rank to post or publish */
+    WAITING_HERE, /* for a rank to post or publish, which looks into the queue of its key */
     TO_FORWARD,
     FORWARDED, /* to another host, or to this one's PMIx server or spawning */
+    MERGED,    /* into a forwarded request for the same thing */
 };
 
+/* The held requests with one key, oldest first. */
+struct queue {
+    TAILQ_HEAD(, mdx_held_request) requests;
+    int users; /* those, and whoever walks through them */
+    size_t key_size;
+    uint8_t key[];
+};
+
+/* It is in its key's queue, and in one of two lists. The core's is visited on every turn. The
+ * store's has other hosts' waits for names, which only a publish or their asker can end. */
 struct mdx_held_request {
-    TAILQ_ENTRY(mdx_held_request) next;
+    TAILQ_ENTRY(mdx_held_request) next, in_queue;
+    LIST_ENTRY(mdx_held_request) in_parked;
+    struct queue *queue;
     enum request_state state;
     int asking_host;          /* THIS_HOST, or the one to reply to */
+    int answering_host;       /* likewise */
     struct mdx_waiter waiter; /* for another host, the ticket is its number for the request */
     uint32_t number;          /* ours, once forwarded */
     int64_t since, deadline;
-    bool noticed;
-    struct mdx_job *suspect; /* whose unseen waiter the asker is */
-    struct mdx_request ask;
+    bool noticed, cancelled;
+    struct mdx_job *waiters_job; /* counts the asker among its unseen waiters */
+    struct mdx_request request;
     uint8_t bytes[]; /* key, NUL, value, echo */
 };
 
-/* With a failure, `value` is the sentence about it. */
-static void answer(struct mdx_core *core, int host, struct mdx_waiter waiter,
-                   const struct mdx_request *ask, modex_status_t status, struct mdx_span value)
+static struct queue *find_queue(const struct mdx_core *core, struct mdx_span key)
 {
-    if (host != THIS_HOST)
-        core->transport.ops->reply(core->transport.state, host, waiter.ticket, status, value);
-    else if (waiter.client)
-        core->actions.answer(core->actions.context, waiter, ask, status, value);
+    const struct mdx_entry *entry = mdx_dict_find(&core->store.queues, key);
+    return entry ? *(struct queue *const *)(const void *)entry->value.data : NULL;
 }
 
+/* NULL without memory. */
+static struct queue *use_queue(struct mdx_core *core, struct mdx_span key)
+{
+    struct queue *queue = find_queue(core, key);
+    if (!queue && (queue = calloc(1, sizeof *queue + key.size))) {
+        TAILQ_INIT(&queue->requests);
+        queue->key_size = key.size;
+        memcpy(queue->key, key.data, key.size);
+        struct mdx_entry entry = {key, .value = mdx_span((const void *)&queue, sizeof(void *))};
+        if (mdx_dict_set(&core->store.queues, entry) != MODEX_OK) {
+            free(queue);
+            return NULL;
+        }
+    }
+    if (queue)
+        queue->users++;
+    return queue;
+}
+
+static void leave_queue(struct mdx_core *core, struct queue *queue)
+{
+    if (--queue->users > 0)
+        return;
+    mdx_dict_remove(&core->store.queues, mdx_span(queue->key, queue->key_size));
+    free(queue);
+}
+
+/* To another host, the value of a name goes behind the two other fields of `found`. */
+static void reply(struct mdx_core *core, int host, uint32_t number, enum mdx_request_kind kind,
+                  modex_status_t status, struct mdx_found found)
+{
+    struct mdx_buffer named = {0};
+    if (status == MODEX_OK && mdx_request_is_lookup(kind)) {
+        mdx_write32(&named, (uint32_t)found.publisher);
+        mdx_write32(&named, found.is_spent);
+        mdx_write(&named, found.value);
+        status = mdx_buffer_status(&named);
+        found.value = status == MODEX_OK ? mdx_buffer_span(&named) : mdx_text(mdx_error());
+    }
+    core->transport.ops->reply(core->transport.state, host, number, status, found.value);
+    mdx_buffer_free(&named);
+}
+
+/* With a failure, the value is the sentence about it. */
+static void answer(struct mdx_core *core, int host, struct mdx_waiter waiter,
+                   struct mdx_request request, modex_status_t status, struct mdx_found found)
+{
+    request.publisher = found.publisher;
+    if (host != THIS_HOST)
+        reply(core, host, waiter.ticket, request.kind, status, found);
+    else if (waiter.client)
+        core->actions.answer(core->actions.context, waiter, &request, status, found.value);
+}
+
+static bool is_parked(const struct mdx_held_request *held)
+{
+    return held->asking_host != THIS_HOST && held->request.kind == MDX_NAME_AWAIT;
+}
+
+/* Whether one answer serves both. What PMIx finds under a name depends on who asks. */
+static bool can_merge(const struct mdx_request *a, const struct mdx_request *b)
+{
+    if (a->kind != b->kind)
+        return false;
+    if (a->kind == MDX_NAME_AWAIT)
+        return a->scope.door != MDX_DOOR_PMIX && b->scope.door != MDX_DOOR_PMIX;
+    return mdx_request_is_fetch(a->kind) && a->process == b->process &&
+           mdx_scope_equal(a->scope, b->scope);
+}
+
+/* Requests that were merged into it, and are still there, go on by themselves. */
 static void release(struct mdx_core *core, struct mdx_held_request *held)
 {
-    if (held->suspect && mdx_job_of(core, held->ask.process))
-        held->suspect->unseen_waiters--;
-    TAILQ_REMOVE(&core->requests, held, next);
+    struct mdx_held_request *other;
+    if (held->waiters_job && mdx_job_of(core, held->request.process))
+        held->waiters_job->unseen_waiters--;
+    if (is_parked(held))
+        LIST_REMOVE(held, in_parked);
+    else
+        TAILQ_REMOVE(&core->requests, held, next);
+    TAILQ_REMOVE(&held->queue->requests, held, in_queue);
+    if (held->state == FORWARDED && held->answering_host != THIS_HOST)
+        TAILQ_FOREACH (other, &held->queue->requests, in_queue)
+            if (other->state == MERGED && other->number == held->number)
+                other->state = TO_FORWARD;
+    leave_queue(core, held->queue);
     free(held);
     core->changed = true;
 }
 
 static void conclude(struct mdx_core *core, struct mdx_held_request *held, modex_status_t status,
-                     struct mdx_span value)
+                     struct mdx_found found)
 {
-    answer(core, held->asking_host, held->waiter, &held->ask, status, value);
+    answer(core, held->asking_host, held->waiter, held->request, status, found);
     release(core, held);
 }
 
-static bool is_about_owner(const struct mdx_request *ask)
+static modex_status_t pass_on(struct mdx_core *core, const struct mdx_held_request *held,
+                              const struct mdx_request *request)
 {
-    return mdx_request_is_fetch(ask->kind) || ask->kind == MDX_PMIX_DATA;
+    return held->answering_host == THIS_HOST
+               ? core->actions.consult(core->actions.context, held->number, request)
+               : core->transport.ops->forward(core->transport.state, held->answering_host,
+                                              held->number, request);
 }
 
-static bool is_for_store(const struct mdx_request *ask)
+/* Tells whoever holds a forwarded wait. If that fails, its answer is dropped when it comes. */
+static void cancel(struct mdx_core *core, struct mdx_held_request *held)
 {
-    return ask->kind < MDX_SPAWN;
+    bool waits = mdx_request_waits(held->request.kind) || held->request.kind == MDX_PMIX_DATA;
+    if (held->state != FORWARDED || !waits || held->cancelled || !mdx_is_healthy(core))
+        return;
+    struct mdx_request request = {MDX_REQUEST_CANCEL, .process = held->request.process,
+                                  .key = held->request.key};
+    held->cancelled = pass_on(core, held, &request) == MODEX_OK;
+}
+
+static void give_up(struct mdx_core *core, struct mdx_held_request *held, modex_status_t status,
+                    const char *why)
+{
+    answer(core, held->asking_host, held->waiter, held->request, status,
+           (struct mdx_found){.value = mdx_text(why)});
+    cancel(core, held);
+    release(core, held);
+}
+
+static bool is_about_owner(const struct mdx_request *request)
+{
+    return mdx_request_is_fetch(request->kind) || request->kind == MDX_PMIX_DATA;
+}
+
+static bool is_for_store(const struct mdx_request *request)
+{
+    return request->kind != MDX_SPAWN && request->kind != MDX_PMIX_DATA;
+}
+
+static bool asks_launcher(const struct mdx_core *core)
+{
+    return core->transport.ops->kind == MDX_THROUGH_LAUNCHER;
 }
 
 /* The host that can answer. Without links, the launcher stands in for host 0. */
-static int answering_host(const struct mdx_core *core, const struct mdx_request *ask)
+static int answering_host(const struct mdx_core *core, const struct mdx_request *request)
 {
-    bool for_root = mdx_request_is_name(ask->kind) || ask->kind == MDX_SPAWN;
-    int host = for_root              ? 0
-               : is_about_owner(ask) ? mdx_host_of_process(core, ask->process)
-                                     : core->layout.here;
-    bool at_launcher = for_root && core->transport.ops->kind == MDX_THROUGH_LAUNCHER;
+    bool for_root = mdx_request_is_name(request->kind) || request->kind == MDX_SPAWN;
+    int host = for_root                  ? 0
+               : is_about_owner(request) ? mdx_host_of_process(core, request->process)
+                                         : core->layout.here;
+    bool at_launcher = for_root && asks_launcher(core);
     return host == core->layout.here && !at_launcher ? THIS_HOST : host;
 }
 
@@ -82,83 +207,179 @@ static uint8_t *move_into(uint8_t *room, struct mdx_span *span)
     return room + span->size;
 }
 
+/* Only the asker's host keeps the time. */
 static modex_status_t hold(struct mdx_core *core, int host, struct mdx_waiter waiter,
-                           const struct mdx_request *ask)
+                           const struct mdx_request *request)
 {
     struct mdx_held_request *held =
-        calloc(1, sizeof *held + ask->key.size + 1 + ask->value.size + ask->echo.size);
-    if (!held)
+        calloc(1, sizeof *held + request->key.size + 1 + request->value.size + request->echo.size);
+    struct queue *queue = held ? use_queue(core, request->key) : NULL;
+    if (!queue) {
+        free(held);
         return mdx_no_memory();
-    held->state =
-        answering_host(core, ask) == THIS_HOST && is_for_store(ask) ? WAITING_HERE : TO_FORWARD;
+    }
+    held->queue = queue;
     held->asking_host = host;
+    held->answering_host = answering_host(core, request);
+    held->state =
+        held->answering_host == THIS_HOST && is_for_store(request) ? WAITING_HERE : TO_FORWARD;
     held->waiter = waiter;
     held->since = core->now;
-    held->deadline = ask->timeout_ms ? core->now + ask->timeout_ms : MDX_NEVER;
-    held->ask = *ask;
-    uint8_t *room = move_into(held->bytes, &held->ask.key) + 1;
-    move_into(move_into(room, &held->ask.value), &held->ask.echo);
+    held->deadline =
+        request->timeout_ms && host == THIS_HOST ? core->now + request->timeout_ms : MDX_NEVER;
+    held->request = *request;
+    uint8_t *room = move_into(held->bytes, &held->request.key) + 1;
+    move_into(move_into(room, &held->request.value), &held->request.echo);
     const struct mdx_rank *asker =
-        ask->kind == MDX_NOTE_AWAIT ? mdx_local_rank(core, ask->process) : NULL;
-    held->suspect = asker ? asker->job : NULL;
-    if (held->suspect)
-        held->suspect->unseen_waiters++;
-    TAILQ_INSERT_TAIL(&core->requests, held, next);
+        request->kind == MDX_NOTE_AWAIT ? mdx_local_rank(core, request->process) : NULL;
+    held->waiters_job = asker ? asker->job : NULL;
+    if (held->waiters_job)
+        held->waiters_job->unseen_waiters++;
+    TAILQ_INSERT_TAIL(&queue->requests, held, in_queue);
+    if (is_parked(held))
+        LIST_INSERT_HEAD(&core->store.parked, held, in_parked);
+    else
+        TAILQ_INSERT_TAIL(&core->requests, held, next);
     return MODEX_OK;
 }
 
-static void take(struct mdx_core *core, int host, struct mdx_waiter waiter,
-                 const struct mdx_request *ask)
+static bool may_satisfy(const struct mdx_request *stored, const struct mdx_request *wait)
 {
-    struct mdx_span found = {0};
-    bool fetches = mdx_request_is_fetch(ask->kind);
-    modex_status_t status = mdx_request_check(ask);
-    if (status == MODEX_OK && is_about_owner(ask) && mdx_host_of_process(core, ask->process) < 0)
-        status = mdx_fail(MODEX_INVALID, "there is no rank %d in the job", ask->process);
-    bool elsewhere = status == MODEX_OK && answering_host(core, ask) != THIS_HOST;
+    return stored->kind == MDX_NAME_PUBLISH ? wait->kind == MDX_NAME_AWAIT
+           : stored->kind == MDX_NOTE_POST
+               ? wait->kind == MDX_NOTE_AWAIT
+               : wait->kind == MDX_CARD_AWAIT && wait->process == stored->process;
+}
+
+/* Answers the waits for what has just been posted or published. */
+static void wake_waiters(struct mdx_core *core, const struct mdx_request *stored)
+{
+    struct queue *queue = find_queue(core, stored->key);
+    if (!queue)
+        return;
+    queue->users++;
+    for (struct mdx_held_request *held = TAILQ_FIRST(&queue->requests), *later; held;
+         held = later) {
+        struct mdx_found found;
+        later = TAILQ_NEXT(held, in_queue);
+        if (held->state == WAITING_HERE && may_satisfy(stored, &held->request) &&
+            (held->waiter.client || held->asking_host != THIS_HOST) &&
+            mdx_store_serve(&core->store, &held->request, &found) == MODEX_OK)
+            conclude(core, held, MODEX_OK, found);
+    }
+    leave_queue(core, queue);
+}
+
+static void take(struct mdx_core *core, int host, struct mdx_waiter waiter,
+                 const struct mdx_request *request)
+{
+    struct mdx_found found = {0};
+    enum mdx_request_kind kind = request->kind;
+    modex_status_t status = mdx_request_check(request);
+    if (status == MODEX_OK && is_about_owner(request) &&
+        mdx_host_of_process(core, request->process) < 0)
+        status = mdx_fail(MODEX_INVALID, "there is no rank %d in the job", request->process);
+    bool elsewhere = status == MODEX_OK && answering_host(core, request) != THIS_HOST;
     if (elsewhere && host != THIS_HOST)
         status = mdx_fail(MODEX_CORRUPT, "a request went to the wrong host");
-    bool passed_on = elsewhere || !is_for_store(ask);
-    if (status == MODEX_OK)
-        status = passed_on && !fetches ? MODEX_NOT_FOUND : mdx_store_ask(&core->store, ask, &found);
-    if (status == MODEX_NOT_FOUND && (passed_on || mdx_request_waits(ask->kind))) {
-        status = hold(core, host, waiter, ask);
+    bool passed_on = elsewhere || !is_for_store(request);
+    if (status == MODEX_OK) /* another host's card may have been fetched before */
+        status = passed_on && !mdx_request_is_fetch(kind)
+                     ? MODEX_NOT_FOUND
+                     : mdx_store_serve(&core->store, request, &found);
+    if (status == MODEX_NOT_FOUND && (passed_on || mdx_request_waits(kind))) {
+        status = hold(core, host, waiter, request);
         if (status == MODEX_OK)
             return;
     }
-    answer(core, host, waiter, ask, status, status == MODEX_OK ? found : mdx_text(mdx_error()));
+    if (status != MODEX_OK)
+        found.value = mdx_text(mdx_error());
+    answer(core, host, waiter, *request, status, found);
+    if (status == MODEX_OK && mdx_is_healthy(core) &&
+        (kind == MDX_NOTE_POST || kind == MDX_NAME_PUBLISH || kind == MDX_CARD_PUBLISH))
+        wake_waiters(core, request);
 }
 
-void mdx_request_ask(struct mdx_core *core, struct mdx_waiter waiter, const struct mdx_request *ask)
+void mdx_request_ask(struct mdx_core *core, struct mdx_waiter waiter,
+                     const struct mdx_request *request)
 {
-    take(core, THIS_HOST, waiter, ask);
+    take(core, THIS_HOST, waiter, request);
+}
+
+static void drop_cancelled(struct mdx_core *core, int host, uint32_t number, struct mdx_span key)
+{
+    const struct queue *queue = find_queue(core, key);
+    struct mdx_held_request *held = queue ? TAILQ_FIRST(&queue->requests) : NULL;
+    while (held && (held->asking_host != host || held->waiter.ticket != number))
+        held = TAILQ_NEXT(held, in_queue);
+    if (!held)
+        return;
+    cancel(core, held);
+    release(core, held);
 }
 
 void mdx_request_serve(struct mdx_core *core, int host, uint32_t number,
-                       const struct mdx_request *ask)
+                       const struct mdx_request *request)
 {
-    take(core, host, (struct mdx_waiter){.ticket = number}, ask);
+    if (request->kind == MDX_REQUEST_CANCEL)
+        drop_cancelled(core, host, number, request->key);
+    else
+        take(core, host, (struct mdx_waiter){.ticket = number}, request);
 }
 
+static bool read_name(struct mdx_found *found)
+{
+    uint32_t publisher;
+    uint32_t is_spent;
+    if (!mdx_read32(&found->value, &publisher) || !mdx_read32(&found->value, &is_spent))
+        return false;
+    found->publisher = (int)publisher;
+    found->is_spent = is_spent;
+    return true;
+}
+
+static void keep_copy(struct mdx_core *core, struct mdx_request fetch, struct mdx_span card)
+{
+    struct mdx_found nothing;
+    fetch.kind = MDX_CARD_PUBLISH;
+    fetch.value = card;
+    /* Without the copy, the next rank only has to ask again. */
+    modex_status_t kept = mdx_store_serve(&core->store, &fetch, &nothing);
+    (void)kept;
+}
+
+static void answer_merged(struct mdx_core *core, const struct mdx_held_request *forwarded,
+                          struct mdx_found found)
+{
+    for (struct mdx_held_request *held = TAILQ_FIRST(&forwarded->queue->requests), *later; held;
+         held = later) {
+        later = TAILQ_NEXT(held, in_queue);
+        if (held->state == MERGED && held->number == forwarded->number)
+            conclude(core, held, MODEX_OK, found);
+    }
+}
+
+/* A failure is not shared, since it may be older than a merged request. */
 void mdx_request_answered(struct mdx_core *core, uint32_t number, modex_status_t status,
                           struct mdx_span value)
 {
+    struct mdx_found found = {value, .publisher = MDX_UNKNOWN_PUBLISHER};
     struct mdx_held_request *held;
     TAILQ_FOREACH (held, &core->requests, next)
         if (held->state == FORWARDED && held->number == number)
             break;
     if (!held)
         return;
-    if (status == MODEX_OK && mdx_request_is_fetch(held->ask.kind)) {
-        struct mdx_request copy = held->ask;
-        struct mdx_span unused;
-        copy.kind = MDX_CARD_PUBLISH;
-        copy.value = value;
-        /* Without the copy, the next rank only has to ask again. */
-        modex_status_t cached = mdx_store_ask(&core->store, &copy, &unused);
-        (void)cached;
+    if (status == MODEX_OK && mdx_request_is_lookup(held->request.kind) && !asks_launcher(core) &&
+        !read_name(&found)) {
+        status = MODEX_CORRUPT;
+        found.value = mdx_text("the answer to a look-up is cut short");
     }
-    conclude(core, held, status, value);
+    if (status == MODEX_OK && mdx_request_is_fetch(held->request.kind))
+        keep_copy(core, held->request, value);
+    if (status == MODEX_OK && !found.is_spent)
+        answer_merged(core, held, found);
+    conclude(core, held, status, found);
 }
 
 void mdx_request_withdraw(struct mdx_core *core, const void *client)
@@ -166,7 +387,7 @@ void mdx_request_withdraw(struct mdx_core *core, const void *client)
     for (struct mdx_held_request *held = TAILQ_FIRST(&core->requests), *later; held; held = later) {
         later = TAILQ_NEXT(held, next);
         if (held->waiter.client == client)
-            conclude(core, held, MODEX_INTERRUPTED, mdx_text("the wait was interrupted"));
+            give_up(core, held, MODEX_INTERRUPTED, "the wait was interrupted");
     }
 }
 
@@ -176,6 +397,18 @@ void mdx_request_forget(struct mdx_core *core, const void *client)
     TAILQ_FOREACH (held, &core->requests, next)
         if (held->waiter.client == client)
             held->waiter.client = NULL;
+}
+
+int64_t mdx_request_waits_since(const struct mdx_core *core,
+                                bool (*is_affected)(const void *context, int host),
+                                const void *context)
+{
+    const struct mdx_held_request *held;
+    TAILQ_FOREACH (held, &core->requests, next) /* oldest first */
+        if (held->waiter.client && held->answering_host != THIS_HOST &&
+            is_affected(context, held->answering_host))
+            return held->since;
+    return MDX_NEVER;
 }
 
 static bool is_finalizing(const struct mdx_core *core, int process, struct mdx_scope_id scope)
@@ -188,147 +421,146 @@ static bool is_finalizing(const struct mdx_core *core, int process, struct mdx_s
 }
 
 /* Why what is absent can no longer come, or NULL while it may. */
-static const char *why_hopeless(const struct mdx_core *core, const struct mdx_request *ask)
+static const char *why_hopeless(const struct mdx_core *core, const struct mdx_request *request)
 {
-    const struct mdx_rank *rank = mdx_local_rank(core, ask->process);
-    if (ask->kind == MDX_NOTE_AWAIT && rank && rank->job->ended > 0 &&
+    const struct mdx_rank *rank = mdx_local_rank(core, request->process);
+    if (request->kind == MDX_NOTE_AWAIT && rank && rank->job->ended > 0 &&
         rank->job->ended >= rank->job->local_size - 1)
         return "the others have ended";
-    if (ask->kind != MDX_CARD_AWAIT)
+    if (request->kind != MDX_CARD_AWAIT)
         return NULL;
     if (!rank || rank->state == MDX_RANK_ENDED)
         return "has ended";
-    return is_finalizing(core, ask->process, ask->scope) ? "is in modex_finalize" : NULL;
+    return is_finalizing(core, request->process, request->scope) ? "is in modex_finalize" : NULL;
 }
 
-/* So that a card crosses the network once, however many ranks ask for it at a time. */
-static bool is_on_its_way(const struct mdx_core *core, const struct mdx_request *ask)
+/* So that a card or a name crosses the network once, however many ranks wait for it at a time. */
+static bool merge(struct mdx_held_request *held)
 {
     const struct mdx_held_request *other;
-    TAILQ_FOREACH (other, &core->requests, next)
-        // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misreads TAILQ_REMOVE
-        if (other->state == FORWARDED && other->ask.kind == ask->kind &&
-            other->ask.process == ask->process && mdx_scope_equal(other->ask.scope, ask->scope) &&
-            mdx_equal(other->ask.key, ask->key))
-            return mdx_request_is_fetch(ask->kind);
+    TAILQ_FOREACH (other, &held->queue->requests, in_queue)
+        if (other->state == FORWARDED && can_merge(&other->request, &held->request)) {
+            held->state = MERGED;
+            held->number = other->number;
+            return true;
+        }
     return false;
 }
 
 static modex_status_t forward(struct mdx_core *core, struct mdx_held_request *held,
                               mdx_spawn_handler *spawn)
 {
-    if (is_about_owner(&held->ask) && !mdx_job_of(core, held->ask.process))
+    if (is_about_owner(&held->request) && !mdx_job_of(core, held->request.process))
         return mdx_fail(MODEX_NOT_FOUND, "that rank's job has ended");
-    if (is_on_its_way(core, &held->ask))
+    if (merge(held))
         return MODEX_OK;
     held->number = ++core->requests_forwarded;
-    int host = answering_host(core, &held->ask);
-    modex_status_t status =
-        host != THIS_HOST
-            ? core->transport.ops->forward(core->transport.state, host, held->number, &held->ask)
-        : held->ask.kind == MDX_SPAWN
-            ? spawn(core, held->number, &held->ask)
-            : core->actions.consult(core->actions.context, held->number, &held->ask);
+    modex_status_t status = held->answering_host == THIS_HOST && held->request.kind == MDX_SPAWN
+                                ? spawn(core, held->number, &held->request)
+                                : pass_on(core, held, &held->request);
     if (status == MODEX_OK)
         held->state = FORWARDED;
     return status == MODEX_BAD_STATE ? MODEX_OK : status;
 }
 
 /* A port names its job only by Open MPI's private hash, so we cannot tell that it is foreign. */
-static bool is_open_mpi_connecting(const struct mdx_request *ask)
+static bool is_open_mpi_connecting(const struct mdx_request *request)
 {
     static const char ending[] = ":accept";
-    struct mdx_span end = ask->key;
+    struct mdx_span end = request->key;
     mdx_advance(&end, end.size - mdx_min(end.size, strlen(ending)));
-    return ask->scope.door == MDX_DOOR_PMIX && ask->kind == MDX_NAME_AWAIT && mdx_is(end, ending);
+    return request->scope.door == MDX_DOOR_PMIX && request->kind == MDX_NAME_AWAIT &&
+           mdx_is(end, ending);
 }
 
-static struct mdx_fault describe_wait(const struct mdx_core *core, const struct mdx_request *ask,
-                                      const char *beginning)
+static struct mdx_fault describe_wait(const struct mdx_core *core,
+                                      const struct mdx_request *request, const char *beginning)
 {
-    if (ask->kind == MDX_SPAWN)
+    if (request->kind == MDX_SPAWN)
         return mdx_fault(MODEX_TIMED_OUT, false, "%s for the hosts to start processes", beginning);
-    if (is_about_owner(ask))
+    if (is_about_owner(request))
         return mdx_fault(MODEX_TIMED_OUT, false, "%s for the card \"%s\" of %s", beginning,
-                         mdx_escape(ask->key).text, mdx_name_process(core, ask->process).text);
+                         mdx_escape(request->key).text,
+                         mdx_name_process(core, request->process).text);
     return mdx_fault(
         MODEX_TIMED_OUT, false, "%s for the %s \"%s\"%s", beginning,
-        mdx_request_is_name(ask->kind) ? "name" : "note", mdx_escape(ask->key).text,
-        is_open_mpi_connecting(ask)
+        mdx_request_is_name(request->kind) ? "name" : "note", mdx_escape(request->key).text,
+        is_open_mpi_connecting(request)
             ? ", in MPI_Comm_connect; if that port belongs to a job that was started separately, "
               "it cannot be reached: start both programs as one job, or spawn one from the other"
             : "");
 }
 
 /* Once for all the ranks of this host that wait for the same. */
-static void give_notice(struct mdx_core *core, const struct mdx_request *ask)
+static void give_notice(struct mdx_core *core, const struct mdx_request *request)
 {
     struct mdx_held_request *held;
     TAILQ_FOREACH (held, &core->requests, next)
         /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow TAILQ_REMOVE */
-        held->noticed |= held->ask.kind == ask->kind && mdx_equal(held->ask.key, ask->key) &&
-                         (mdx_request_is_name(ask->kind) || held->ask.process == ask->process);
+        held->noticed |=
+            held->request.kind == request->kind && mdx_equal(held->request.key, request->key) &&
+            (mdx_request_is_name(request->kind) || held->request.process == request->process);
     core->actions.say(core->actions.context,
-                      describe_wait(core, ask, "a rank is still waiting").text);
+                      describe_wait(core, request, "a rank is still waiting").text);
 }
 
 static void watch(struct mdx_core *core, struct mdx_held_request *held)
 {
     uint32_t patience = core->settings.stall_ms;
-    if (patience > CONNECT_NOTICE_MS && is_open_mpi_connecting(&held->ask))
+    if (patience > CONNECT_NOTICE_MS && is_open_mpi_connecting(&held->request))
         patience = CONNECT_NOTICE_MS;
     if (mdx_is_due(core, held->deadline)) {
-        struct mdx_fault late = describe_wait(core, &held->ask, "timed out waiting");
-        conclude(core, held, late.status, mdx_text(late.text));
-    } else if (held->waiter.client && !held->suspect && !held->noticed && patience > 0 &&
+        struct mdx_fault late = describe_wait(core, &held->request, "timed out waiting");
+        give_up(core, held, late.status, late.text);
+    } else if (held->waiter.client && !held->waiters_job && !held->noticed && patience > 0 &&
                mdx_is_due(core, held->since + patience)) {
-        give_notice(core, &held->ask);
+        give_notice(core, &held->request);
     }
 }
 
-/* libpmix never answers for a process that has committed nothing. */
-static modex_status_t check_server(struct mdx_core *core, const struct mdx_held_request *held)
+/* The PMIx server would wait for ever for a commit of a process that has ended. */
+static bool awaits_ended_committer(const struct mdx_core *core, const struct mdx_held_request *held)
 {
-    if (held->ask.kind != MDX_PMIX_DATA || held->asking_host == THIS_HOST)
-        return MODEX_OK;
-    const struct mdx_rank *rank = mdx_local_rank(core, held->ask.process);
-    int64_t since = rank && rank->since > held->since ? rank->since : held->since;
-    if ((rank && rank->state != MDX_RANK_ENDED) || !mdx_is_due(core, since + LAST_DATA_MS))
-        return MODEX_OK;
-    return mdx_fail(MODEX_NOT_FOUND, "the rank has ended, and left no PMIx data");
+    if (held->request.kind != MDX_PMIX_DATA || held->answering_host != THIS_HOST)
+        return false;
+    const struct mdx_rank *rank = mdx_local_rank(core, held->request.process);
+    return !rank || rank->state == MDX_RANK_ENDED;
 }
 
-static void try_again(struct mdx_core *core, struct mdx_held_request *held,
-                      mdx_spawn_handler *spawn)
+static void end_hopeless_wait(struct mdx_core *core, struct mdx_held_request *held, const char *why)
 {
-    struct mdx_span found;
-    bool may_be_here = held->state == WAITING_HERE ||
-                       (held->state == TO_FORWARD && mdx_request_is_fetch(held->ask.kind));
-    if (may_be_here && mdx_store_ask(&core->store, &held->ask, &found) == MODEX_OK) {
-        conclude(core, held, MODEX_OK, found);
+    struct mdx_found found;
+    modex_status_t status = mdx_store_serve(&core->store, &held->request, &found);
+    if (status == MODEX_OK) {
+        conclude(core, held, status, found);
         return;
     }
-    const char *hopeless = held->state == WAITING_HERE ? why_hopeless(core, &held->ask) : NULL;
-    modex_status_t status = MODEX_OK;
+    mdx_error_append(", and %s", why);
+    give_up(core, held, held->request.kind == MDX_NOTE_AWAIT ? MODEX_PEER_LOST : MODEX_NOT_FOUND,
+            mdx_error());
+}
+
+static void visit(struct mdx_core *core, struct mdx_held_request *held, mdx_spawn_handler *spawn)
+{
+    const char *hopeless = held->state == WAITING_HERE ? why_hopeless(core, &held->request) : NULL;
     if (hopeless) {
-        mdx_error_append(", and %s", hopeless);
-        status = held->ask.kind == MDX_NOTE_AWAIT ? MODEX_PEER_LOST : MODEX_NOT_FOUND;
-    } else if (held->state != WAITING_HERE) {
-        status = held->state == TO_FORWARD ? forward(core, held, spawn) : MODEX_OK;
-        if (status == MODEX_OK) /* at once, since it sets the time for the next look */
-            status = check_server(core, held);
+        end_hopeless_wait(core, held, hopeless);
+        return;
     }
+    modex_status_t status = held->state == TO_FORWARD ? forward(core, held, spawn) : MODEX_OK;
+    if (status == MODEX_OK && awaits_ended_committer(core, held))
+        cancel(core, held);
     if (status != MODEX_OK)
-        conclude(core, held, status, mdx_text(mdx_error()));
+        give_up(core, held, status, mdx_error());
     else if (held->asking_host == THIS_HOST && !held->waiter.client)
-        release(core, held);
+        give_up(core, held, MODEX_INTERRUPTED, "");
     else
         watch(core, held);
 }
 
 static bool awaits_note_natively(const struct mdx_held_request *held)
 {
-    return held->ask.scope.door == MDX_DOOR_NATIVE && held->ask.kind == MDX_NOTE_AWAIT;
+    return held->request.scope.door == MDX_DOOR_NATIVE && held->request.kind == MDX_NOTE_AWAIT;
 }
 
 /* A rank of the native door can post nothing while it is in a round or waits for a note. The one
@@ -342,7 +574,7 @@ static bool break_deadlock(struct mdx_core *core, const struct mdx_group *group)
     struct mdx_held_request *first = NULL;
     struct mdx_held_request *held;
     TAILQ_FOREACH (held, &core->requests, next)
-        if (awaits_note_natively(held) && held->ask.scope.group == group->id) {
+        if (awaits_note_natively(held) && held->request.scope.group == group->id) {
             first = first && first->deadline <= held->deadline ? first : held;
             unable++;
         }
@@ -350,8 +582,8 @@ static bool break_deadlock(struct mdx_core *core, const struct mdx_group *group)
         return false;
     struct mdx_fault hopeless =
         mdx_fault(MODEX_NOT_FOUND, false, "no rank of this host is left to post the note \"%s\"",
-                  mdx_escape(first->ask.key).text);
-    conclude(core, first, hopeless.status, mdx_text(hopeless.text));
+                  mdx_escape(first->request.key).text);
+    give_up(core, first, hopeless.status, hopeless.text);
     return true;
 }
 
@@ -362,7 +594,7 @@ void mdx_request_progress(struct mdx_core *core, mdx_spawn_handler *spawn)
     struct mdx_held_request *held = TAILQ_FIRST(&core->requests);
     for (struct mdx_held_request *later; held; held = later) {
         later = TAILQ_NEXT(held, next);
-        try_again(core, held, spawn);
+        visit(core, held, spawn);
     }
     if (core->changed)
         return; /* a deadlock is judged once nothing else moves */
@@ -370,7 +602,8 @@ void mdx_request_progress(struct mdx_core *core, mdx_spawn_handler *spawn)
     TAILQ_FOREACH (held, &core->requests, next) {
         // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it misreads TAILQ_REMOVE
         bool awaits = awaits_note_natively(held);
-        const struct mdx_group *group = awaits ? mdx_group_find(core, held->ask.scope.group) : NULL;
+        const struct mdx_group *group =
+            awaits ? mdx_group_find(core, held->request.scope.group) : NULL;
         if (group && group != checked && break_deadlock(core, group))
             return;
         checked = group;
@@ -381,6 +614,11 @@ void mdx_request_clear(struct mdx_core *core)
 {
     for (struct mdx_held_request *held = TAILQ_FIRST(&core->requests), *later; held; held = later) {
         later = TAILQ_NEXT(held, next);
+        release(core, held);
+    }
+    for (struct mdx_held_request *held = LIST_FIRST(&core->store.parked), *later; held;
+         held = later) {
+        later = LIST_NEXT(held, in_parked);
         release(core, held);
     }
 }

@@ -7,14 +7,19 @@
 
 /* The waiter gets the answer, now or later. */
 void mdx_request_ask(struct mdx_core *core, struct mdx_waiter waiter,
-                     const struct mdx_request *ask);
+                     const struct mdx_request *request);
 /* Answers the client's open requests with MODEX_INTERRUPTED. */
 void mdx_request_withdraw(struct mdx_core *core, const void *client);
 void mdx_request_forget(struct mdx_core *core, const void *client);
+/* The earliest time since which a live client of this host has waited for an answer from a host for
+ * which `is_affected` holds, or MDX_NEVER. */
+int64_t mdx_request_waits_since(const struct mdx_core *core,
+                                bool (*is_affected)(const void *context, int host),
+                                const void *context);
 
 /* From the transport: another host's request, and the answer to one of ours. */
 void mdx_request_serve(struct mdx_core *core, int host, uint32_t number,
-                       const struct mdx_request *ask);
+                       const struct mdx_request *request);
 void mdx_request_answered(struct mdx_core *core, uint32_t number, modex_status_t status,
                           struct mdx_span value);
 

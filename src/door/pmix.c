@@ -4,6 +4,7 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/wait.h"
+#include "door/pmix_message.h"
 #include "hub/admission.h"
 #include "hub/frames.h"
 #include "hub/progress.h"
@@ -18,6 +19,12 @@
 #include <unistd.h>
 
 enum { HELPER_EXIT_MS = 1000 };
+
+static void tell(struct mdx_connection *connection, struct mdx_pmix_message message, int passed)
+{
+    struct mdx_frame frame = mdx_pmix_frame(message);
+    mdx_connection_send_frame(connection, &frame, passed);
+}
 
 static modex_status_t find_group(struct mdx_hub *hub, struct mdx_span name, struct mdx_span runs,
                                  struct mdx_group **group)
@@ -43,7 +50,7 @@ static modex_status_t find_group(struct mdx_hub *hub, struct mdx_span name, stru
 
 /* libpmix calls once for the whole host, so its bytes travel as the first member's card. */
 static modex_status_t arrive(struct mdx_connection *connection, struct mdx_group *group,
-                             const struct mdx_frame *frame, struct mdx_span blob)
+                             const struct mdx_pmix_message *message, struct mdx_span blob)
 {
     struct mdx_records records = {0};
     if (blob.size > MODEX_CARD_MAX)
@@ -55,8 +62,8 @@ static modex_status_t arrive(struct mdx_connection *connection, struct mdx_group
     modex_status_t status = mdx_buffer_status(&records.bytes);
     struct mdx_arrival arrival = {.tag = {.kind = MDX_ALLGATHER, .door = MDX_DOOR_PMIX},
                                   .records = mdx_buffer_span(&records.bytes),
-                                  .timeout_ms = frame->ask.timeout_ms,
-                                  .waiter = {connection, frame->ask.ticket}};
+                                  .timeout_ms = message->timeout_ms,
+                                  .waiter = {connection, message->ticket}};
     for (int i = 0; status == MODEX_OK && i < group->layout.local_size; i++) {
         arrival.process = group->local[i]->process;
         status = mdx_round_arrive(mdx_hub_core(connection->hub), group, &arrival);
@@ -68,9 +75,10 @@ static modex_status_t arrive(struct mdx_connection *connection, struct mdx_group
 
 /* A group that cannot be is the caller's error on every host. Any other would leave hosts waiting.
  */
-static modex_status_t meet(struct mdx_connection *connection, const struct mdx_frame *frame)
+static modex_status_t fence(struct mdx_connection *connection,
+                            const struct mdx_pmix_message *message)
 {
-    struct mdx_span rest = frame->body;
+    struct mdx_span rest = message->body;
     struct mdx_span name = mdx_read_token(&rest, '\0');
     struct mdx_span runs;
     struct mdx_group *group = NULL;
@@ -78,46 +86,55 @@ static modex_status_t meet(struct mdx_connection *connection, const struct mdx_f
                                 ? find_group(connection->hub, name, runs, &group)
                                 : mdx_fail(MODEX_CORRUPT, "the PMIx server has named no members");
     if (status != MODEX_UNSUPPORTED)
-        return status == MODEX_OK ? arrive(connection, group, frame, rest) : status;
-    mdx_native_answer(connection, frame->ask.ticket, NULL, status, mdx_span(NULL, 0));
+        return status == MODEX_OK ? arrive(connection, group, message, rest) : status;
+    tell(connection, (struct mdx_pmix_message){MDX_PMIX_ANSWER, message->ticket, .status = status},
+         -1);
     return MODEX_OK;
 }
 
-static void ask(struct mdx_connection *connection, const struct mdx_frame *frame)
+static void deliver(struct mdx_connection *connection, struct mdx_delivery delivery)
+{
+    tell(connection, (struct mdx_pmix_message){MDX_PMIX_FENCED, .ticket = delivery.ticket},
+         delivery.table);
+}
+
+static modex_status_t take_request(struct mdx_connection *connection,
+                                   const struct mdx_pmix_message *message)
 {
     struct mdx_core *core = mdx_hub_core(connection->hub);
-    struct mdx_request request = mdx_frame_request(frame);
-    const struct mdx_job *job = mdx_job_of(core, (int)frame->ask.rank);
-    request.process = (int)frame->ask.rank;
-    request.scope =
-        (struct mdx_scope_id){(uint64_t)core->layout.here << 32 | (uint32_t)(job ? job->first : 0),
-                              MDX_DOOR_PMIX, frame->ask.handle};
-    mdx_request_ask(core, (struct mdx_waiter){connection, frame->ask.ticket}, &request);
+    struct mdx_request request;
+    if (!mdx_request_read(message->body, &request))
+        return mdx_fail(MODEX_CORRUPT, "the PMIx server's request is cut short");
+    const struct mdx_job *job = mdx_job_of(core, request.process);
+    request.scope.door = MDX_DOOR_PMIX;
+    request.name.job = job ? (uint32_t)job->first : 0;
+    request.name.host = (uint32_t)core->layout.here;
+    mdx_request_ask(core, (struct mdx_waiter){connection, message->ticket}, &request);
+    return MODEX_OK;
 }
 
-/* A launcher does not say who has published a name. */
 static void answer(struct mdx_connection *connection, uint32_t ticket,
-                   const struct mdx_request *ask, modex_status_t status, struct mdx_span value)
+                   const struct mdx_request *request, modex_status_t status, struct mdx_span value)
 {
-    struct mdx_buffer named = {0};
-    mdx_door_explain(connection->hub, ask, status, value);
-    if (status == MODEX_OK && ask->kind == MDX_NAME_LOOKUP &&
-        mdx_hub_core(connection->hub)->transport.ops->kind == MDX_THROUGH_LAUNCHER) {
-        mdx_write32(&named, UINT32_MAX);
-        mdx_write(&named, value);
-        value = mdx_buffer_span(&named);
-        status = mdx_buffer_status(&named);
-    }
-    mdx_native_answer(connection, ticket, ask, status, value);
-    mdx_buffer_free(&named);
+    mdx_door_explain(connection->hub, request, status, value);
+    tell(connection,
+         (struct mdx_pmix_message){MDX_PMIX_ANSWER, ticket, request->publisher, .status = status,
+                                   .body = value},
+         -1);
 }
 
-static void consult(struct mdx_connection *connection, uint32_t number,
-                    const struct mdx_request *ask)
+static void pass_request(struct mdx_connection *connection, uint32_t number,
+                         const struct mdx_request *request)
 {
-    struct mdx_frame frame = {.type = MDX_ASK,
-                              .ask = {ask->kind, .rank = (uint32_t)ask->process, .ticket = number}};
-    mdx_connection_send_frame(connection, &frame, -1);
+    struct mdx_buffer body = {0};
+    mdx_request_write(&body, request);
+    if (body.failed)
+        mdx_connection_drop(connection);
+    else
+        tell(connection,
+             (struct mdx_pmix_message){MDX_PMIX_REQUEST, number, .body = mdx_buffer_span(&body)},
+             -1);
+    mdx_buffer_free(&body);
 }
 
 static void give_up(struct mdx_connection *connection, struct mdx_span why)
@@ -138,41 +155,59 @@ static void give_up(struct mdx_connection *connection, struct mdx_span why)
             .text);
 }
 
-static bool step(struct mdx_connection *connection, struct mdx_span *in)
+static modex_status_t handle(struct mdx_connection *connection, struct mdx_pmix_message message)
 {
     struct mdx_pmix_door *door = connection->state;
     struct mdx_hub *hub = connection->hub;
+    switch (message.type) {
+    case MDX_PMIX_FENCE:
+        return fence(connection, &message);
+    case MDX_PMIX_REQUEST:
+        return take_request(connection, &message);
+    case MDX_PMIX_READY:
+        door->ready_count++;
+        door->ready(door->context, message.process, message.body);
+        break;
+    case MDX_PMIX_CONNECTED:
+        mdx_hub_enter_door(hub, message.process, MDX_DOOR_PMIX);
+        break;
+    case MDX_PMIX_FINALIZED:
+        mdx_rank_leave_door(mdx_hub_core(hub), message.process, MDX_DOOR_PMIX);
+        break;
+    case MDX_PMIX_ANSWER:
+        mdx_request_answered(mdx_hub_core(hub), message.ticket,
+                             mdx_status_from_wire((uint32_t)message.status), message.body);
+        break;
+    case MDX_PMIX_ABORTED:
+        mdx_rank_abort(mdx_hub_core(hub), message.process, message.status, message.body);
+        break;
+    default:
+        give_up(connection, message.body);
+    }
+    return MODEX_OK;
+}
+
+static bool step(struct mdx_connection *connection, struct mdx_span *in)
+{
+    struct mdx_pmix_door *door = connection->state;
     struct mdx_frame frame;
     if (!mdx_native_next(connection, in, UINT64_MAX, &frame))
         return false;
-    modex_status_t status = MODEX_OK;
-    if (frame.type == MDX_START) {
-        door->ready_count++;
-        door->ready(door->context, (int)frame.start.rank, frame.body);
-    } else if (frame.type == MDX_PMIX_CLIENT && frame.pmix_client.open) {
-        mdx_hub_enter_door(hub, (int)frame.pmix_client.rank, MDX_DOOR_PMIX);
-    } else if (frame.type == MDX_PMIX_CLIENT) {
-        mdx_rank_leave_door(mdx_hub_core(hub), (int)frame.pmix_client.rank, MDX_DOOR_PMIX);
-    } else if (frame.type == MDX_MEET) {
-        status = meet(connection, &frame);
-    } else if (frame.type == MDX_ASK) {
-        ask(connection, &frame);
-    } else if (frame.type == MDX_ANSWER) {
-        mdx_request_answered(mdx_hub_core(hub), frame.answer.ticket,
-                             mdx_status_from_wire(frame.answer.status), frame.body);
-    } else if (frame.type == MDX_ABORT) {
-        mdx_rank_abort(mdx_hub_core(hub), (int)frame.abort.rank, (int)frame.abort.code, frame.body);
-    } else {
-        give_up(connection, frame.body);
-    }
+    modex_status_t status =
+        door->connection ? handle(connection, mdx_pmix_message_of(&frame)) : MODEX_OK;
     if (status != MODEX_OK)
-        mdx_hub_fail(hub, status, mdx_error());
+        mdx_hub_fail(connection->hub, status, mdx_error());
     return true;
 }
 
 static void closed(struct mdx_connection *connection)
 {
+    struct mdx_pmix_door *door = connection->state;
     give_up(connection, mdx_text("the PMIx server has ended"));
+    if (door->stopping && mdx_hub_is_open(connection->hub)) {
+        door->stopping = NULL;
+        door->stopped(door->stopped_context);
+    }
 }
 
 /* In a session of its own, so that it outlives a signal to the job and can clean up. */
@@ -198,8 +233,7 @@ static modex_status_t spawn_helper(pid_t *helper, int fd, char *const *environme
 modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hub,
                                   struct mdx_span description, char *const *environment)
 {
-    static const struct mdx_door_ops ops = {step,   mdx_native_deliver, answer, NULL, closed,
-                                            consult};
+    static const struct mdx_door_ops ops = {step, deliver, answer, NULL, closed, pass_request};
     int ends[2];
     if (!MDX_HAVE_PMIX)
         return mdx_fail(MODEX_UNSUPPORTED, "this modex was built without PMIx's headers");
@@ -217,8 +251,8 @@ modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hu
         return status;
     }
     door->connection->state = door;
-    struct mdx_frame welcome = {.type = MDX_WELCOME, .body = description};
-    mdx_connection_send_frame(door->connection, &welcome, mdx_hub_layout_fd(hub));
+    tell(door->connection, (struct mdx_pmix_message){MDX_PMIX_FIRST_JOB, .body = description},
+         mdx_hub_layout_fd(hub));
     return MODEX_OK;
 }
 
@@ -229,27 +263,40 @@ modex_status_t mdx_pmix_door_add(const struct mdx_pmix_door *door, const struct 
     mdx_write_sized(&body, mdx_span(job->hosts, (size_t)job->size * sizeof *job->hosts));
     mdx_write_string(&body, mdx_text(job->id));
     mdx_write(&body, description);
-    struct mdx_frame frame = {.type = MDX_JOB,
-                              .job = {(uint32_t)job->first, (uint32_t)job->spawned->parent},
-                              .body = mdx_buffer_span(&body)};
+    struct mdx_pmix_message message = {MDX_PMIX_SPAWNED_JOB, .process = job->first,
+                                       .parent = job->spawned->parent,
+                                       .body = mdx_buffer_span(&body)};
     modex_status_t status = mdx_buffer_status(&body);
     if (status == MODEX_OK)
-        mdx_connection_send_frame(door->connection, &frame, -1);
+        tell(door->connection, message, -1);
     mdx_buffer_free(&body);
     return status;
 }
 
 void mdx_pmix_door_remove(const struct mdx_pmix_door *door, const struct mdx_job *job)
 {
-    struct mdx_frame frame = {.type = MDX_JOB_GONE, .job.first = (uint32_t)job->first};
+    struct mdx_pmix_message message = {MDX_PMIX_JOB_GONE, .process = job->first};
     if (door->connection)
-        mdx_connection_send_frame(door->connection, &frame, -1);
+        tell(door->connection, message, -1);
+}
+
+void mdx_pmix_door_stop(struct mdx_pmix_door *door, void (*stopped)(void *context), void *context)
+{
+    if (!door->connection) {
+        stopped(context);
+        return;
+    }
+    door->stopping = door->connection;
+    door->connection = NULL;
+    door->stopped = stopped;
+    door->stopped_context = context;
+    tell(door->stopping, (struct mdx_pmix_message){.type = MDX_PMIX_STOP}, -1);
 }
 
 void mdx_pmix_door_close(struct mdx_pmix_door *door)
 {
     struct mdx_connection *connection = door->connection;
-    door->connection = NULL;
+    door->connection = door->stopping = NULL;
     if (connection) {
         struct mdx_wait wait = mdx_wait_for(HELPER_EXIT_MS);
         shutdown(connection->stream.fd, SHUT_WR);

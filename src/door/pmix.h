@@ -1,5 +1,5 @@
 /* The PMIx door. libpmix cannot be a client and a server in one process, so the server runs in a
- * helper, which speaks native frames to the hub for all the host's ranks. */
+ * helper, which speaks to the hub for all the host's ranks. */
 #ifndef MDX_DOOR_PMIX_H
 #define MDX_DOOR_PMIX_H
 
@@ -20,9 +20,12 @@ struct mdx_pmix_door {
     struct mdx_connection *connection;
     pid_t helper;
     int ready_count;
+    struct mdx_connection *stopping; /* `connection` no more, once the helper is told to stop */
+    void (*stopped)(void *context);
+    void *stopped_context;
 };
 
-/* The helper gets `environment`, and `description` as the body of its welcome. */
+/* The helper gets `environment`, and `description` as the body of its first message. */
 MDX_MUST_USE modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hub,
                                                struct mdx_span description,
                                                char *const *environment);
@@ -31,7 +34,10 @@ MDX_MUST_USE modex_status_t mdx_pmix_door_add(const struct mdx_pmix_door *door,
                                               const struct mdx_job *job,
                                               struct mdx_span description);
 void mdx_pmix_door_remove(const struct mdx_pmix_door *door, const struct mdx_job *job);
-/* Waits for the helper to remove the files that ranks have registered. */
+/* Has the helper remove the files that ranks have registered, and exit. Calls `stopped` then, or at
+ * once if there is no helper. */
+void mdx_pmix_door_stop(struct mdx_pmix_door *door, void (*stopped)(void *context), void *context);
+/* Without a stop before it, this waits for the same. */
 void mdx_pmix_door_close(struct mdx_pmix_door *door);
 
 /* The helper process. */

@@ -1,4 +1,5 @@
-/* The PMIx helper: libpmix's upcalls become frames to the hub, and the hub's answers callbacks. */
+/* The PMIx helper: libpmix's upcalls become messages to the hub, and the hub's answers callbacks.
+ */
 #include "door/pmix.h"
 
 #include "base/descriptor.h"
@@ -13,10 +14,9 @@
 
 enum { CLEAN_UP_S = 1, SPARE_DESCRIPTORS = 32 };
 
-static pmix_status_t tell_of_client(const pmix_proc_t *name, bool open)
+static pmix_status_t tell_of_client(const pmix_proc_t *name, enum mdx_pmix_message_type type)
 {
-    mdx_helper_tell(&(struct mdx_frame){.type = MDX_PMIX_CLIENT,
-                                        .pmix_client = {(uint32_t)mdx_helper_process(name), open}});
+    mdx_helper_tell((struct mdx_pmix_message){type, .process = mdx_helper_process(name)});
     return PMIX_OPERATION_SUCCEEDED;
 }
 
@@ -24,14 +24,14 @@ static pmix_status_t on_connect(const pmix_proc_t *process, void *object, pmix_o
                                 void *context)
 {
     (void)object, (void)done, (void)context;
-    return tell_of_client(process, true);
+    return tell_of_client(process, MDX_PMIX_CONNECTED);
 }
 
 static pmix_status_t on_finalize(const pmix_proc_t *process, void *object, pmix_op_cbfunc_t done,
                                  void *context)
 {
     (void)object, (void)done, (void)context;
-    return tell_of_client(process, false);
+    return tell_of_client(process, MDX_PMIX_FINALIZED);
 }
 
 /* Never answered: the rank is ended with the job, and so cannot exit with a status of its own. */
@@ -42,9 +42,8 @@ static pmix_status_t on_abort(const pmix_proc_t *process, void *object, int stat
     (void)object, (void)targets, (void)target_count, (void)done, (void)context;
     bool worded = message && strcmp(message, "N/A") != 0;
     return mdx_helper_tell(
-        &(struct mdx_frame){.type = MDX_ABORT,
-                            .abort = {(uint32_t)status, (uint32_t)mdx_helper_process(process)},
-                            .body = mdx_text(worded ? message : "")});
+        (struct mdx_pmix_message){MDX_PMIX_ABORTED, .process = mdx_helper_process(process),
+                                  .status = status, .body = mdx_text(worded ? message : "")});
 }
 
 /* libpmix keeps the files that ranks register for removal only if this upcall exists. */
@@ -71,7 +70,7 @@ static modex_status_t join_blobs(int table_fd, struct mdx_buffer *blobs)
     return status == MODEX_OK ? mdx_buffer_status(blobs) : status;
 }
 
-static pmix_status_t as_pmix(uint32_t status)
+static pmix_status_t as_pmix(int status)
 {
     return status == MODEX_OK            ? PMIX_SUCCESS
            : status == MODEX_NOT_FOUND   ? PMIX_ERR_NOT_FOUND
@@ -81,17 +80,22 @@ static pmix_status_t as_pmix(uint32_t status)
                                          : PMIX_ERROR;
 }
 
-static modex_status_t end_upcall(const struct mdx_frame *frame)
+static modex_status_t unexpected(const struct mdx_pmix_message *message)
 {
-    bool is_round = frame->type == MDX_RESULT;
-    pmix_status_t verdict = is_round ? PMIX_SUCCESS : as_pmix(frame->answer.status);
-    struct mdx_upcall *upcall =
-        mdx_helper_take_upcall(is_round ? frame->result.ticket : frame->answer.ticket);
+    return mdx_fail(MODEX_CORRUPT, "the hub sent an unexpected message of type %d", message->type);
+}
+
+static modex_status_t end_upcall(const struct mdx_pmix_message *message)
+{
+    pmix_status_t verdict = as_pmix(message->status);
+    struct mdx_upcall *upcall = mdx_helper_take_upcall(message->ticket);
+    if (upcall)
+        upcall->publisher = message->process;
     struct mdx_buffer answer = {0};
     if (verdict == PMIX_SUCCESS)
-        mdx_write(&answer, frame->body);
+        mdx_write(&answer, message->body);
     int table = mdx_channel_take_descriptor(&mdx_helper.channel);
-    modex_status_t status = !upcall     ? mdx_channel_unexpected(frame)
+    modex_status_t status = !upcall     ? unexpected(message)
                             : table < 0 ? mdx_buffer_status(&answer)
                                         : join_blobs(table, &answer);
     if (upcall && status == MODEX_OK)
@@ -111,9 +115,8 @@ static modex_status_t admit_ranks(const struct mdx_pmix_job *job)
         variables.size = 0;
         status = mdx_pmix_job_admit(&mdx_helper.server, job, rank, &variables);
         if (status == MODEX_OK)
-            mdx_helper_tell(&(struct mdx_frame){.type = MDX_START,
-                                                .start.rank = (uint32_t)(job->first + rank),
-                                                .body = mdx_buffer_span(&variables)});
+            mdx_helper_tell((struct mdx_pmix_message){MDX_PMIX_READY, .process = job->first + rank,
+                                                      .body = mdx_buffer_span(&variables)});
     }
     mdx_buffer_free(&variables);
     return status;
@@ -141,21 +144,21 @@ static void free_job(struct mdx_pmix_job *job)
     free(job);
 }
 
-static modex_status_t add_job(const struct mdx_frame *frame)
+static modex_status_t add_job(const struct mdx_pmix_message *message)
 {
-    struct mdx_span rest = frame->body;
+    struct mdx_span rest = message->body;
     struct mdx_span hosts;
     struct mdx_span id;
     if (!mdx_read_sized(&rest, &hosts) || !mdx_read_until(&rest, '\0', &id))
-        return mdx_channel_unexpected(frame);
+        return unexpected(message);
     if (!mdx_helper.hosts)
         mdx_helper.hosts = mdx_pmix_name_hosts(&mdx_helper.layout);
     struct mdx_pmix_job *job = mdx_helper.hosts ? calloc(1, sizeof *job) : NULL;
     if (!job)
         return mdx_no_memory();
-    job->first = (int)frame->job.first;
+    job->first = message->process;
     job->names = mdx_helper.hosts;
-    mdx_helper_name((int)frame->job.parent, &job->parent);
+    mdx_helper_name(message->parent, &job->parent);
     modex_status_t status = mdx_job_layout_make(&job->memory, &mdx_helper.layout,
                                                 (const char *)id.data, hosts, &job->layout);
     if (status == MODEX_OK)
@@ -183,20 +186,37 @@ static void remove_job(int first)
     }
 }
 
-static modex_status_t obey_hub(void)
+static modex_status_t handle(struct mdx_pmix_message message)
 {
-    struct mdx_wait wait = mdx_wait_for(0);
-    struct mdx_frame frame;
-    modex_status_t status = MODEX_OK;
-    while (status == MODEX_OK &&
-           mdx_channel_receive(&mdx_helper.channel, &frame, &wait) == MODEX_OK)
-        if (frame.type == MDX_ASK)
-            mdx_pmix_give_data(frame.ask.ticket, (int)frame.ask.rank);
-        else if (frame.type == MDX_JOB_GONE)
-            remove_job((int)frame.job.first);
-        else
-            status = frame.type == MDX_JOB ? add_job(&frame) : end_upcall(&frame);
-    return status;
+    struct mdx_request request;
+    if (message.type == MDX_PMIX_SPAWNED_JOB)
+        return add_job(&message);
+    if (message.type == MDX_PMIX_FENCED || message.type == MDX_PMIX_ANSWER)
+        return end_upcall(&message);
+    if (message.type == MDX_PMIX_JOB_GONE)
+        remove_job(message.process);
+    else if (message.type == MDX_PMIX_REQUEST && mdx_request_read(message.body, &request))
+        mdx_pmix_serve_data(message.ticket, &request);
+    else
+        return unexpected(&message);
+    return MODEX_OK;
+}
+
+/* Until the hub says stop, or has gone. */
+static modex_status_t serve_hub(void)
+{
+    for (;;) {
+        struct mdx_wait wait = mdx_wait_for(mdx_pmix_look_for_awaited_keys());
+        struct mdx_frame frame;
+        modex_status_t status = mdx_channel_receive(&mdx_helper.channel, &frame, &wait);
+        if (status == MODEX_TIMED_OUT)
+            continue;
+        if (status != MODEX_OK || frame.type == MDX_PMIX_STOP)
+            return MODEX_OK;
+        status = handle(mdx_pmix_message_of(&frame));
+        if (status != MODEX_OK)
+            return status;
+    }
 }
 
 static modex_status_t learn_first_job(struct mdx_pmix_job *job)
@@ -206,7 +226,7 @@ static modex_status_t learn_first_job(struct mdx_pmix_job *job)
     static char library[PATH_MAX];
     struct mdx_wait wait = mdx_wait_for(0);
     struct mdx_frame welcome;
-    modex_status_t status = mdx_channel_expect(&mdx_helper.channel, MDX_WELCOME, &welcome, &wait);
+    modex_status_t status = mdx_channel_receive(&mdx_helper.channel, &welcome, &wait);
     if (status != MODEX_OK)
         return status;
     struct mdx_span rest = welcome.body;
@@ -231,6 +251,7 @@ static modex_status_t serve(void)
     static struct mdx_pmix_upcalls upcalls = {.module = {.client_connected = on_connect,
                                                          .client_finalized = on_finalize,
                                                          .abort = on_abort,
+                                                         .direct_modex = mdx_pmix_direct_modex,
                                                          .log = mdx_pmix_log,
                                                          .job_control = on_job_control}};
     mdx_pmix_serve_rounds(&upcalls);
@@ -242,7 +263,7 @@ static modex_status_t serve(void)
         status = mdx_pmix_server_start(&mdx_helper.server, &job.layout, &upcalls.module);
     if (status == MODEX_OK)
         status = open_job(&job);
-    return status == MODEX_OK ? obey_hub() : status;
+    return status == MODEX_OK ? serve_hub() : status;
 }
 
 int mdx_pmix_helper_main(int argc, char **argv)
@@ -257,7 +278,7 @@ int mdx_pmix_helper_main(int argc, char **argv)
     mdx_helper.channel = MDX_NO_CHANNEL;
     mdx_helper.channel.fd = MDX_PMIX_HELPER_FD;
     if (serve() != MODEX_OK) {
-        mdx_helper_tell(&(struct mdx_frame){.type = MDX_FAIL, .body = mdx_text(mdx_error())});
+        mdx_helper_tell((struct mdx_pmix_message){MDX_PMIX_FAILED, .body = mdx_text(mdx_error())});
         _exit(EXIT_FAILURE);
     }
     alarm(CLEAN_UP_S); /* libpmix can hang on its way out */

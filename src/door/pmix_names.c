@@ -1,8 +1,6 @@
 /* PMIx's publish, lookup and unpublish. Each key is one request to the hub. */
 #include "door/pmix_upcall.h"
 
-#include "format/request.h"
-
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -12,7 +10,7 @@ struct batch {
     pmix_lookup_cbfunc_t looked_up;
     void *context;
     int process;
-    uint32_t range; /* in which the publishers must be */
+    enum mdx_name_range range; /* in which the publishers must be */
     pthread_mutex_t lock;
     size_t open;   /* requests, and 1 while more may follow */
     size_t enough; /* of the names, to end the look-up early */
@@ -76,15 +74,15 @@ static void settle(struct batch *batch, pmix_status_t status, size_t index,
         free(batch);
 }
 
-static bool is_in_range(const struct batch *batch, uint32_t publisher, pmix_proc_t *name)
+static bool is_in_range(const struct batch *batch, int publisher, pmix_proc_t *name)
 {
     pmix_proc_t asker;
     int askers_host = mdx_helper_name(batch->process, &asker);
-    int host = mdx_helper_name((int)publisher, name);
-    return publisher == UINT32_MAX ||
+    int host = mdx_helper_name(publisher, name);
+    return publisher == MDX_UNKNOWN_PUBLISHER ||
            (batch->range == MDX_FOR_JOB       ? strcmp(asker.nspace, name->nspace) == 0
             : batch->range == MDX_FOR_HOST    ? host == askers_host
-            : batch->range == MDX_FOR_PROCESS ? (int)publisher == batch->process
+            : batch->range == MDX_FOR_PROCESS ? publisher == batch->process
                                               : true);
 }
 
@@ -92,31 +90,31 @@ static void end_request(const struct mdx_upcall *upcall, pmix_status_t status,
                         struct mdx_buffer *answer)
 {
     struct batch *batch = upcall->state;
-    struct mdx_span rest = mdx_buffer_span(answer);
     pmix_pdata_t name = {0};
-    uint32_t publisher;
     if (status == PMIX_SUCCESS && batch->looked_up)
-        status = mdx_read32(&rest, &publisher) && is_in_range(batch, publisher, &name.proc)
-                     ? mdx_pmix_read_value(rest, &name.value)
+        status = is_in_range(batch, upcall->publisher, &name.proc)
+                     ? mdx_pmix_read_value(mdx_buffer_span(answer), &name.value)
                      : PMIX_ERR_NOT_FOUND;
     settle(batch, status, upcall->index, status == PMIX_SUCCESS && batch->looked_up ? &name : NULL);
 }
 
-/* `frame` has the request, its flags and its time-out. */
-static void ask(struct batch *batch, struct mdx_frame frame, size_t index, const char *key,
-                const pmix_value_t *value)
+/* `request` has the kind, the terms and the time-out. */
+static void send_request(struct batch *batch, struct mdx_request request, size_t index,
+                         const char *key, const pmix_value_t *value)
 {
     struct mdx_buffer body = {0};
-    mdx_write_string(&body, mdx_text(key));
     pmix_status_t status = value ? mdx_pmix_write_value(&body, *value) : PMIX_SUCCESS;
+    if (body.failed)
+        status = PMIX_ERR_NOMEM;
     pthread_mutex_lock(&batch->lock);
     batch->open++;
     pthread_mutex_unlock(&batch->lock);
-    frame.type = MDX_ASK;
-    frame.ask.rank = (uint32_t)batch->process;
+    request.process = batch->process;
+    request.key = mdx_text(key);
+    request.value = mdx_buffer_span(&body);
     if (status == PMIX_SUCCESS)
-        status = mdx_helper_ask((struct mdx_upcall){end_request, .index = index, .state = batch},
-                                frame, &body);
+        status = mdx_helper_request(
+            (struct mdx_upcall){end_request, .index = index, .state = batch}, request);
     mdx_buffer_free(&body);
     if (status == PMIX_SUCCESS)
         return;
@@ -126,7 +124,7 @@ static void ask(struct batch *batch, struct mdx_frame frame, size_t index, const
     pthread_mutex_unlock(&batch->lock);
 }
 
-static uint32_t range_of(const pmix_info_t settings[], size_t count)
+static enum mdx_name_range range_of(const pmix_info_t settings[], size_t count)
 {
     uint32_t range = mdx_pmix_number(mdx_pmix_setting(settings, count, PMIX_RANGE), 0);
     return range == PMIX_RANGE_NAMESPACE    ? MDX_FOR_JOB
@@ -145,14 +143,13 @@ static pmix_status_t on_publish(const pmix_proc_t *publisher, const pmix_info_t 
     batch->done = done;
     uint32_t life =
         mdx_pmix_number(mdx_pmix_setting(entries, count, PMIX_PERSISTENCE), PMIX_PERSIST_APP);
-    uint32_t flags = range_of(entries, count);
-    flags |= life == PMIX_PERSIST_FIRST_READ                         ? MDX_NAME_READ_ONCE
-             : life == PMIX_PERSIST_PROC || life == PMIX_PERSIST_APP ? MDX_NAME_ENDS_WITH_JOB
-                                                                     : 0;
+    struct mdx_request request = {
+        MDX_NAME_PUBLISH,
+        .name = {range_of(entries, count), .read_once = life == PMIX_PERSIST_FIRST_READ,
+                 .ends_with_job = life == PMIX_PERSIST_PROC || life == PMIX_PERSIST_APP}};
     for (size_t i = 0; i < count; i++)
         if (strncmp(entries[i].key, "pmix", strlen("pmix")) != 0)
-            ask(batch, (struct mdx_frame){.ask = {MDX_NAME_PUBLISH, .handle = flags}}, 0,
-                entries[i].key, &entries[i].value);
+            send_request(batch, request, 0, entries[i].key, &entries[i].value);
     settle(batch, PMIX_SUCCESS, 0, NULL);
     return PMIX_SUCCESS;
 }
@@ -174,13 +171,13 @@ static pmix_status_t on_lookup(const pmix_proc_t *asker, char **keys, const pmix
     if (wait && !is_flag && mdx_pmix_number(wait, 0) > 0)
         batch->enough = mdx_pmix_number(wait, 0);
     bool waits = wait && (!is_flag || mdx_pmix_number(wait, 0));
-    struct mdx_frame frame = {.ask = {waits ? MDX_NAME_AWAIT : MDX_NAME_LOOKUP,
-                                      .timeout_ms = mdx_pmix_timeout_ms(settings, setting_count)}};
+    struct mdx_request request = {waits ? MDX_NAME_AWAIT : MDX_NAME_LOOKUP,
+                                  .timeout_ms = mdx_pmix_timeout_ms(settings, setting_count)};
     for (size_t i = 0; i < count; i++)
         snprintf(batch->names[i].key, sizeof batch->names[i].key, "%s", keys[i]);
     /* An early answer frees `keys`. */
     for (size_t i = 0; i < count; i++)
-        ask(batch, frame, i, batch->names[i].key, NULL);
+        send_request(batch, request, i, batch->names[i].key, NULL);
     settle(batch, PMIX_SUCCESS, 0, NULL);
     return PMIX_SUCCESS;
 }
@@ -195,10 +192,9 @@ static pmix_status_t on_unpublish(const pmix_proc_t *asker, char **keys,
         return PMIX_ERR_NOMEM;
     batch->done = done;
     if (!keys || !*keys)
-        ask(batch, (struct mdx_frame){.ask = {MDX_NAME_UNPUBLISH, .handle = MDX_NAME_ALL_OWN}}, 0,
-            "*", NULL);
+        send_request(batch, (struct mdx_request){.kind = MDX_NAME_UNPUBLISH_ALL}, 0, "*", NULL);
     for (; keys && *keys; keys++)
-        ask(batch, (struct mdx_frame){.ask.kind = MDX_NAME_UNPUBLISH}, 0, *keys, NULL);
+        send_request(batch, (struct mdx_request){.kind = MDX_NAME_UNPUBLISH}, 0, *keys, NULL);
     settle(batch, PMIX_SUCCESS, 0, NULL);
     return PMIX_SUCCESS;
 }

@@ -1,9 +1,7 @@
-/* The upcalls by which hosts exchange what their processes have committed: fences, connects and
- * groups, which are rounds among those processes, and direct modex. */
+/* PMIx's collectives, which are rounds among their members: fences, connects and groups. */
 #include "door/pmix_upcall.h"
 
 #include "base/log.h"
-#include "format/request.h"
 
 #include <stdlib.h>
 
@@ -36,7 +34,7 @@ static pmix_status_t write_members(struct mdx_buffer *out, const pmix_proc_t nam
     return status;
 }
 
-struct meeting {
+struct collective {
     const char *kind, *name; /* with the members, these tell one series of rounds from another */
     const pmix_proc_t *members;
     size_t count;
@@ -45,16 +43,16 @@ struct meeting {
 };
 
 /* libpmix would pass a returned error to only one of the host's members. */
-static pmix_status_t meet(struct mdx_upcall upcall, struct meeting meeting)
+static pmix_status_t fence(struct mdx_upcall upcall, struct collective collective)
 {
     struct mdx_buffer body = {0};
-    mdx_write(&body, mdx_text(meeting.kind));
-    mdx_write_string(&body, mdx_text(meeting.name));
-    pmix_status_t status = write_members(&body, meeting.members, meeting.count);
-    mdx_write(&body, meeting.bytes);
+    mdx_write(&body, mdx_text(collective.kind));
+    mdx_write_string(&body, mdx_text(collective.name));
+    pmix_status_t status = write_members(&body, collective.members, collective.count);
+    mdx_write(&body, collective.bytes);
     if (status == PMIX_SUCCESS)
-        status = mdx_helper_ask(
-            upcall, (struct mdx_frame){.type = MDX_MEET, .ask.timeout_ms = meeting.timeout_ms},
+        status = mdx_helper_call(
+            upcall, (struct mdx_pmix_message){MDX_PMIX_FENCE, .timeout_ms = collective.timeout_ms},
             &body);
     mdx_buffer_free(&body);
     if (status != PMIX_SUCCESS)
@@ -62,22 +60,13 @@ static pmix_status_t meet(struct mdx_upcall upcall, struct meeting meeting)
     return PMIX_SUCCESS;
 }
 
-static void end_with_data(const struct mdx_upcall *upcall, pmix_status_t status,
-                          struct mdx_buffer *data)
-{
-    struct mdx_buffer taken = *data;
-    *data = (struct mdx_buffer){0};
-    upcall->fetched(status, (const char *)taken.data, taken.size, upcall->context, free,
-                    taken.data);
-}
-
 static pmix_status_t on_fence(const pmix_proc_t members[], size_t count,
                               const pmix_info_t settings[], size_t setting_count, char *data,
                               size_t size, pmix_modex_cbfunc_t fenced, void *context)
 {
-    meet((struct mdx_upcall){end_with_data, .fetched = fenced, .context = context},
-         (struct meeting){"", "", members, count, mdx_pmix_timeout_ms(settings, setting_count),
-                          mdx_span(data, size)});
+    fence((struct mdx_upcall){mdx_pmix_end_with_data, .fetched = fenced, .context = context},
+          (struct collective){"", "", members, count, mdx_pmix_timeout_ms(settings, setting_count),
+                              mdx_span(data, size)});
     free(data);
     return PMIX_SUCCESS;
 }
@@ -94,9 +83,9 @@ static pmix_status_t on_connection(const pmix_proc_t members[], size_t count,
                                    const pmix_info_t settings[], size_t setting_count,
                                    pmix_op_cbfunc_t done, void *context)
 {
-    return meet((struct mdx_upcall){end_connection, .done = done, .context = context},
-                (struct meeting){"connect", "", members, count,
-                                 .timeout_ms = mdx_pmix_timeout_ms(settings, setting_count)});
+    return fence((struct mdx_upcall){end_connection, .done = done, .context = context},
+                 (struct collective){"connect", "", members, count,
+                                     .timeout_ms = mdx_pmix_timeout_ms(settings, setting_count)});
 }
 
 /* The result of a group's construction, until libpmix has done with it. */
@@ -251,58 +240,17 @@ static pmix_status_t on_group(pmix_group_operation_t operation, char name[],
     if (status != PMIX_SUCCESS)
         end_group(&upcall, status, &offer);
     else
-        meet(upcall,
-             (struct meeting){operation == PMIX_GROUP_CONSTRUCT ? "construct " : "destruct ", name,
-                              members, count, mdx_pmix_timeout_ms(settings, setting_count),
-                              mdx_buffer_span(&offer)});
+        fence(upcall,
+              (struct collective){
+                  operation == PMIX_GROUP_CONSTRUCT ? "construct " : "destruct ", name, members,
+                  count, mdx_pmix_timeout_ms(settings, setting_count), mdx_buffer_span(&offer)});
     mdx_buffer_free(&offer);
     return PMIX_SUCCESS;
-}
-
-static pmix_status_t on_direct_modex(const pmix_proc_t *owner, const pmix_info_t settings[],
-                                     size_t count, pmix_modex_cbfunc_t fetched, void *context)
-{
-    int process = mdx_helper_process(owner);
-    if (process < 0)
-        return PMIX_ERR_NOT_FOUND;
-    const pmix_value_t *key = mdx_pmix_setting(settings, count, PMIX_REQUIRED_KEY);
-    struct mdx_buffer body = {0};
-    mdx_write_string(
-        &body,
-        mdx_text(key && key->type == PMIX_STRING && key->data.string ? key->data.string : "*"));
-    struct mdx_frame frame = {.type = MDX_ASK,
-                              .ask = {MDX_PMIX_DATA, .rank = (uint32_t)process,
-                                      .timeout_ms = mdx_pmix_timeout_ms(settings, count)}};
-    return mdx_helper_ask(
-        (struct mdx_upcall){end_with_data, .fetched = fetched, .context = context}, frame, &body);
-}
-
-// NOLINTNEXTLINE(readability-non-const-parameter): the type is libpmix's
-static void send_data(pmix_status_t status, char *data, size_t size, void *ticket)
-{
-    mdx_helper_tell(
-        &(struct mdx_frame){.type = MDX_ANSWER,
-                            .answer = {status == PMIX_SUCCESS ? MODEX_OK : MODEX_NOT_FOUND,
-                                       (uint32_t)(uintptr_t)ticket},
-                            .body = mdx_span(data, size)});
-}
-
-void mdx_pmix_give_data(uint32_t ticket, int process)
-{
-    pmix_proc_t owner;
-    void *context = (void *)(uintptr_t)ticket; // NOLINT(performance-no-int-to-ptr)
-    pmix_status_t status =
-        mdx_helper_name(process, &owner) < 0
-            ? PMIX_ERR_NOT_FOUND
-            : mdx_helper.server.lib.server_dmodex_request(&owner, send_data, context);
-    if (status != PMIX_SUCCESS)
-        send_data(status, NULL, 0, context);
 }
 
 void mdx_pmix_serve_rounds(struct mdx_pmix_upcalls *upcalls)
 {
     upcalls->module.fence_nb = on_fence;
     upcalls->module.connect = upcalls->module.disconnect = on_connection;
-    upcalls->module.direct_modex = on_direct_modex;
     upcalls->MDX_PMIX_GROUP_UPCALL = on_group;
 }

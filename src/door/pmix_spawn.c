@@ -2,7 +2,6 @@
 #include "door/pmix_upcall.h"
 
 #include "base/log.h"
-#include "format/request.h"
 #include "format/spawn.h"
 
 static struct mdx_span text_or_none(const char *text)
@@ -86,7 +85,6 @@ static pmix_status_t on_spawn(const pmix_proc_t *parent, const pmix_info_t setti
                               pmix_spawn_cbfunc_t spawned, void *context)
 {
     struct mdx_buffer body = {0};
-    mdx_write_string(&body, mdx_text("spawn"));
     mdx_spawn_begin(&body, app_count > 0 && is_awaited(apps, settings, count), mdx_span(NULL, 0));
     for (size_t i = 0; i < app_count; i++)
         if (add_program(&body, &apps[i], settings, count) != MODEX_OK) {
@@ -94,10 +92,12 @@ static pmix_status_t on_spawn(const pmix_proc_t *parent, const pmix_info_t setti
             mdx_buffer_free(&body);
             return PMIX_ERR_NOT_SUPPORTED;
         }
-    struct mdx_frame frame = {.type = MDX_ASK,
-                              .ask = {MDX_SPAWN, .rank = (uint32_t)mdx_helper_process(parent)}};
-    return mdx_helper_ask((struct mdx_upcall){end_spawn, .spawned = spawned, .context = context},
-                          frame, &body);
+    struct mdx_request request = {MDX_SPAWN, .process = mdx_helper_process(parent),
+                                  .key = mdx_text("spawn"), .value = mdx_buffer_span(&body)};
+    struct mdx_upcall upcall = {end_spawn, .spawned = spawned, .context = context};
+    pmix_status_t status = body.failed ? PMIX_ERR_NOMEM : mdx_helper_request(upcall, request);
+    mdx_buffer_free(&body);
+    return status;
 }
 
 void mdx_pmix_serve_spawn(pmix_server_module_t *upcalls)

@@ -4,29 +4,46 @@
 
 struct mdx_pmix_helper mdx_helper = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-pmix_status_t mdx_helper_tell(const struct mdx_frame *frame)
+pmix_status_t mdx_helper_tell(struct mdx_pmix_message message)
 {
     struct mdx_wait wait = mdx_wait_for(0);
-    return mdx_channel_send(&mdx_helper.channel, frame, &wait) == MODEX_OK ? PMIX_SUCCESS
-                                                                           : PMIX_ERROR;
+    struct mdx_frame frame = mdx_pmix_frame(message);
+    return mdx_channel_send(&mdx_helper.channel, &frame, &wait) == MODEX_OK ? PMIX_SUCCESS
+                                                                            : PMIX_ERROR;
 }
 
-pmix_status_t mdx_helper_ask(struct mdx_upcall upcall, struct mdx_frame frame,
-                             struct mdx_buffer *body)
+pmix_status_t mdx_helper_call(struct mdx_upcall upcall, struct mdx_pmix_message message,
+                              struct mdx_buffer *body)
 {
     pmix_status_t status = PMIX_ERR_NOMEM;
     struct mdx_upcall *waiting = body->failed ? NULL : malloc(sizeof *waiting);
     if (waiting) {
         *waiting = upcall;
         pthread_mutex_lock(&mdx_helper.lock);
-        frame.ask.ticket = waiting->ticket = ++mdx_helper.tickets;
+        message.ticket = waiting->ticket = ++mdx_helper.tickets;
         LIST_INSERT_HEAD(&mdx_helper.upcalls, waiting, link);
         pthread_mutex_unlock(&mdx_helper.lock);
-        frame.body = mdx_buffer_span(body);
-        status = mdx_helper_tell(&frame);
+        message.body = mdx_buffer_span(body);
+        status = mdx_helper_tell(message);
     }
     mdx_buffer_free(body);
     return status;
+}
+
+pmix_status_t mdx_helper_request(struct mdx_upcall upcall, struct mdx_request request)
+{
+    struct mdx_buffer body = {0};
+    mdx_request_write(&body, &request);
+    return mdx_helper_call(upcall, (struct mdx_pmix_message){.type = MDX_PMIX_REQUEST}, &body);
+}
+
+void mdx_pmix_end_with_data(const struct mdx_upcall *upcall, pmix_status_t status,
+                            struct mdx_buffer *data)
+{
+    struct mdx_buffer taken = *data;
+    *data = (struct mdx_buffer){0};
+    upcall->fetched(status, (const char *)taken.data, taken.size, upcall->context, free,
+                    taken.data);
 }
 
 struct mdx_upcall *mdx_helper_take_upcall(uint32_t ticket)

@@ -5,6 +5,8 @@
 
 #include "client/channel.h"
 #include "door/pmix_job.h"
+#include "door/pmix_message.h"
+#include "format/request.h"
 
 #include <sys/queue.h>
 
@@ -20,6 +22,7 @@ struct mdx_upcall {
     };
     void *context;
     void *state;
+    int publisher; /* of the name that a look-up has found */
 
     uint32_t ticket;
     LIST_ENTRY(mdx_upcall) link;
@@ -37,11 +40,16 @@ extern struct mdx_pmix_helper {
     uint32_t tickets;
 } mdx_helper;
 
-pmix_status_t mdx_helper_tell(const struct mdx_frame *frame);
-/* Sends the frame with a ticket and `body`, which it frees. Unless it fails, the upcall ends later.
- */
-pmix_status_t mdx_helper_ask(struct mdx_upcall upcall, struct mdx_frame frame,
-                             struct mdx_buffer *body);
+pmix_status_t mdx_helper_tell(struct mdx_pmix_message message);
+/* Sends the message with a ticket and `body`, which it frees. Unless it fails, the upcall ends
+ * later. */
+pmix_status_t mdx_helper_call(struct mdx_upcall upcall, struct mdx_pmix_message message,
+                              struct mdx_buffer *body);
+/* The same for a request. */
+pmix_status_t mdx_helper_request(struct mdx_upcall upcall, struct mdx_request request);
+/* An `end` for upcalls with `fetched`. */
+void mdx_pmix_end_with_data(const struct mdx_upcall *upcall, pmix_status_t status,
+                            struct mdx_buffer *data);
 /* NULL if none has that ticket. The caller frees it. */
 struct mdx_upcall *mdx_helper_take_upcall(uint32_t ticket);
 
@@ -74,7 +82,13 @@ void mdx_pmix_serve_rounds(struct mdx_pmix_upcalls *upcalls);
 void mdx_pmix_serve_names(pmix_server_module_t *upcalls);
 void mdx_pmix_serve_queries(pmix_server_module_t *upcalls);
 void mdx_pmix_serve_spawn(pmix_server_module_t *upcalls);
-/* Answers another host's MDX_PMIX_DATA. */
-void mdx_pmix_give_data(uint32_t ticket, int process);
+
+/* The upcall of direct modex. */
+pmix_status_t mdx_pmix_direct_modex(const pmix_proc_t *owner, const pmix_info_t settings[],
+                                    size_t count, pmix_modex_cbfunc_t fetched, void *context);
+/* Takes another host's MDX_PMIX_DATA, or its MDX_REQUEST_CANCEL. */
+void mdx_pmix_serve_data(uint32_t ticket, const struct mdx_request *request);
+/* Answers those whose key has come. Returns the ms until the next call is due, or 0 for never. */
+uint32_t mdx_pmix_look_for_awaited_keys(void);
 
 #endif

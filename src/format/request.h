@@ -22,17 +22,23 @@ enum mdx_request_kind {
     MDX_CARD_AWAIT = 10,
     MDX_SPAWN = 11,     /* the value is of spawn.h; the answer, a first process and a job id */
     MDX_PMIX_DATA = 12, /* all that a process has committed to its PMIx server */
+    MDX_NAME_UNPUBLISH_ALL = 13, /* that the asker has published */
+    /* Under the number and key of an earlier wait. Another hub drops that wait; the PMIx server
+     * answers it with what it has. */
+    MDX_REQUEST_CANCEL = 14,
 };
 
-/* For the PMIx door, the handle of a name's scope is one of these ranges with any of the flags, and
- * its group is the asker's host above its job's first process. The answer to its look-up begins
- * with the publisher. */
-enum { MDX_FOR_ALL, MDX_FOR_JOB, MDX_FOR_HOST, MDX_FOR_PROCESS, MDX_RANGE_MASK = 3 };
-enum {
-    MDX_NAME_READ_ONCE = 4,
-    MDX_NAME_ENDS_WITH_JOB = 8,
-    MDX_NAME_ALL_OWN = 16, /* to unpublish */
+/* Who can find a name. Only the PMIx door publishes or finds one that is not for all. */
+enum mdx_name_range { MDX_FOR_ALL, MDX_FOR_JOB, MDX_FOR_HOST, MDX_FOR_PROCESS, MDX_RANGE_COUNT };
+
+/* All zero is a name for all that stays until it is unpublished. */
+struct mdx_name_terms {
+    enum mdx_name_range range;
+    bool read_once, ends_with_job;
+    uint32_t job, host; /* the asker's; a job is given by its first process */
 };
+
+enum { MDX_UNKNOWN_PUBLISHER = -1 }; /* a launcher does not say */
 
 /* Notes and published cards belong to one handle, or to one door. */
 struct mdx_scope_id {
@@ -52,17 +58,24 @@ struct mdx_request {
     int process;         /* the owner of a card or of PMIx data; else the one that asks */
     struct mdx_span key, value;
     struct mdx_span echo; /* the door's to use, for its answer; it never leaves the host */
+    struct mdx_name_terms name;
+    int publisher; /* of the name that a look-up has found; set for the answer */
 };
 
 /* The request of an MDX_ASK, without its scope and process. */
 struct mdx_request mdx_frame_request(const struct mdx_frame *frame);
-/* As it goes from one hub to another. */
-void mdx_request_write(struct mdx_buffer *out, const struct mdx_request *ask);
-MDX_MUST_USE bool mdx_request_read(struct mdx_span in, struct mdx_request *ask);
+/* As it goes from one hub to another, or between a hub and its PMIx server. */
+void mdx_request_write(struct mdx_buffer *out, const struct mdx_request *request);
+MDX_MUST_USE bool mdx_request_read(struct mdx_span in, struct mdx_request *request);
 
 static inline bool mdx_request_is_name(enum mdx_request_kind kind)
 {
-    return kind >= MDX_NAME_PUBLISH && kind <= MDX_NAME_AWAIT;
+    return (kind >= MDX_NAME_PUBLISH && kind <= MDX_NAME_AWAIT) || kind == MDX_NAME_UNPUBLISH_ALL;
+}
+
+static inline bool mdx_request_is_lookup(enum mdx_request_kind kind)
+{
+    return kind == MDX_NAME_LOOKUP || kind == MDX_NAME_AWAIT;
 }
 
 static inline bool mdx_request_is_fetch(enum mdx_request_kind kind)
@@ -95,6 +108,6 @@ static inline modex_status_t mdx_needs_links(const char *what)
 }
 
 /* A launcher keeps names that are text, and makes no look-up wait. */
-MDX_MUST_USE modex_status_t mdx_launcher_can_answer(const struct mdx_request *ask);
+MDX_MUST_USE modex_status_t mdx_launcher_can_answer(const struct mdx_request *request);
 
 #endif

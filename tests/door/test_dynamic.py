@@ -163,6 +163,8 @@ def test_names_of_any_type_with_ranges_and_waiting():
         "once: absent",
         "bytes: ok 3 bytes to z",
         "again: taken",
+        "not ours: absent",
+        "bytes: ok 3 bytes to z",
         "bytes: absent",
     ]
 
@@ -188,15 +190,26 @@ def test_the_members_of_a_group_read_each_others_info(peer):
     assert quiet(over_libpmix(peer, "group-info")) == "ok 201\nok 202\nok 203\n"
 
 
+@pytest.mark.parametrize("peer", ["", "ompi5", "pmix6"])
+def test_a_get_waits_for_a_key_of_a_later_commit(peer):
+    done = over_libpmix(peer, "late") if peer else on_two_hosts(pmix_client(), "late")
+    assert [line for line in quiet(done).splitlines() if "asking" not in line] == [
+        "component: absent",
+        "card of 3: ok 103",
+        "card of 2: absent 0",
+    ]
+
+
 def test_a_group_whose_members_are_not_all_named_is_refused():
     done = over_libpmix("pmix6", "open-group")
     assert lines(done) == ["refused"] * 4
     assert "must name all its members" in our_lines(done)[0]
 
 
-def test_open_mpi_fetches_its_cards_on_demand():
+@pytest.mark.parametrize("mpi", ["ompi4", "ompi5"])
+def test_open_mpi_fetches_its_cards_on_demand(mpi):
     lazy = {"OMPI_MCA_pmix_base_async_modex": 1, "OMPI_MCA_pmix_base_collect_data": 0}
-    assert quiet(on_two_hosts(mpi_program("ompi5", "allreduce"), env=lazy)) == "4 6 2\n"
+    assert quiet(on_two_hosts(mpi_program(mpi, "allreduce"), env=lazy)) == "4 6 2\n"
 
 
 def refusals(done):
