@@ -141,16 +141,21 @@ bool mdx_program_minds_terminals(const char *program)
     return minds;
 }
 
-static bool is_mpich_with_pmi(const char *library)
+bool mdx_library_has_string(const char *path, const char *text)
 {
-    struct elf elf = open_elf(library);
-    bool is = has_string(elf, "MPIR_CVAR_") && has_string(elf, "PMI_FD");
+    struct elf elf = open_elf(path);
+    bool has = has_string(elf, text);
     close_elf(elf);
-    return is;
+    return has;
+}
+
+static bool lists(const char *line, const char *name)
+{
+    return *line == '\t' && strncmp(line + 1, name, strlen(name)) == 0;
 }
 
 /* The lines are "\tNAME => PATH (0xADDRESS)". */
-static bool lists_only_pmi(FILE *listing, char libpmix[PATH_MAX])
+static void read_listing(FILE *listing, struct mdx_linkage *linkage)
 {
     bool mpich = false;
     bool pmix = false;
@@ -163,24 +168,28 @@ static bool lists_only_pmi(FILE *listing, char libpmix[PATH_MAX])
             continue;
         address[-1] = '\0';
         path += strlen(" => ");
-        if (!mpich && strncmp(line, "\tlibmpi", strlen("\tlibmpi")) == 0)
-            mpich = is_mpich_with_pmi(path);
-        if (strncmp(line, "\tlibpmix.so.2 ", strlen("\tlibpmix.so.2 ")) == 0)
-            snprintf(libpmix, PATH_MAX, "%s", path);
+        linkage->is_open_mpi |= lists(line, "libopen-pal");
+        if (lists(line, "libmpi") && !*linkage->libmpi)
+            snprintf(linkage->libmpi, PATH_MAX, "%s", path);
+        if (lists(line, "libmpi") && !mpich)
+            mpich = mdx_library_has_string(path, "MPIR_CVAR_") &&
+                    mdx_library_has_string(path, "PMI_FD");
+        if (lists(line, "libpmix.so.2 "))
+            snprintf(linkage->libpmix, PATH_MAX, "%s", path);
     }
     free(line);
-    return mpich && !pmix;
+    linkage->only_pmi = mpich && !pmix;
 }
 
 /* ldd does the same, but is a script, and slower than the server that we hope to spare. */
-static bool ask_loader(char *loader, char *path, char libpmix[PATH_MAX])
+static void ask_loader(char *loader, char *path, struct mdx_linkage *linkage)
 {
     posix_spawn_file_actions_t files;
     char list[] = "--list";
     int ends[2];
     pid_t child;
     if (pipe2(ends, O_CLOEXEC) != 0)
-        return false;
+        return;
     posix_spawn_file_actions_init(&files);
     bool started = posix_spawn_file_actions_adddup2(&files, ends[1], STDOUT_FILENO) == 0 &&
                    posix_spawn_file_actions_adddup2(&files, ends[1], STDERR_FILENO) == 0 &&
@@ -189,13 +198,14 @@ static bool ask_loader(char *loader, char *path, char libpmix[PATH_MAX])
     posix_spawn_file_actions_destroy(&files);
     mdx_close(&ends[1]);
     FILE *listing = fdopen(ends[0], "r");
-    bool only_pmi = listing && lists_only_pmi(listing, libpmix);
-    if (listing)
+    if (listing) {
+        read_listing(listing, linkage);
         fclose(listing);
-    else
+    } else {
         mdx_close(&ends[0]);
+    }
     int status;
-    return started && waitpid(child, &status, 0) == child && status == 0 && only_pmi;
+    linkage->only_pmi &= started && waitpid(child, &status, 0) == child && status == 0;
 }
 
 /* An interpreter loads its MPI later. In a conda environment, that lies in the same prefix. */
@@ -207,8 +217,7 @@ static void look_beside(const char *program, char libpmix[PATH_MAX])
         *libpmix = '\0';
 }
 
-/* Returns `only_pmi`. */
-static bool examine(struct mdx_span program, const char *folder, char libpmix[PATH_MAX])
+static void examine(struct mdx_span program, const char *folder, struct mdx_linkage *linkage)
 {
     char name[PATH_MAX];
     char path[PATH_MAX];
@@ -216,26 +225,27 @@ static bool examine(struct mdx_span program, const char *folder, char libpmix[PA
     if (snprintf(name, sizeof name, "%s%s%.*s", relative ? folder : "", relative ? "/" : "",
                  MDX_SPAN_ARGS(program)) >= PATH_MAX ||
         mdx_program_locate(name, path) != MODEX_OK || *path != '/')
-        return false;
-    /* Only our own loader is known to take that option. */
+        return;
+    /* Only our own loader is known to take that option. Unlike the kernel, it leaves a symbolic
+     * link in $ORIGIN. */
     struct mdx_phrase loader = loader_of(path);
     if (*loader.text && strcmp(loader.text, loader_of("/proc/self/exe").text) == 0 &&
-        ask_loader(loader.text, path, libpmix))
-        return true;
-    if (!*libpmix)
-        look_beside(path, libpmix);
-    return false;
+        realpath(path, name))
+        ask_loader(loader.text, name, linkage);
+    if (!linkage->only_pmi && !*linkage->libpmix)
+        look_beside(path, linkage->libpmix);
 }
 
 void mdx_linkage_find(struct mdx_linkage *linkage, struct mdx_span program, const char *arguments,
                       const char *folder)
 {
     enum { WRAPPER_WORDS_MAX = 8 }; /* of env, taskset and the like */
-    *linkage->libpmix = '\0';
-    linkage->only_pmi = examine(program, folder, linkage->libpmix);
+    *linkage = (struct mdx_linkage){0};
+    examine(program, folder, linkage);
+    bool only_pmi = linkage->only_pmi; /* a wrapper may set variables that choose PMIx */
     struct mdx_span words = mdx_text(arguments);
-    for (int i = 0; i < WRAPPER_WORDS_MAX && words.size > 0; i++)
-        if (linkage->only_pmi || *linkage->libpmix ||
-            examine(mdx_read_token(&words, ' '), folder, linkage->libpmix))
-            break;
+    for (int i = 0;
+         i < WRAPPER_WORDS_MAX && words.size > 0 && !*linkage->libmpi && !*linkage->libpmix; i++)
+        examine(mdx_read_token(&words, ' '), folder, linkage);
+    linkage->only_pmi = only_pmi;
 }

@@ -19,9 +19,14 @@ struct mdx_phrase mdx_program_interpreter(const char *path);
  * it starts. An MPI program does not count, since Open MPI's launchers give it one too. */
 bool mdx_program_minds_terminals(const char *program);
 
+/* Whether the loaded part of an ELF file holds this text. */
+bool mdx_library_has_string(const char *path, const char *text);
+
 struct mdx_linkage {
     bool only_pmi;          /* it links MPICH or an offspring that speaks PMI, and no libpmix */
     char libpmix[PATH_MAX]; /* the one that it is likely to load; empty if none is known */
+    bool is_open_mpi;
+    char libmpi[PATH_MAX]; /* empty if it links no MPI */
 };
 
 /* `folder` is the one in which it starts. `arguments` have spaces between them. */

@@ -189,12 +189,10 @@ static modex_status_t handle(struct mdx_connection *connection, struct mdx_pmix_
 
 static bool step(struct mdx_connection *connection, struct mdx_span *in)
 {
-    struct mdx_pmix_door *door = connection->state;
     struct mdx_frame frame;
     if (!mdx_native_next(connection, in, UINT64_MAX, &frame))
         return false;
-    modex_status_t status =
-        door->connection ? handle(connection, mdx_pmix_message_of(&frame)) : MODEX_OK;
+    modex_status_t status = handle(connection, mdx_pmix_message_of(&frame));
     if (status != MODEX_OK)
         mdx_hub_fail(connection->hub, status, mdx_error());
     return true;
@@ -202,12 +200,7 @@ static bool step(struct mdx_connection *connection, struct mdx_span *in)
 
 static void closed(struct mdx_connection *connection)
 {
-    struct mdx_pmix_door *door = connection->state;
     give_up(connection, mdx_text("the PMIx server has ended"));
-    if (door->stopping && mdx_hub_is_open(connection->hub)) {
-        door->stopping = NULL;
-        door->stopped(door->stopped_context);
-    }
 }
 
 /* In a session of its own, so that it outlives a signal to the job and can clean up. */
@@ -280,23 +273,10 @@ void mdx_pmix_door_remove(const struct mdx_pmix_door *door, const struct mdx_job
         tell(door->connection, message, -1);
 }
 
-void mdx_pmix_door_stop(struct mdx_pmix_door *door, void (*stopped)(void *context), void *context)
-{
-    if (!door->connection) {
-        stopped(context);
-        return;
-    }
-    door->stopping = door->connection;
-    door->connection = NULL;
-    door->stopped = stopped;
-    door->stopped_context = context;
-    tell(door->stopping, (struct mdx_pmix_message){.type = MDX_PMIX_STOP}, -1);
-}
-
 void mdx_pmix_door_close(struct mdx_pmix_door *door)
 {
     struct mdx_connection *connection = door->connection;
-    door->connection = door->stopping = NULL;
+    door->connection = NULL;
     if (connection) {
         struct mdx_wait wait = mdx_wait_for(HELPER_EXIT_MS);
         shutdown(connection->stream.fd, SHUT_WR);

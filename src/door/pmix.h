@@ -20,9 +20,6 @@ struct mdx_pmix_door {
     struct mdx_connection *connection;
     pid_t helper;
     int ready_count;
-    struct mdx_connection *stopping; /* `connection` no more, once the helper is told to stop */
-    void (*stopped)(void *context);
-    void *stopped_context;
 };
 
 /* The helper gets `environment`, and `description` as the body of its first message. */
@@ -34,10 +31,8 @@ MDX_MUST_USE modex_status_t mdx_pmix_door_add(const struct mdx_pmix_door *door,
                                               const struct mdx_job *job,
                                               struct mdx_span description);
 void mdx_pmix_door_remove(const struct mdx_pmix_door *door, const struct mdx_job *job);
-/* Has the helper remove the files that ranks have registered, and exit. Calls `stopped` then, or at
- * once if there is no helper. */
-void mdx_pmix_door_stop(struct mdx_pmix_door *door, void (*stopped)(void *context), void *context);
-/* Without a stop before it, this waits for the same. */
+/* Waits for the helper to remove the files that ranks have registered, so it is for after the hub's
+ * loop. */
 void mdx_pmix_door_close(struct mdx_pmix_door *door);
 
 /* The helper process. */

@@ -202,7 +202,7 @@ static modex_status_t handle(struct mdx_pmix_message message)
     return MODEX_OK;
 }
 
-/* Until the hub says stop, or has gone. */
+/* Until the hub closes its end. */
 static modex_status_t serve_hub(void)
 {
     for (;;) {
@@ -211,7 +211,7 @@ static modex_status_t serve_hub(void)
         modex_status_t status = mdx_channel_receive(&mdx_helper.channel, &frame, &wait);
         if (status == MODEX_TIMED_OUT)
             continue;
-        if (status != MODEX_OK || frame.type == MDX_PMIX_STOP)
+        if (status != MODEX_OK)
             return MODEX_OK;
         status = handle(mdx_pmix_message_of(&frame));
         if (status != MODEX_OK)

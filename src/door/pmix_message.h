@@ -9,7 +9,6 @@ enum mdx_pmix_message_type {
     MDX_PMIX_FIRST_JOB = 48, /* with the layout. body: the folder, libpmix's file, a description */
     MDX_PMIX_SPAWNED_JOB,    /* body: its hosts, its id, its description */
     MDX_PMIX_JOB_GONE,
-    MDX_PMIX_STOP,
     MDX_PMIX_FENCED, /* with the table, unless it is empty */
 
     /* From the helper. */

@@ -3,12 +3,11 @@
 #include "base/descriptor.h"
 #include "base/dict.h"
 #include "base/error.h"
+#include "base/interfaces.h"
 #include "base/library.h"
 #include "base/settings.h"
 
 #include <fcntl.h>
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -104,18 +103,6 @@ static modex_status_t initialize(const struct mdx_pmix_server *server,
                           "PMIx_server_init");
 }
 
-static bool has_network(void)
-{
-    struct ifaddrs *all;
-    bool found = false;
-    if (getifaddrs(&all) != 0)
-        return true;
-    for (const struct ifaddrs *at = all; at; at = at->ifa_next)
-        found |= at->ifa_flags & IFF_UP && at->ifa_addr && at->ifa_addr->sa_family != AF_PACKET;
-    freeifaddrs(all);
-    return found;
-}
-
 /* libpmix ends its complaints with "We cannot continue", but a job that needs no PMIx does. So they
  * are held back: after a failure, the first becomes part of the error. */
 static modex_status_t initialize_quietly(const struct mdx_pmix_server *server,
@@ -131,7 +118,7 @@ static modex_status_t initialize_quietly(const struct mdx_pmix_server *server,
     if (status == MODEX_OK && holding) {
         dup2(stream, STDERR_FILENO);
         fputs(said, stderr);
-    } else if (status != MODEX_OK && !has_network()) {
+    } else if (status != MODEX_OK && !mdx_has_network()) {
         mdx_error_append("; no network interface is up, not even lo");
     } else if (has_said) {
         const char *line = said + strspn(said, "-\n");

@@ -2,7 +2,8 @@
 # hides its helpers, so the few that the shims need are compiled again here.
 add_library(modex_shim OBJECT kvs.c shim.c spawn.c
     ../base/buffer.c ../base/clock.c ../base/descriptor.c ../base/error.c ../base/identity.c
-    ../base/index.c ../base/log.c ../base/notice.c ../base/settings.c ../base/socket.c
+    ../base/index.c ../base/inet.c ../base/interfaces.c
+    ../base/log.c ../base/notice.c ../base/settings.c ../base/socket.c
     ../base/text.c ../base/thread.c ../base/wait.c ../client/channel.c
     ../format/frame.c ../format/mapping.c ../format/pmi_attribute.c ../format/spawn.c)
 modex_compile(modex_shim)

@@ -82,9 +82,8 @@ static int answer_port(bool is_spent)
     return count;
 }
 
-static void a_hosts_waits_for_a_name_are_one_request(void **state)
+TEST(a_hosts_waits_for_a_name_are_one_request)
 {
-    (void)state;
     await_port_twice();
     assert_int_equal(mdx_request_waits_since(&lone.core, is_host, &(int){0}), 1);
     assert_true(mdx_request_waits_since(&lone.core, is_host, &(int){2}) == MDX_NEVER);
@@ -93,18 +92,16 @@ static void a_hosts_waits_for_a_name_are_one_request(void **state)
     close_lone_core(&lone);
 }
 
-static void a_name_for_one_reader_reaches_one(void **state)
+TEST(a_name_for_one_reader_reaches_one)
 {
-    (void)state;
     await_port_twice();
     assert_int_equal(answer_port(true), 1);
     assert_int_equal(sent.forwards, 2);
     close_lone_core(&lone);
 }
 
-static void a_withdrawn_wait_is_cancelled_and_the_others_go_on(void **state)
+TEST(a_withdrawn_wait_is_cancelled_and_the_others_go_on)
 {
-    (void)state;
     await_port_twice();
     mdx_request_withdraw(&lone.core, &clients[0]);
     assert_int_equal(sent.kind, MDX_REQUEST_CANCEL);
@@ -117,9 +114,8 @@ static void a_withdrawn_wait_is_cancelled_and_the_others_go_on(void **state)
     close_lone_core(&lone);
 }
 
-static void the_owner_drops_a_cancelled_wait_and_visits_no_other(void **state)
+TEST(the_owner_drops_a_cancelled_wait_and_visits_no_other)
 {
-    (void)state;
     struct mdx_request wait = about_port(MDX_NAME_AWAIT, 1);
     struct mdx_request cancel = about_port(MDX_REQUEST_CANCEL, 1);
     struct mdx_request publish = about_port(MDX_NAME_PUBLISH, 0);
