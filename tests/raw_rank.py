@@ -10,6 +10,7 @@ import time  # noqa: F401 (for the scripts)
 RANK = int(os.environ["MODEX_RANK"])
 SIZE = int(os.environ["MODEX_SIZE"])
 HELLO, WELCOME, ARRIVE, RESULT, FAIL = 1, 2, 3, 4, 5
+RANK_ROLE = 5
 
 
 def say(*words):
@@ -83,13 +84,14 @@ def connect_to_hub():
     return hub
 
 
-def frame(kind, *words, body=b"", length=None, version=1):
+def frame(kind, *words, body=b"", length=None, version=2):
     padded = (*words, 0, 0, 0, 0, 0)[:5]
     return struct.pack("<2sBB5IQ", b"MX", version, kind, *padded, length or len(body)) + body
 
 
 def hello(token=None, **options):
-    return frame(HELLO, RANK, 0, SIZE, body=token or os.environ["MODEX_TOKEN"].encode(), **options)
+    token = token or os.environ["MODEX_TOKEN"].encode()
+    return frame(HELLO, RANK, RANK_ROLE, SIZE, body=token, **options)
 
 
 def next_frame(hub):

@@ -15,14 +15,14 @@ enum { CLIENTS = 6, TURNS = 3 };
 struct client {
     int fd;
     uint32_t rank;
-    bool may_know; /* it has given the token, or has come to the early address */
+    bool may_know; /* it has given the token, or has come to the election's address */
 };
 
 struct scene {
     struct mdx_span choices;
     struct mdx_hub *hub;
     struct mdx_contact contact;
-    char early_address[MDX_JOB_ID_LENGTH + sizeof "modex-early-"];
+    char election_address[MDX_JOB_ID_LENGTH + sizeof "modex-host-"];
     struct client clients[CLIENTS];
 };
 
@@ -62,13 +62,11 @@ static const struct mdx_supervisor supervisor = {
 
 static void create_hub(struct scene *scene)
 {
-    enum { UNDER_RUN, EARLY, INVITED };
     struct mdx_hub_config config = {{.round_max = LONE_ROUND_MAX, .transport = MDX_LAUNCHER_ONLY},
                                     .size = CHAIN_RANKS,
                                     .has_launcher = true};
-    uint32_t kind = choose(&scene->choices, 3);
     int listener;
-    if (kind == UNDER_RUN) {
+    if (choose(&scene->choices, 3) == 0) {
         REQUIRE(mdx_hub_create_alone(&config.settings, &supervisor, CHAIN_RANKS, NULL,
                                      &scene->hub) == MODEX_OK);
         mdx_hub_started(scene->hub);
@@ -76,13 +74,12 @@ static void create_hub(struct scene *scene)
     }
     config.supervisor = choose(&scene->choices, 2) ? &supervisor : NULL;
     config.own_rank = (int)choose(&scene->choices, CHAIN_RANKS);
-    config.contact = kind == INVITED ? &scene->contact : NULL;
+    config.contact_may_be_stale = choose(&scene->choices, 2);
     scene->contact = (struct mdx_contact){.size = CHAIN_RANKS, .supervised = config.supervisor};
     REQUIRE(mdx_identity_create(&scene->contact.identity) == MODEX_OK);
-    snprintf(scene->early_address, sizeof scene->early_address, "modex-early-%s",
+    snprintf(scene->election_address, sizeof scene->election_address, "modex-host-%s",
              scene->contact.identity.job_id);
-    REQUIRE(mdx_listen(kind == INVITED ? scene->contact.identity.address : scene->early_address,
-                       &listener) == MODEX_OK);
+    REQUIRE(mdx_listen(scene->election_address, &listener) == MODEX_OK);
     REQUIRE(mdx_hub_create(&config, listener, &scene->hub) == MODEX_OK);
 }
 
@@ -115,10 +112,10 @@ static void connect_client(struct scene *scene, struct client *client)
     struct mdx_span *choices = &scene->choices;
     const struct mdx_identity *identity = mdx_hub_identity(scene->hub);
     struct mdx_wait wait = mdx_wait_for(1000);
-    bool early = scene->hub->early_listener.fd >= 0;
+    bool early = scene->hub->election_listener.fd >= 0;
     if (!early && scene->hub->listener.fd < 0)
         return;
-    REQUIRE(mdx_connect(early ? scene->early_address : identity->address, &wait, &client->fd) ==
+    REQUIRE(mdx_connect(early ? scene->election_address : identity->address, &wait, &client->fd) ==
             MODEX_OK);
     client->rank = forge_number(choices);
     client->may_know = early;
@@ -126,9 +123,9 @@ static void connect_client(struct scene *scene, struct client *client)
         return;
     struct mdx_buffer body = {0};
     struct mdx_buffer bytes = {0};
-    struct mdx_frame hello = {.type = MDX_HELLO,
-                              .hello = {client->rank, choose(choices, 6), .size = CHAIN_RANKS}};
-    hello.hello.wants_remark = client->rank % 2;
+    struct mdx_frame hello = {
+        .type = MDX_HELLO,
+        .hello = {client->rank, MDX_ROLE_RANK + choose(choices, 6), .size = CHAIN_RANKS}};
     client->may_know = true;
     mdx_write(&body, mdx_text(identity->token));
     write_frame(choices, hello, &body, &bytes);
@@ -147,10 +144,12 @@ static void forge_gathered(struct mdx_span *choices, struct mdx_buffer *body)
 static void forge_frame(struct scene *scene, const struct client *client, struct mdx_buffer *out)
 {
     struct mdx_span *choices = &scene->choices;
-    static const uint8_t types[] = {MDX_ARRIVE,    MDX_ARRIVE,   MDX_ASK,      MDX_ASK,
-                                    MDX_SUBSET,    MDX_WITHDRAW, MDX_JOIN,     MDX_CONTACT,
-                                    MDX_ROLL_CALL, MDX_NODE_MAP, MDX_GATHERED, MDX_GATHERED,
-                                    MDX_ANSWER,    MDX_EXITED,   MDX_FAIL};
+    static const uint8_t types[] = {
+        MDX_ARRIVE,          MDX_ARRIVE,    MDX_ASK,           MDX_ASK,
+        MDX_SUBSET,          MDX_WITHDRAW,  MDX_JOIN,          MDX_CONTACT,
+        MDX_BARRIER_PASSED,  MDX_NODE_MAP,  MDX_GATHERED,      MDX_GATHERED,
+        MDX_LAUNCHER_ANSWER, MDX_EXITED,    MDX_PROXY_FAILED,  MDX_EXITING,
+        MDX_JOIN_TIMED_OUT,  MDX_SPAWN_JOB, MDX_ARRIVE_BY_FILE};
     uint32_t pick = choose(choices, MDX_COUNT(types) + 1);
     struct mdx_frame frame = {.type = pick < MDX_COUNT(types) ? types[pick]
                                                               : (uint8_t)choose(choices, 256)};
@@ -211,17 +210,23 @@ static void join_as_planned(struct scene *scene)
     uint32_t first = config->own_rank == 2 ? 1 : (uint32_t)config->own_rank;
     struct mdx_wait wait = mdx_wait_for(1000);
     struct mdx_buffer plan = {0};
-    for (uint32_t rank = first; rank <= first + (first == 1); rank++) {
+    struct mdx_buffer contact = {0};
+    uint32_t count = 1 + (first == 1);
+    for (uint32_t rank = first; rank < first + count; rank++) {
         struct client *client = &scene->clients[rank - first];
         *client = (struct client){.rank = rank, .may_know = true};
-        REQUIRE(mdx_connect(scene->contact.identity.address, &wait, &client->fd) == MODEX_OK);
-        say_frame(scene, client,
-                  (struct mdx_frame){.type = MDX_HELLO,
-                                     .hello = {rank, role, .size = CHAIN_RANKS},
-                                     .body = mdx_text(scene->contact.identity.token)});
+        REQUIRE(mdx_connect(scene->election_address, &wait, &client->fd) == MODEX_OK);
+        say_frame(
+            scene, client,
+            (struct mdx_frame){.type = MDX_HELLO, .hello = {rank, role, .size = CHAIN_RANKS}});
         say_frame(scene, client, (struct mdx_frame){.type = MDX_JOIN});
-        say_frame(scene, client, (struct mdx_frame){.type = MDX_ROLL_CALL});
     }
+    mdx_contact_write(&contact, first == 0 ? &scene->hub->joining.contact : &scene->contact);
+    say_frame(scene, &scene->clients[(uint32_t)config->own_rank - first],
+              (struct mdx_frame){.type = MDX_CONTACT, .body = mdx_buffer_span(&contact)});
+    mdx_buffer_free(&contact);
+    for (uint32_t i = 0; i < count; i++)
+        say_frame(scene, &scene->clients[i], (struct mdx_frame){.type = MDX_BARRIER_PASSED});
     write_chain_plan(&plan);
     say_frame(scene, scene->clients,
               (struct mdx_frame){.type = MDX_NODE_MAP, .body = mdx_buffer_span(&plan)});
@@ -235,7 +240,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     for (int i = 0; i < CLIENTS; i++)
         scene.clients[i].fd = -1;
     create_hub(&scene);
-    if (scene.hub->stage == MDX_HUB_CALLING_ROLL && choose(&scene.choices, 2))
+    if (scene.hub->stage == MDX_HUB_SEARCHING && choose(&scene.choices, 2))
         join_as_planned(&scene);
     while (scene.choices.size > 0)
         act(&scene);

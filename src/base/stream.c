@@ -37,6 +37,8 @@ void mdx_stream_close(struct mdx_stream *stream)
     if (stream->writable)
         event_free(stream->writable);
     mdx_blob_drop(stream->in);
+    if (stream->ops)
+        mdx_close(&stream->passed);
     mdx_close(&stream->fd);
 }
 
@@ -82,6 +84,28 @@ static void handle_input(struct mdx_stream *stream)
         event_del(stream->readable);
 }
 
+static ssize_t receive(struct mdx_stream *stream, struct iovec room)
+{
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof(int))];
+    } control;
+    struct msghdr message = {.msg_iov = &room,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = CMSG_LEN(sizeof(int))};
+    ssize_t got = recvmsg(stream->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const struct cmsghdr *header = got > 0 ? CMSG_FIRSTHDR(&message) : NULL;
+    if (header && header->cmsg_type == SCM_RIGHTS) {
+        mdx_close(&stream->passed);
+        memcpy(&stream->passed, CMSG_DATA(header), sizeof stream->passed);
+    } else if (got > 0 && message.msg_flags & MSG_CTRUNC) {
+        errno = EMFILE;
+        return -1;
+    }
+    return got;
+}
+
 /* Memory is taken as bytes come, never on a header's word. */
 static void take_input(struct mdx_stream *stream)
 {
@@ -89,7 +113,7 @@ static void take_input(struct mdx_stream *stream)
     size_t due = stream->wanted > in->size ? stream->wanted - in->size : in->size;
     size_t size = mdx_min(mdx_max(due, READ_LEAST), READ_MOST);
     uint8_t *room = mdx_buffer_reserve(in, size);
-    ssize_t got = room ? recv(stream->fd, room, size, MSG_DONTWAIT) : -1;
+    ssize_t got = room ? receive(stream, (struct iovec){room, size}) : -1;
     int error = !room ? ENOMEM : got < 0 ? errno : 0;
     if (got > 0)
         in->size += (size_t)got;
@@ -157,20 +181,25 @@ static void on_writable(int fd, short events, void *context)
         handle_input(stream);
 }
 
-static bool enqueue(struct mdx_stream *stream, struct mdx_slice slice, int passed)
+/* Returns an errno, or 0. */
+static int enqueue(struct mdx_stream *stream, struct mdx_slice slice, int passed)
 {
     struct mdx_queued *queued = malloc(sizeof *queued + (slice.blob ? 0 : slice.span.size));
     if (!queued)
-        return false;
+        return ENOMEM;
+    queued->passing = passed < 0 ? -1 : fcntl(passed, F_DUPFD_CLOEXEC, 0);
+    if (passed >= 0 && queued->passing < 0) {
+        free(queued);
+        return EMFILE;
+    }
     if (slice.blob)
         mdx_blob_share(slice.blob);
     else
         slice.span.data = memcpy(queued->copy, slice.span.data, slice.span.size);
     queued->slice = slice;
-    queued->passing = passed < 0 ? -1 : fcntl(passed, F_DUPFD_CLOEXEC, 0);
     STAILQ_INSERT_TAIL(&stream->out, queued, next);
     stream->queued += slice.span.size;
-    return event_add(stream->writable, NULL) == 0;
+    return event_add(stream->writable, NULL) == 0 ? 0 : ENOMEM;
 }
 
 void mdx_stream_send(struct mdx_stream *stream, const struct mdx_slice *parts, size_t count,
@@ -189,8 +218,9 @@ void mdx_stream_send(struct mdx_stream *stream, const struct mdx_slice *parts, s
         sent = mdx_advance(&rest.span, sent);
         if (rest.span.size == 0)
             continue;
-        if (!enqueue(stream, rest, passed)) {
-            mdx_stream_drop(stream, ENOMEM);
+        int error = enqueue(stream, rest, passed);
+        if (error) {
+            mdx_stream_drop(stream, error);
             return;
         }
         passed = -1;
@@ -200,7 +230,8 @@ void mdx_stream_send(struct mdx_stream *stream, const struct mdx_slice *parts, s
 modex_status_t mdx_stream_open(struct mdx_stream *stream, struct event_base *loop, int fd,
                                const struct mdx_stream_ops *ops, void *owner)
 {
-    *stream = (struct mdx_stream){.ops = ops, .owner = owner, .fd = fd, .in = mdx_blob_new()};
+    *stream = (struct mdx_stream){
+        .ops = ops, .owner = owner, .fd = fd, .passed = -1, .in = mdx_blob_new()};
     STAILQ_INIT(&stream->out);
     stream->readable = event_new(loop, fd, EV_READ | EV_PERSIST, on_readable, stream);
     stream->writable = event_new(loop, fd, EV_WRITE | EV_PERSIST, on_writable, stream);

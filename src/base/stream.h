@@ -23,6 +23,7 @@ struct mdx_stream {
     const struct mdx_stream_ops *ops;
     void *owner;
     int fd, error;
+    int passed; /* the last descriptor that came in, until the owner closes it; else -1 */
     struct event *readable, *writable;
     struct mdx_blob *in;
     size_t wanted; /* the size of the next message, where the owner knows it */

@@ -59,8 +59,10 @@ modex_status_t mdx_await(int fd, short events, struct mdx_wait *wait, const char
         int64_t now = is_timed(wait) ? mdx_wait_now(wait) : 0;
         if (watched[0].revents)
             return MODEX_OK;
-        if (watched[1].revents)
+        if (watched[1].revents) {
+            wait->preempted = true;
             return mdx_fail(MODEX_PEER_LOST, "interrupted while waiting for %s", whom);
+        }
         if (wait->interrupt.is_due && wait->interrupt.is_due(wait->interrupt.context))
             return mdx_fail(MODEX_INTERRUPTED, "interrupted while waiting for %s", whom);
         if (now >= wait->deadline)

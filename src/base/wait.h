@@ -22,6 +22,8 @@ struct mdx_wait {
     int64_t notice_time;
     struct mdx_interrupt interrupt;
     struct mdx_clock clock;
+    bool preempted;      /* set when the interrupter has ended a wait */
+    int64_t overtime_ms; /* past the deadline, for a hub that still runs; see client/channel.h */
 };
 
 /* 0 means no limit. */

@@ -91,3 +91,8 @@ void mdx_cache_clear(struct mdx_cache *cache)
     mdx_buffer_free(&cache->tables);
     mdx_index_clear(&cache->index);
 }
+
+struct mdx_span mdx_cache_table(const struct mdx_cache *cache, size_t index)
+{
+    return index < table_count(cache) ? table_at(cache, index)->table.records : mdx_span(NULL, 0);
+}

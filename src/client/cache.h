@@ -20,5 +20,7 @@ MDX_MUST_USE modex_status_t mdx_cache_add(struct mdx_cache *cache, int table_fd)
 MDX_MUST_USE bool mdx_cache_find(const struct mdx_cache *cache, const struct mdx_query *query,
                                  struct mdx_record *record);
 void mdx_cache_clear(struct mdx_cache *cache);
+/* The records of one table, oldest first. No data past the last. */
+struct mdx_span mdx_cache_table(const struct mdx_cache *cache, size_t index);
 
 #endif

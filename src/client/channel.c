@@ -6,8 +6,46 @@
 #include "base/text.h"
 #include "format/fault.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <unistd.h>
+
 enum { READ_MOST = 1 << 20 };
+enum { HUB_CHECK_MS = 2000, HUB_OVERTIME_MS = 60000 };
 static const char whom[] = "this host's hub";
+
+struct mdx_wait mdx_wait_for_hub(uint32_t timeout_ms)
+{
+    struct mdx_wait wait = mdx_wait_for(timeout_ms);
+    if (timeout_ms) {
+        wait.deadline += HUB_CHECK_MS;
+        wait.overtime_ms = HUB_OVERTIME_MS;
+    }
+    return wait;
+}
+
+/* By a signal or a debugger. The state follows the name, which may hold any byte. */
+static bool is_stopped(pid_t process)
+{
+    char text[128];
+    snprintf(text, sizeof text, "/proc/%jd/stat", (intmax_t)process);
+    int fd = open(text, O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? 0 : read(fd, text, sizeof text - 1);
+    mdx_close(&fd);
+    text[size < 0 ? 0 : size] = '\0';
+    const char *name_end = strrchr(text, ')');
+    return name_end && name_end[1] && (name_end[2] == 'T' || name_end[2] == 't');
+}
+
+bool mdx_channel_extend(const struct mdx_channel *channel, struct mdx_wait *wait)
+{
+    if (wait->overtime_ms <= 0 || is_stopped(mdx_peer_process(channel->fd)))
+        return false;
+    wait->overtime_ms -= HUB_CHECK_MS;
+    wait->deadline = mdx_wait_now(wait) + HUB_CHECK_MS;
+    return true;
+}
 
 modex_status_t mdx_channel_open(struct mdx_channel *channel, const char *address, const char *token,
                                 struct mdx_frame hello, struct mdx_wait *wait)
@@ -39,7 +77,10 @@ modex_status_t mdx_channel_send_parts(struct mdx_channel *channel, struct mdx_fr
     }
     mdx_frame_header(&frame, header);
     pthread_mutex_lock(&channel->sending);
-    modex_status_t status = mdx_send_parts(channel->fd, parts, 1 + count, wait, whom);
+    modex_status_t status;
+    do
+        status = mdx_send_parts(channel->fd, parts, 1 + count, wait, whom);
+    while (status == MODEX_TIMED_OUT && mdx_channel_extend(channel, wait));
     pthread_mutex_unlock(&channel->sending);
     return status == MODEX_PEER_LOST ? MODEX_OK : status;
 }
@@ -48,6 +89,22 @@ modex_status_t mdx_channel_send(struct mdx_channel *channel, const struct mdx_fr
                                 struct mdx_wait *wait)
 {
     return mdx_channel_send_parts(channel, *frame, &frame->body, 1, wait);
+}
+
+/* The socket is empty, since the hub has answered all that came before. */
+modex_status_t mdx_channel_send_descriptor(struct mdx_channel *channel,
+                                           const struct mdx_frame *frame, int passed)
+{
+    uint8_t header[MDX_FRAME_HEADER];
+    mdx_frame_header(frame, header);
+    pthread_mutex_lock(&channel->sending);
+    bool failed =
+        mdx_try_send(channel->fd, &(struct mdx_span){header, sizeof header}, 1, passed) < 0 &&
+        errno != EPIPE && errno != ECONNRESET;
+    modex_status_t status =
+        failed ? mdx_fail_system("pass the cards to this host's hub") : MODEX_OK;
+    pthread_mutex_unlock(&channel->sending);
+    return status;
 }
 
 static modex_status_t hub_has_gone(const struct mdx_channel *channel)
@@ -61,6 +118,7 @@ static modex_status_t hub_has_gone(const struct mdx_channel *channel)
 static modex_status_t read_frame(struct mdx_channel *channel, struct mdx_frame *frame,
                                  struct mdx_wait *wait)
 {
+    wait->preempted = false;
     if (!channel->in_frame)
         mdx_buffer_clear(&channel->in);
     for (;;) {
@@ -75,8 +133,8 @@ static modex_status_t read_frame(struct mdx_channel *channel, struct mdx_frame *
             mdx_receive(channel->fd, &channel->in, mdx_min(needed - channel->in.size, READ_MOST),
                         &channel->passed, wait, whom);
         if (status == MODEX_PEER_LOST)
-            return hub_has_gone(channel);
-        if (status != MODEX_OK)
+            return wait->preempted ? status : hub_has_gone(channel);
+        if (status != MODEX_OK && !(status == MODEX_TIMED_OUT && mdx_channel_extend(channel, wait)))
             return status;
     }
 }
@@ -86,6 +144,11 @@ modex_status_t mdx_channel_receive(struct mdx_channel *channel, struct mdx_frame
 {
     channel->reach = MDX_STRANDED;
     modex_status_t status = read_frame(channel, frame, wait);
+    if (status == MODEX_OK && frame->version != MDX_FRAME_VERSION)
+        return mdx_fail(MODEX_UNSUPPORTED,
+                        "this program's libmodex is %s than the \"modex run\" or \"modex exec\" "
+                        "that started it; use one release for both, or set MODEX_BACKEND=pmi1",
+                        frame->version < MDX_FRAME_VERSION ? "newer" : "older");
     if (status != MODEX_OK || frame->type != MDX_FAIL)
         return status;
     char text[MDX_ERROR_MAX];

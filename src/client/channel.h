@@ -22,6 +22,13 @@ struct mdx_channel {
     ((struct mdx_channel){ \
         .fd = -1, .passed = -1, .hub_rank = -1, .sending = PTHREAD_MUTEX_INITIALIZER})
 
+/* For a hub's answer to something with a time-out. The hub keeps that time, since it knows who is
+ * missing, and may be slow to find out. So this wait ends soon after only if the hub's process is
+ * stopped, and otherwise a minute later. */
+struct mdx_wait mdx_wait_for_hub(uint32_t timeout_ms);
+/* At the deadline of such a wait: moves that on, unless the wait is to end. */
+bool mdx_channel_extend(const struct mdx_channel *channel, struct mdx_wait *wait);
+
 /* Connects and sends `hello`, with the token as its body. */
 MDX_MUST_USE modex_status_t mdx_channel_open(struct mdx_channel *channel, const char *address,
                                              const char *token, struct mdx_frame hello,
@@ -36,6 +43,9 @@ MDX_MUST_USE modex_status_t mdx_channel_send_parts(struct mdx_channel *channel,
                                                    struct mdx_frame frame,
                                                    const struct mdx_span *body, size_t count,
                                                    struct mdx_wait *wait);
+/* Sends a frame without a body, and never blocks. `passed` is borrowed. */
+MDX_MUST_USE modex_status_t mdx_channel_send_descriptor(struct mdx_channel *channel,
+                                                        const struct mdx_frame *frame, int passed);
 /* Reads no further than one frame, so the socket is readable exactly while another is due. The
  * body is valid until the next call. MDX_FAIL comes back as the failure that it reports. */
 MDX_MUST_USE modex_status_t mdx_channel_receive(struct mdx_channel *channel,

@@ -7,7 +7,7 @@ modex_status_t mdx_client_say_hello(struct mdx_client *client, const char *addre
                                     enum mdx_role role, struct mdx_wait *wait)
 {
     struct mdx_frame hello = {.hello = {(uint32_t)client->rank, role, (uint32_t)client->size,
-                                        (uint32_t)client->bootstrap.appnum, .wants_remark = true}};
+                                        (uint32_t)client->bootstrap.appnum}};
     return mdx_channel_open(&client->channel, address, client->identity.token, hello, wait);
 }
 
@@ -29,14 +29,9 @@ modex_status_t mdx_client_take_welcome(struct mdx_client *client, const struct m
     if (rest.size > 0 && !mdx_identity_read(rest, &client->identity))
         return mdx_fail(MODEX_CORRUPT, "this host's hub sent no job identity");
     client->appnum = (int)welcome->welcome.appnum;
-    client->offers = welcome->welcome.offers;
-    modex_status_t status =
-        mdx_client_map_layout(client, mdx_channel_take_descriptor(&client->channel));
-    client->transport = welcome->welcome.transport
-                            ? (enum mdx_transport_kind)welcome->welcome.transport
-                        : client->layout.host_count > 1 ? MDX_THROUGH_LAUNCHER
-                                                        : MDX_NO_TRANSPORT;
-    return status;
+    client->transport = (enum mdx_transport_kind)welcome->welcome.transport;
+    client->needs_barriers = welcome->welcome.needs_barriers;
+    return mdx_client_map_layout(client, mdx_channel_take_descriptor(&client->channel));
 }
 
 modex_status_t mdx_client_await_welcome(struct mdx_client *client, struct mdx_wait *wait)

@@ -11,7 +11,7 @@ struct mdx_client {
     struct mdx_settings settings;
     struct mdx_bootstrap bootstrap;
     struct mdx_channel channel;
-    struct mdx_hub_thread hub; /* in one process of each host */
+    struct mdx_hub_thread hub; /* in at most one process of each host */
     struct mdx_identity
         identity;   /* as far as it is known: the hub's address and token always are */
     int rank, size; /* in the job */
@@ -20,7 +20,7 @@ struct mdx_client {
     struct mdx_mapping layout_bytes;
     struct mdx_layout layout; /* of the job, or of a subset */
     int appnum;
-    uint32_t offers;
+    bool needs_barriers;
     enum mdx_transport_kind transport;
     char reason[MDX_ERROR_MAX]; /* why the job goes through its launcher */
 };
@@ -42,7 +42,7 @@ void mdx_client_leave(struct mdx_client *client, bool goodbye);
 /* Whether its rounds take part in the launcher's barriers. */
 static inline bool mdx_client_needs_barriers(const struct mdx_client *client)
 {
-    return client->bootstrap.uplink.state && client->transport == MDX_THROUGH_LAUNCHER;
+    return client->bootstrap.uplink.state && client->needs_barriers;
 }
 
 static inline bool mdx_client_is_leader(const struct mdx_client *client)

@@ -11,14 +11,6 @@
 #include <sched.h>
 #include <stdio.h>
 
-/* The hub keeps the time, since it knows who is missing. Ours only catches a hub that is stuck. */
-enum { BACKSTOP_MS = 2000 };
-
-static struct mdx_wait wait_for_hub(uint32_t timeout_ms)
-{
-    return mdx_wait_for(timeout_ms ? timeout_ms + BACKSTOP_MS : 0);
-}
-
 bool mdx_context_is_for_good(const struct mdx_context *context)
 {
     const struct mdx_bootstrap *bootstrap = &context->client.bootstrap;
@@ -85,7 +77,7 @@ static modex_status_t join(struct mdx_client *client, struct mdx_wait *wait)
 {
     if (client->bootstrap.size == 1)
         return mdx_join_alone(client);
-    /* Two speak, since either may be the one that is missing. */
+    /* Ranks 0 and 1 both print the notice, since either may be the missing rank. */
     if (client->bootstrap.uplink.state && client->bootstrap.rank < 2)
         mdx_wait_set_notice(
             wait,
@@ -195,7 +187,7 @@ modex_status_t mdx_context_arrive(struct mdx_context *context,
     struct mdx_span body[] = {card.size ? mdx_span(header, sizeof header)
                                         : mdx_buffer_span(&contribution->records.bytes),
                               card, mdx_span(padding, mdx_pad(card.size) - card.size)};
-    struct mdx_wait wait = wait_for_hub(contribution->timeout_ms);
+    struct mdx_wait wait = mdx_wait_for_hub(contribution->timeout_ms);
     struct mdx_frame frame = {.type = MDX_ARRIVE,
                               .arrive = {tag->kind, tag->handle, tag->root,
                                          contribution->timeout_ms, contribution->last}};
@@ -231,7 +223,7 @@ modex_status_t mdx_context_await_round(struct mdx_context *context,
 {
     if (needs_no_hub(context, contribution))
         return MODEX_OK;
-    struct mdx_wait wait = wait_for_hub(contribution->timeout_ms);
+    struct mdx_wait wait = mdx_wait_for_hub(contribution->timeout_ms);
     wait.interrupt = contribution->interrupt;
     modex_status_t status = mdx_context_await_result(context, contribution->last, &wait);
     if (status == MODEX_OK)
@@ -244,8 +236,8 @@ static modex_status_t await_answer(struct mdx_client *client, struct mdx_frame *
                                    struct mdx_wait *wait)
 {
     modex_status_t status = mdx_proxy_serve(client, answer, wait);
-    if (status == MODEX_INTERRUPTED && client->offers & MDX_SUBSETS_AND_FETCHES) {
-        *wait = mdx_wait_for(BACKSTOP_MS);
+    if (status == MODEX_INTERRUPTED) {
+        *wait = mdx_wait_for_hub(1);
         status =
             mdx_channel_send(&client->channel, &(struct mdx_frame){.type = MDX_WITHDRAW}, wait);
         if (status == MODEX_OK)
@@ -258,7 +250,7 @@ static modex_status_t await_answer(struct mdx_client *client, struct mdx_frame *
 static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_request *ask,
                               struct mdx_interrupt interrupt, struct mdx_buffer *found)
 {
-    struct mdx_wait wait = wait_for_hub(ask->timeout_ms);
+    struct mdx_wait wait = mdx_wait_for_hub(ask->timeout_ms);
     struct mdx_span body[] = {mdx_span(ask->key.data, ask->key.size + 1), ask->value};
     struct mdx_frame frame = {
         .type = MDX_ASK,

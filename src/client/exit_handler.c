@@ -28,7 +28,7 @@ static void part(struct mdx_context *context, int exit_code)
              "rank %d is exiting without modex_finalize, and waits for the other ranks to end",
              context->client.rank);
     mdx_wait_set_notice(&wait, notice, settings->stall_ms);
-    struct mdx_frame frame = {.type = MDX_EXITED, .exited.code = mdx_exit_code(exit_code)};
+    struct mdx_frame frame = {.type = MDX_EXITING, .exited.code = mdx_exit_code(exit_code)};
     modex_status_t status = mdx_channel_send(&context->client.channel, &frame, &wait);
     if (status == MODEX_OK)
         status = mdx_context_await_result(context, true, &wait);
@@ -39,8 +39,8 @@ static void part(struct mdx_context *context, int exit_code)
 static void read_pending_failure(struct mdx_client *client, struct mdx_wait *wait)
 {
     struct mdx_frame frame;
-    while (client->transport == MDX_LINKS && client->channel.reach != MDX_TOLD &&
-           mdx_is_readable(client->channel.fd) &&
+    while (client->layout.host_count > 1 && !client->needs_barriers &&
+           client->channel.reach != MDX_TOLD && mdx_is_readable(client->channel.fd) &&
            mdx_channel_receive(&client->channel, &frame, wait) == MODEX_OK)
         continue;
 }
@@ -104,8 +104,7 @@ void mdx_abandon_job(struct mdx_context *context, const char *reason, bool is_wa
         has_hub && context->top->client.bootstrap.ops != &mdx_backend_native &&
         (context->top->failure == MODEX_OK || context->top->failure == MODEX_INTERRUPTED);
     mdx_context_break(context, MODEX_BAD_STATE, "this process has left the job");
-    if (has_hub && client->offers & MDX_SUBSETS_AND_FETCHES &&
-        mdx_channel_send(&client->channel, &frame, &wait) != MODEX_OK)
+    if (has_hub && mdx_channel_send(&client->channel, &frame, &wait) != MODEX_OK)
         mdx_trace("cannot tell the hub: %s", mdx_error());
     while (answers && !is_waiting && mdx_proxy_serve(client, &frame, &wait) == MODEX_OK)
         continue;

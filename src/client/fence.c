@@ -1,5 +1,6 @@
 /* Cards by name: put, fence, get. */
 #include "client/pending.h"
+#include "client/private.h"
 
 #include <inttypes.h>
 
@@ -80,4 +81,10 @@ modex_status_t modex_get(modex_t *job, int rank, const char *key, modex_bytes_t 
         return not_here(job, rank, name);
     *card = (modex_bytes_t){record.card.data, record.card.size};
     return MODEX_OK;
+}
+
+modex_bytes_t modex_private_fence_table(const modex_t *job, size_t index)
+{
+    struct mdx_span records = mdx_cache_table(&job->cache, index);
+    return (modex_bytes_t){records.data, records.size};
 }

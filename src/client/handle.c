@@ -38,14 +38,6 @@ modex_status_t mdx_check_reading(const modex_t *job, int rank, const char *key,
     return status == MODEX_OK ? mdx_check_key(key, name) : status;
 }
 
-modex_status_t mdx_check_offer(const modex_t *job, const char *what)
-{
-    if (job->context->top->client.offers & MDX_SUBSETS_AND_FETCHES)
-        return MODEX_OK;
-    return mdx_fail(MODEX_UNSUPPORTED,
-                    "%s needs a newer \"modex run\" or \"modex exec\" than this job's", what);
-}
-
 modex_t *mdx_handle_new(void)
 {
     modex_t *job = calloc(1, sizeof *job);

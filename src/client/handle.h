@@ -53,8 +53,6 @@ MDX_MUST_USE modex_status_t mdx_check_rank(const modex_t *job, int rank);
 /* The arguments of a get or a fetch. */
 MDX_MUST_USE modex_status_t mdx_check_reading(const modex_t *job, int rank, const char *key,
                                               const modex_bytes_t *card, struct mdx_span *name);
-/* Refuses `what` under a hub of release 1.0. */
-MDX_MUST_USE modex_status_t mdx_check_offer(const modex_t *job, const char *what);
 
 /* NULL without memory. */
 modex_t *mdx_handle_new(void);

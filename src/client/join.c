@@ -1,7 +1,8 @@
-/* A host's ranks find their hub in one of two ways. Before the launcher's barrier they try an early
- * address, made from the launcher's name for the job; then only the hub's own rank needs the
- * contact. That address can be guessed and taken, so a rank that fails there obtains the
- * contact itself, and goes to the secret address in it. */
+/* A host's ranks first elect their hub: whoever binds the address that is made from the job's key
+ * starts it, and the others connect. From then on each follows the hub's orders.
+ *
+ * A rank that cannot enter there, since the launcher gives no key or another user holds the
+ * address, starts a hub for itself. Hubs of one host merge once they have the contact info. */
 #include "client/join.h"
 
 #include "base/log.h"
@@ -9,7 +10,6 @@
 #include "bootstrap/backends.h"
 #include "client/roll_call.h"
 #include "launcher/gather.h"
-#include "overlay/links.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -17,17 +17,20 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-enum {
-    EARLY_HUB_MS = 1000, /* all that a squatter can cost */
-    HUB_SLACK_MS = 2000,
-};
+/* A listener's user shows only once it takes the connection. Giving up costs one more look for
+ * rank 0, and nothing else. */
+enum { ELECTION_RETRY_MS = 1000 };
+/* The least that is left for the launcher's barriers after a time-out has come close. */
+enum { LAST_STEP_MS = 2000 };
 
 struct joining {
     struct mdx_client *client;
     const struct mdx_supervisor *supervisor;
     struct mdx_span proc_info;
     struct mdx_wait *wait;
-    struct mdx_buffer contact; /* empty until this process has it */
+    int64_t timeout_ms;        /* what the wait had left at the start */
+    bool elected;              /* this process has started the hub that it is in */
+    struct mdx_buffer contact; /* the last that this process has published or found */
 };
 
 static modex_status_t check_own_place(const struct mdx_client *client, modex_status_t status)
@@ -62,7 +65,6 @@ modex_status_t mdx_join_alone(struct mdx_client *client)
     int fd = -1;
     client->size = 1;
     client->appnum = client->bootstrap.appnum;
-    client->offers = MDX_SUBSETS_AND_FETCHES;
     client->transport = MDX_NO_TRANSPORT;
     modex_status_t status = mdx_identity_create(&client->identity);
     if (status == MODEX_OK)
@@ -78,224 +80,263 @@ static bool has_launcher(const struct mdx_client *client)
     return client->bootstrap.uplink.state && client->size > 1;
 }
 
-/* Whoever binds the address first runs the hub there. */
-static modex_status_t offer_to_run_hub(const struct joining *joining, const char *address,
-                                       const struct mdx_contact *contact)
+static bool hub_runs_elsewhere(const struct joining *joining)
+{
+    return joining->supervisor && joining->supervisor->start_hub;
+}
+
+static modex_status_t start_hub(struct joining *joining, int listener)
 {
     struct mdx_client *client = joining->client;
+    const struct mdx_supervisor *supervisor = joining->supervisor;
     const struct mdx_uplink *uplink = &client->bootstrap.uplink;
     struct mdx_hub_config config = {client->settings,
-                                    joining->supervisor,
+                                    supervisor,
                                     client->size,
                                     client->rank,
-                                    contact,
+                                    client->bootstrap.contact_may_be_stale,
                                     has_launcher(client),
                                     uplink->needs_closing_barrier,
                                     uplink->barrier_limit_ms};
-    int listener;
-    modex_status_t status = mdx_listen(address, &listener);
-    if (status != MODEX_OK)
-        return status == MODEX_EXISTS ? MODEX_OK : status;
-    mdx_trace("rank %d runs a hub at @%s", client->rank, address);
-    return mdx_hub_thread_start(&client->hub, &config, listener);
+    joining->elected = true;
+    return hub_runs_elsewhere(joining)
+               ? supervisor->start_hub(supervisor->context, &config, listener)
+               : mdx_hub_thread_start(&client->hub, &config, listener);
 }
 
-/* Until the join is sent, the hub does not count on this rank. */
+static void leave_hub(struct joining *joining)
+{
+    if (joining->elected && hub_runs_elsewhere(joining))
+        joining->supervisor->stop_hub(joining->supervisor->context);
+    mdx_hub_thread_stop(&joining->client->hub);
+    mdx_channel_close(&joining->client->channel);
+    joining->elected = false;
+}
+
+static modex_status_t tell_hub(const struct joining *joining, enum mdx_frame_type type,
+                               struct mdx_span body)
+{
+    return mdx_channel_send(&joining->client->channel,
+                            &(struct mdx_frame){.type = (uint8_t)type, .body = body},
+                            joining->wait);
+}
+
 static modex_status_t enter_hub(const struct joining *joining, const char *address,
-                                struct mdx_wait *wait)
+                                struct mdx_wait *connecting)
 {
     struct mdx_client *client = joining->client;
     struct mdx_frame frame;
     modex_status_t status = mdx_client_say_hello(
-        client, address, joining->supervisor ? MDX_ROLE_WRAPPER : MDX_ROLE_PROXY_RANK, wait);
+        client, address, joining->supervisor ? MDX_ROLE_WRAPPER : MDX_ROLE_PROXY_RANK, connecting);
     if (status == MODEX_OK)
-        status = mdx_channel_expect(&client->channel, MDX_ADMITTED, &frame, wait);
-    if (status != MODEX_OK) {
+        status = tell_hub(joining, MDX_JOIN, joining->proc_info);
+    if (status == MODEX_OK)
+        status = mdx_channel_expect(&client->channel, MDX_ADMITTED, &frame, joining->wait);
+    if (status != MODEX_OK)
         mdx_channel_close(&client->channel);
-        return status;
-    }
-    client->channel.hub_rank = (int)frame.admitted.hub_rank;
-    return mdx_channel_send(
-        &client->channel, &(struct mdx_frame){.type = MDX_JOIN, .body = joining->proc_info}, wait);
+    else if (!hub_runs_elsewhere(joining))
+        client->channel.hub_rank = (int)frame.admitted.hub_rank;
+    return status;
 }
 
-/* Fails only where this process runs the hub. Otherwise the channel is open if it worked. */
-static modex_status_t try_early_hub(const struct joining *joining, const char *address)
+static modex_status_t elect_hub(struct joining *joining, const char *key)
 {
-    struct mdx_wait brief = mdx_wait_for(EARLY_HUB_MS);
-    modex_status_t status = offer_to_run_hub(joining, address, NULL);
-    bool ours = joining->client->hub.hub;
+    char address[sizeof "modex-host-" + MDX_TOKEN_LENGTH];
+    struct mdx_wait brief = mdx_wait_for(ELECTION_RETRY_MS);
+    int listener;
+    snprintf(address, sizeof address, "modex-host-%s", key);
+    modex_status_t status = mdx_listen(address, &listener);
+    if (status == MODEX_EXISTS)
+        return enter_hub(joining, address, &brief);
     if (status != MODEX_OK)
         return status;
-    status = enter_hub(joining, address, ours ? joining->wait : &brief);
-    if (status != MODEX_OK && !ours)
-        mdx_trace("no early hub: %s", mdx_error());
-    return ours ? status : MODEX_OK;
+    mdx_trace("rank %d runs a hub at @%s", joining->client->rank, address);
+    status = start_hub(joining, listener);
+    return status == MODEX_OK ? enter_hub(joining, address, joining->wait) : status;
 }
 
-/* Rank 0 needs a hub before there is contact info, if only one of its own. */
-static modex_status_t find_early_hub(const struct joining *joining)
+/* False where the launcher gives nothing that tells this job from others. */
+static bool find_job_key(const struct mdx_bootstrap *bootstrap, char key[MDX_TOKEN_LENGTH + 1])
 {
-    const struct mdx_client *client = joining->client;
-    const struct mdx_uplink *uplink = &client->bootstrap.uplink;
-    char address[64] = "modex-early-";
-    char *digits = address + strlen(address);
-    modex_status_t status = MODEX_OK;
-    if (has_launcher(client) && *uplink->job_key) {
-        XXH128_hash_t hash =
-            XXH3_128bits_withSeed(uplink->job_key, strlen(uplink->job_key),
-                                  (uint64_t)geteuid() << 32 | (uint32_t)client->size);
-        snprintf(digits, MDX_TOKEN_LENGTH + 1, "%016" PRIx64 "%016" PRIx64, hash.high64,
-                 hash.low64);
-        status = try_early_hub(joining, address);
+    struct mdx_span name = bootstrap->uplink.state
+                               ? mdx_text(bootstrap->uplink.job_key)
+                               : mdx_span(&bootstrap->job_key, sizeof bootstrap->job_key);
+    XXH128_hash_t hash = XXH3_128bits_withSeed(
+        name.data, name.size, (uint64_t)geteuid() << 32 | (uint32_t)bootstrap->size);
+    snprintf(key, MDX_TOKEN_LENGTH + 1, "%016" PRIx64 "%016" PRIx64, hash.high64, hash.low64);
+    return bootstrap->size > 1 && name.size > 0;
+}
+
+static modex_status_t find_hub(struct joining *joining)
+{
+    char key[MDX_TOKEN_LENGTH + 1];
+    if (find_job_key(&joining->client->bootstrap, key)) {
+        modex_status_t status = elect_hub(joining, key);
+        if (status == MODEX_OK || status == MODEX_INTERRUPTED || joining->elected ||
+            mdx_wait_is_over(joining->wait))
+            return status;
+        mdx_trace("cannot enter the elected hub: %s", mdx_error());
     }
-    if (status != MODEX_OK || client->rank != 0 || client->channel.fd >= 0)
-        return status;
-    status = mdx_random_hex(digits, MDX_TOKEN_LENGTH);
-    return status == MODEX_OK ? try_early_hub(joining, address) : status;
+    modex_status_t status = mdx_random_hex(key, MDX_TOKEN_LENGTH);
+    return status == MODEX_OK ? elect_hub(joining, key) : status;
 }
 
-static modex_status_t keep_contact(struct joining *joining, struct mdx_span bytes)
-{
-    joining->contact.size = 0;
-    mdx_write(&joining->contact, bytes);
-    return mdx_buffer_status(&joining->contact);
-}
-
-static modex_status_t offer_contact(struct joining *joining)
+/* Every rank enters the launcher's first barrier, and rank 0 once it has published. */
+static modex_status_t enter_first_barrier(const struct joining *joining)
 {
     struct mdx_client *client = joining->client;
-    struct mdx_frame frame;
-    modex_status_t status =
-        mdx_channel_expect(&client->channel, MDX_CONTACT, &frame, joining->wait);
-    if (status == MODEX_OK)
-        status = keep_contact(joining, frame.body);
-    if (status != MODEX_OK || client->size == 1)
-        return status;
-    return client->bootstrap.ops->offer(&client->bootstrap, frame.body, joining->wait);
+    return has_launcher(client) ? mdx_barrier_enter(&client->bootstrap.uplink, joining->wait)
+                                : MODEX_OK;
 }
 
-/* The hub speaks during the barrier only if it needs no contact info: it has opened, or failed. */
-static modex_status_t obtain_contact(struct joining *joining, bool *needless)
+static modex_status_t publish_contact(struct joining *joining, struct mdx_span contact)
+{
+    struct mdx_bootstrap *bootstrap = &joining->client->bootstrap;
+    mdx_write(&joining->contact, contact);
+    modex_status_t status = mdx_buffer_status(&joining->contact);
+    if (status == MODEX_OK && bootstrap->size > 1)
+        status = bootstrap->ops->offer(bootstrap, contact, joining->wait);
+    return status == MODEX_OK ? enter_first_barrier(joining) : status;
+}
+
+/* The hub's next order ends the search, and sets the wait's `preempted`. A launcher's get is left
+ * to finish, since its answer must not stay on the connection. */
+static modex_status_t obtain_contact(struct joining *joining)
 {
     struct mdx_client *client = joining->client;
     struct mdx_wait *wait = joining->wait;
     int interrupter = wait->interrupter;
+    modex_status_t status = MODEX_OK;
+    wait->preempted = false;
     wait->interrupter = client->channel.fd;
-    modex_status_t status =
-        has_launcher(client) ? mdx_pass_barrier(&client->bootstrap.uplink, wait) : MODEX_OK;
+    if (has_launcher(client)) {
+        status = mdx_pass_barrier(&client->bootstrap.uplink, wait);
+        wait->interrupter = interrupter;
+    }
+    if (status == MODEX_OK && client->rank != 0) {
+        joining->contact.size = 0;
+        status = client->bootstrap.ops->obtain(&client->bootstrap, &joining->contact, wait);
+    }
     wait->interrupter = interrupter;
-    *needless = status == MODEX_PEER_LOST;
-    if (status != MODEX_OK || client->rank == 0)
-        return *needless ? MODEX_OK : status;
-    return client->bootstrap.ops->obtain(&client->bootstrap, &joining->contact, wait);
+    return status;
 }
 
-static modex_status_t go_to_secret_hub(struct joining *joining)
+/* What may be an earlier attempt's is watched for a change until the hub has been accepted. */
+static modex_status_t find_root(struct joining *joining, bool last_try)
 {
-    struct mdx_client *client = joining->client;
-    struct mdx_contact contact;
-    mdx_hub_thread_stop(&client->hub);
-    mdx_channel_close(&client->channel);
-    modex_status_t status = mdx_contact_read(mdx_buffer_span(&joining->contact), &contact);
-    if (status != MODEX_OK)
-        return status;
-    if (!has_launcher(client) && contact.size != client->size)
-        return mdx_fail(MODEX_MISMATCH,
-                        "rank 0 is in a job of %d ranks, and rank %d in one of %d; two jobs have "
-                        "met, or a task has the wrong size",
-                        contact.size, client->rank, client->size);
-    client->identity = contact.identity;
-    status = offer_to_run_hub(joining, contact.identity.address, &contact);
-    return status == MODEX_OK ? enter_hub(joining, contact.identity.address, joining->wait)
-                              : status;
+    struct mdx_wait *wait = joining->wait;
+    if (last_try)
+        wait->deadline = mdx_wait_now(wait);
+    for (bool found = false;; found = true) {
+        modex_status_t status = obtain_contact(joining);
+        if (wait->preempted || (found && status == MODEX_TIMED_OUT))
+            return MODEX_OK;
+        if (status == MODEX_OK)
+            status = tell_hub(joining, MDX_CONTACT, mdx_buffer_span(&joining->contact));
+        if (status != MODEX_OK || !joining->client->bootstrap.contact_may_be_stale)
+            return status;
+    }
 }
 
-static modex_status_t bring_contact(struct joining *joining)
+static modex_status_t move(struct joining *joining, struct mdx_span identity)
 {
     struct mdx_client *client = joining->client;
-    bool needless = false;
-    modex_status_t status = obtain_contact(joining, &needless);
-    if (status != MODEX_OK || needless)
+    if (!mdx_identity_read(identity, &client->identity))
+        return mdx_fail(MODEX_CORRUPT, "this host's hub sent no job identity");
+    leave_hub(joining);
+    return enter_hub(joining, mdx_hub_merge_address(&client->identity).text, joining->wait);
+}
+
+/* The time that hosts take to find that they cannot reach each other does not count. */
+static void renew_deadline(const struct joining *joining)
+{
+    struct mdx_wait *wait = joining->wait;
+    if (wait->deadline != MDX_NEVER)
+        wait->deadline = mdx_wait_now(wait) +
+                         (joining->timeout_ms > LAST_STEP_MS ? joining->timeout_ms : LAST_STEP_MS);
+}
+
+static modex_status_t pass_barrier(const struct joining *joining)
+{
+    struct mdx_uplink *uplink = &joining->client->bootstrap.uplink;
+    renew_deadline(joining);
+    modex_status_t status = mdx_barrier_enter(uplink, joining->wait);
+    if (status == MODEX_OK)
+        status = mdx_pass_barrier(uplink, joining->wait);
+    return status == MODEX_OK ? tell_hub(joining, MDX_BARRIER_PASSED, mdx_text("")) : status;
+}
+
+/* The time-out is for ranks that do not come, and the hub knows whether any is missing. */
+static modex_status_t await_order(const struct joining *joining, struct mdx_frame *order)
+{
+    struct mdx_client *client = joining->client;
+    *order = (struct mdx_frame){0};
+    modex_status_t status = mdx_channel_receive(&client->channel, order, joining->wait);
+    if (status != MODEX_TIMED_OUT || order->type == MDX_FAIL)
         return status;
-    if (client->channel.fd < 0)
-        return go_to_secret_hub(joining);
-    struct mdx_frame frame = {.type = MDX_CONTACT, .body = mdx_buffer_span(&joining->contact)};
-    return mdx_channel_send(&client->channel, &frame, joining->wait);
+    struct mdx_wait verdict = mdx_wait_for_hub(1);
+    verdict.interrupt = joining->wait->interrupt;
+    struct mdx_fault fault =
+        mdx_fault(mdx_barrier_timed_out(client->size), false, "%s", mdx_error());
+    status = tell_hub(joining, MDX_JOIN_TIMED_OUT, mdx_text(fault.text));
+    return status == MODEX_OK ? mdx_channel_receive(&client->channel, order, &verdict) : status;
+}
+
+static modex_status_t follow(struct joining *joining, const struct mdx_frame *order)
+{
+    switch (order->type) {
+    case MDX_PUBLISH_CONTACT:
+        return publish_contact(joining, order->body);
+    case MDX_FIND_ROOT:
+        return find_root(joining, order->find_root.last_try);
+    case MDX_STOP_SEARCH:
+        return MODEX_OK;
+    case MDX_MOVE:
+        return move(joining, order->body);
+    case MDX_PASS_BARRIER:
+        return pass_barrier(joining);
+    case MDX_FALLBACK:
+        return mdx_fallback_join(joining->client, order, joining->wait);
+    default:
+        return mdx_client_take_welcome(joining->client, order);
+    }
 }
 
 /* The hub tells the host's other ranks, which would otherwise wait for the layout. */
-static modex_status_t tell_hub_of(const struct joining *joining, modex_status_t status,
-                                  const char *cause)
+static modex_status_t report_failure(const struct joining *joining, modex_status_t status)
 {
-    struct mdx_wait wait = mdx_wait_for(HUB_SLACK_MS);
-    struct mdx_fault fault = mdx_fault(status, false, "%s", cause);
+    struct mdx_wait wait = mdx_wait_for(LAST_STEP_MS);
+    char cause[MDX_ERROR_MAX];
+    snprintf(cause, sizeof cause, "%s", mdx_error());
     struct mdx_frame frame = {
-        .type = MDX_FAIL, .fail.status = status, .body = mdx_text(fault.text)};
+        .type = MDX_PROXY_FAILED, .fail.status = status, .body = mdx_text(cause)};
     if (joining->client->channel.fd >= 0 &&
         mdx_channel_send(&joining->client->channel, &frame, &wait) != MODEX_OK)
         mdx_trace("cannot tell the hub: %s", mdx_error());
-    return mdx_fail(status, "%s", fault.text);
-}
-
-/* The time-out is for ranks that do not come, and the hub knows whether any is missing. The time
- * that hosts take to find that they cannot reach each other does not count. */
-static modex_status_t await_word(const struct joining *joining, struct mdx_frame *word)
-{
-    struct mdx_client *client = joining->client;
-    struct mdx_wait *wait = joining->wait;
-    *word = (struct mdx_frame){0};
-    modex_status_t status = mdx_channel_receive(&client->channel, word, wait);
-    if (status != MODEX_TIMED_OUT || word->type == MDX_FAIL)
-        return status;
-    status = mdx_barrier_timed_out(client->size);
-    tell_hub_of(joining, status, mdx_error());
-    wait->deadline =
-        mdx_wait_now(wait) + 2 * (int64_t)mdx_links_patience_ms(client->size) + HUB_SLACK_MS;
-    return mdx_channel_receive(&client->channel, word, wait);
-}
-
-static modex_status_t follow_hub(struct joining *joining)
-{
-    struct mdx_client *client = joining->client;
-    struct mdx_wait *wait = joining->wait;
-    struct mdx_frame word;
-    int64_t patience = wait->deadline == MDX_NEVER ? 0 : wait->deadline - mdx_wait_now(wait);
-    modex_status_t status = await_word(joining, &word);
-    if (status == MODEX_OK && word.type == MDX_CONTACT) {
-        status = keep_contact(joining, word.body);
-        if (status == MODEX_OK)
-            status = go_to_secret_hub(joining);
-        if (status == MODEX_OK)
-            status = await_word(joining, &word);
-    }
-    if (status != MODEX_OK)
-        return status;
-    if (wait->deadline != MDX_NEVER)
-        wait->deadline = mdx_wait_now(wait) + (patience > HUB_SLACK_MS ? patience : HUB_SLACK_MS);
-    return word.type == MDX_FALLBACK ? mdx_call_roll(client, word.body, wait)
-                                     : mdx_client_take_welcome(client, &word);
+    return mdx_fail(status, "%s", cause);
 }
 
 modex_status_t mdx_join_others(struct mdx_client *client, const struct mdx_supervisor *supervisor,
                                struct mdx_span proc_info, struct mdx_wait *wait)
 {
     struct mdx_bootstrap *bootstrap = &client->bootstrap;
-    struct joining joining = {client, supervisor, proc_info, wait, {0}};
+    struct joining joining = {client, supervisor, proc_info, wait,
+                              .timeout_ms = wait->deadline - mdx_wait_now(wait)};
+    struct mdx_frame order = {0};
     int interrupter = wait->interrupter;
     client->rank = bootstrap->rank;
     client->size = bootstrap->size;
     if (bootstrap->ops == &mdx_bootstrap_callback)
         client->settings.transport = MDX_LAUNCHER_ONLY;
-    modex_status_t status = find_early_hub(&joining);
-    if (status == MODEX_OK && client->rank == 0)
-        status = offer_contact(&joining);
-    if (status == MODEX_OK && has_launcher(client))
-        status = mdx_barrier_enter(&bootstrap->uplink, wait);
-    if (status == MODEX_OK && (client->hub.hub || client->channel.fd < 0))
-        status = bring_contact(&joining);
-    if (status == MODEX_OK)
-        status = follow_hub(&joining);
+    modex_status_t status = find_hub(&joining);
+    if (status == MODEX_OK && client->rank != 0)
+        status = enter_first_barrier(&joining);
+    while (status == MODEX_OK && order.type != MDX_WELCOME) {
+        status = await_order(&joining, &order);
+        if (status == MODEX_OK)
+            status = follow(&joining, &order);
+    }
+    renew_deadline(&joining);
     /* An MPI may use the launcher's connection next, so no answer may be left on it. */
     if (status == MODEX_OK)
         status = mdx_barrier_finish(&bootstrap->uplink, wait);
@@ -303,6 +344,5 @@ modex_status_t mdx_join_others(struct mdx_client *client, const struct mdx_super
         bootstrap->ops->withdraw(bootstrap);
     wait->interrupter = interrupter;
     mdx_buffer_free(&joining.contact);
-    return status == MODEX_OK ? check_own_place(client, status)
-                              : tell_hub_of(&joining, status, mdx_error());
+    return status == MODEX_OK ? check_own_place(client, status) : report_failure(&joining, status);
 }

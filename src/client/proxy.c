@@ -31,6 +31,7 @@ static modex_status_t carry(struct mdx_client *client, struct mdx_span bundle,
                              ask_for_another_barrier, &(struct carrying){client, wait}};
     struct mdx_buffer all = {0};
     wait->interrupter = client->channel.fd;
+    wait->preempted = false;
     modex_status_t status = mdx_gather(&client->bootstrap.uplink, &how, bundle, &all, wait);
     wait->interrupter = interrupter;
     if (status == MODEX_OK)
@@ -38,7 +39,7 @@ static modex_status_t carry(struct mdx_client *client, struct mdx_span bundle,
             &client->channel,
             &(struct mdx_frame){.type = MDX_GATHERED, .body = mdx_buffer_span(&all)}, wait);
     mdx_buffer_free(&all);
-    return status == MODEX_PEER_LOST ? MODEX_OK : status;
+    return wait->preempted ? MODEX_OK : status;
 }
 
 /* The other hosts read it when they reach the barrier, which may be long after we have gone. */
@@ -56,7 +57,7 @@ static modex_status_t ask_launcher(struct mdx_client *client, const struct mdx_f
     struct mdx_request ask = mdx_frame_request(frame);
     struct mdx_buffer found = {0};
     modex_status_t status = mdx_uplink_ask(&client->bootstrap.uplink, &ask, &found, wait);
-    struct mdx_frame answer = {.type = MDX_ANSWER,
+    struct mdx_frame answer = {.type = MDX_LAUNCHER_ANSWER,
                                .answer.status = status,
                                .body = status == MODEX_OK ? mdx_buffer_span(&found)
                                                           : mdx_text(mdx_error())};
@@ -73,7 +74,7 @@ modex_status_t mdx_proxy_report(struct mdx_client *client, modex_status_t status
     struct mdx_fault fault = mdx_fault(status, false, "rank %d on %s: %s", client->rank,
                                        mdx_layout_where(&client->layout, client->rank), cause);
     struct mdx_frame frame = {
-        .type = MDX_FAIL, .fail.status = status, .body = mdx_text(fault.text)};
+        .type = MDX_PROXY_FAILED, .fail.status = status, .body = mdx_text(fault.text)};
     return mdx_channel_send(&client->channel, &frame, wait);
 }
 
@@ -90,7 +91,7 @@ modex_status_t mdx_proxy_serve(struct mdx_client *client, struct mdx_frame *fram
             status = carry(client, frame->body, wait);
         else if (frame->type == MDX_FOLLOW)
             status = mdx_barrier_enter(&client->bootstrap.uplink, wait);
-        else if (frame->type == MDX_ASK)
+        else if (frame->type == MDX_ASK_LAUNCHER)
             status = ask_launcher(client, frame, wait);
         else
             return MODEX_OK;

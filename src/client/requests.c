@@ -19,9 +19,6 @@ static modex_status_t ask(modex_t *job, enum mdx_request_kind kind, int rank, co
     modex_status_t status = mdx_check_key(key, &request.key);
     if (status == MODEX_OK)
         status = mdx_check_card(value.data, value.size);
-    if (status == MODEX_OK && kind >= MDX_NAME_AWAIT)
-        status = mdx_check_offer(job, kind == MDX_NAME_AWAIT ? "waiting for a name"
-                                                             : "a card on demand");
     if (status == MODEX_OK)
         status = mdx_context_claim(context);
     if (status != MODEX_OK)
@@ -66,11 +63,7 @@ modex_status_t modex_note_read(modex_t *job, const char *key, bool wait, modex_b
 modex_status_t modex_name_publish_bytes(modex_t *job, const char *name, const void *data,
                                         size_t size)
 {
-    modex_status_t status = mdx_job_check(job, true, "");
-    if (status == MODEX_OK && data && size <= MODEX_CARD_MAX &&
-        mdx_contains(mdx_span(data, size), '\0'))
-        status = mdx_check_offer(job, "a name whose value holds NUL");
-    return status == MODEX_OK ? give(job, MDX_NAME_PUBLISH, name, data, size) : status;
+    return give(job, MDX_NAME_PUBLISH, name, data, size);
 }
 
 modex_status_t modex_name_publish(modex_t *job, const char *name, const char *value)

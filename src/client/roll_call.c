@@ -76,32 +76,17 @@ static modex_status_t lead(struct mdx_client *client, struct mdx_span registrati
     return status;
 }
 
-/* The first barrier closes the list of each hub's ranks, and the second carries the registrations.
- */
-modex_status_t mdx_call_roll(struct mdx_client *client, struct mdx_span contact,
-                             struct mdx_wait *wait)
+modex_status_t mdx_fallback_join(struct mdx_client *client, const struct mdx_frame *order,
+                                 struct mdx_wait *wait)
 {
     struct mdx_uplink *uplink = &client->bootstrap.uplink;
-    struct mdx_contact job;
-    struct mdx_frame answer;
-    modex_status_t status = mdx_contact_read(contact, &job);
-    if (status != MODEX_OK)
-        return status;
-    /* A job may run several programs in turn on one launcher connection, each with fresh keys. */
-    uplink->sequence = (uint32_t)strtoull(job.identity.job_id, NULL, 16) >> 1 | 1;
-    status = meet(uplink, wait);
-    if (status == MODEX_OK)
-        status =
-            mdx_channel_send(&client->channel, &(struct mdx_frame){.type = MDX_ROLL_CALL}, wait);
-    if (status == MODEX_OK)
-        status = mdx_channel_expect(&client->channel, MDX_HOST_RANKS, &answer, wait);
-    if (status != MODEX_OK)
-        return status;
-    bool other_hosts = answer.host_ranks.count < (uint32_t)client->size;
-    if (answer.host_ranks.leader == (uint32_t)client->rank)
-        status = lead(client, answer.body, other_hosts, wait);
+    bool other_hosts = order->fallback.local_size < (uint32_t)client->size;
+    modex_status_t status = MODEX_OK;
+    uplink->sequence = order->fallback.sequence;
+    if (order->fallback.leader == (uint32_t)client->rank)
+        status = lead(client, order->body, other_hosts, wait);
     else if (other_hosts)
         status = mdx_barrier_enter(uplink, wait);
     uplink->sequence++;
-    return status == MODEX_OK ? mdx_client_await_welcome(client, wait) : status;
+    return status;
 }

@@ -5,12 +5,11 @@
 
 #include "client/client.h"
 
-/* Ends with the hub's welcome. */
-MDX_MUST_USE modex_status_t mdx_call_roll(struct mdx_client *client, struct mdx_span contact,
-                                          struct mdx_wait *wait);
-
-/* Finishes the barrier that the rank has entered, once every rank has entered it too. */
-MDX_MUST_USE modex_status_t mdx_pass_barrier(struct mdx_uplink *uplink, struct mdx_wait *wait);
 MDX_MUST_USE modex_status_t mdx_barrier_timed_out(int size);
+/* Finishes the barrier that the process is in, and returns only once every rank has entered it. */
+MDX_MUST_USE modex_status_t mdx_pass_barrier(struct mdx_uplink *uplink, struct mdx_wait *wait);
+/* Follows an MDX_FALLBACK: the leaders exchange their hosts' registrations in one more barrier. */
+MDX_MUST_USE modex_status_t mdx_fallback_join(struct mdx_client *client,
+                                              const struct mdx_frame *order, struct mdx_wait *wait);
 
 #endif

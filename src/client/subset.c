@@ -37,8 +37,6 @@ modex_status_t modex_subset(modex_t *job, const int *ranks, int count, const cha
                             modex_t **subset)
 {
     modex_status_t status = mdx_job_check(job, ranks && subset, "ranks or subset");
-    if (status == MODEX_OK)
-        status = mdx_check_offer(job, "a subset");
     if (status != MODEX_OK)
         return status;
     modex_t *made = mdx_handle_new();

@@ -347,7 +347,7 @@ static modex_status_t forward(void *context, int host, uint32_t number,
         return mdx_needs_links("using names after a rank of this host has ended");
     if (launcher->asked || (launcher->state != IDLE && launcher->state != CLOSED))
         return MODEX_BAD_STATE;
-    struct mdx_frame frame = {.type = MDX_ASK,
+    struct mdx_frame frame = {.type = MDX_ASK_LAUNCHER,
                               .ask.kind = ask->kind,
                               .body = mdx_span(ask->key.data, ask->key.size + 1 + ask->value.size)};
     if (!launcher->proxies.send(launcher->proxies.context, 0, &frame))
@@ -367,10 +367,10 @@ bool mdx_launcher_receive(struct mdx_core *core, const struct mdx_frame *frame)
     case MDX_GATHERED:
         take_bundles(launcher, frame->body);
         return true;
-    case MDX_FAIL:
+    case MDX_PROXY_FAILED:
         take_failure(launcher, frame);
         return true;
-    case MDX_ANSWER:
+    case MDX_LAUNCHER_ANSWER:
         launcher->asked = 0;
         mdx_request_answered(core, asked, mdx_status_from_wire(frame->answer.status), frame->body);
         return true;

@@ -5,45 +5,59 @@
 
 #include "base/span.h"
 
-enum { MDX_FRAME_HEADER = 32, MDX_FRAME_WORDS = 5, MDX_FRAME_VERSION = 1 };
+enum { MDX_FRAME_HEADER = 32, MDX_FRAME_WORDS = 5, MDX_FRAME_VERSION = 2 };
 
 enum mdx_frame_type {
-    /* Between a program and its hub. These stay the same in every release. */
-    MDX_HELLO = 1,   /* body: the token */
-    MDX_WELCOME = 2, /* with the layout's descriptor */
-    MDX_ARRIVE = 3,  /* body: records */
-    MDX_RESULT = 4,  /* with the table's descriptor, unless the round was empty */
-    MDX_FAIL = 5,    /* body: a sentence. From a leader: the launcher failed */
-    MDX_ASK = 6,     /* body: a key, NUL, a value */
-    MDX_ANSWER = 7,  /* body: the value, or a sentence */
-    MDX_ABORT = 8,   /* body: a message */
+    /* These two keep their numbers, and FAIL its fields, so that any release can read a refusal. */
+    MDX_HELLO = 1, /* body: the token */
+    MDX_FAIL = 5,  /* from the hub. body: a sentence */
 
-    /* The same, for a hub that offers MDX_SUBSETS_AND_FETCHES. */
-    MDX_SUBSET = 9,    /* body: a name, NUL, the members. Answered by a welcome */
-    MDX_WITHDRAW = 10, /* answer the open request now */
-    MDX_ABANDON = 11,  /* body: why the rank leaves the job */
+    /* Between a program and its hub. */
+    MDX_WELCOME = 2,         /* with the layout's descriptor */
+    MDX_ARRIVE = 3,          /* body: records */
+    MDX_RESULT = 4,          /* with the table's descriptor, unless the round was empty */
+    MDX_ASK = 6,             /* body: a key, NUL, a value */
+    MDX_ANSWER = 7,          /* body: the value, or a sentence */
+    MDX_ABORT = 8,           /* body: a message */
+    MDX_SUBSET = 9,          /* body: a name, NUL, the members. Answered by a welcome */
+    MDX_WITHDRAW = 10,       /* answer the open request now */
+    MDX_ABANDON = 11,        /* body: why the rank leaves the job */
+    MDX_SPAWN_JOB = 12,      /* body: a spawn request. Gets an answer */
+    MDX_ARRIVE_BY_FILE = 13, /* as MDX_ARRIVE, with the records in a sealed descriptor */
+    MDX_EXITING = 14,        /* with a handle open. Gets a result once all ranks have ended */
 
-    /* Between a hub and its launcher proxies: the processes that hold the launcher's connections.
-     */
-    MDX_ADMITTED = 16,
-    MDX_ROLL_CALL = 17,  /* every rank of the host has joined by now */
-    MDX_HOST_RANKS = 18, /* body, for the leader only: the host's registration */
-    MDX_NODE_MAP = 19,   /* body: the plan */
-    MDX_CARRY = 20,      /* body: the host's bundle */
-    MDX_FOLLOW = 21,     /* enter the launcher's barrier */
-    MDX_AGAIN = 22,      /* the bundles need one more barrier */
-    MDX_GATHERED = 23,   /* body: each host's bundle behind its 64-bit length */
-    MDX_EXITED = 24,     /* the rank has ended, or is about to */
-    MDX_JOIN = 25,       /* body: what a wrapper knows of its rank, for the supervisor */
-    MDX_CONTACT = 26,    /* body: the contact info */
-    MDX_FALLBACK = 27,   /* body: the contact info. Go on through the launcher */
+    /* Joining. From a launcher proxy, a process that holds a connection to the launcher: */
+    MDX_JOIN = 15,           /* body: what a wrapper knows of its rank, for the supervisor */
+    MDX_CONTACT = 16,        /* body: the contact info that it has found */
+    MDX_BARRIER_PASSED = 17, /* answers MDX_PASS_BARRIER */
+    MDX_NODE_MAP = 18,       /* from the leader, after MDX_FALLBACK. body: every registration */
+    MDX_JOIN_TIMED_OUT = 19, /* body: a sentence, for a hub that knows no better */
+    MDX_PROXY_FAILED = 20,   /* at any time. body: a sentence */
+    /* The hub's orders: */
+    MDX_ADMITTED = 21,        /* the hub counts on this rank from now on */
+    MDX_PUBLISH_CONTACT = 22, /* to rank 0. body: the contact info */
+    MDX_FIND_ROOT = 23,       /* to the elected rank: answer with MDX_CONTACT */
+    MDX_STOP_SEARCH = 24,     /* rank 0 is on this host */
+    MDX_MOVE = 25,            /* to the host's other hub. body: the job's identity */
+    MDX_PASS_BARRIER = 26,    /* one of the launcher's */
+    MDX_FALLBACK = 27,        /* body, for the leader only: the host's registration */
+
+    /* The launcher transport. */
+    MDX_CARRY = 28,           /* body: the host's bundle */
+    MDX_FOLLOW = 29,          /* enter the launcher's barrier */
+    MDX_AGAIN = 30,           /* the bundles need one more barrier */
+    MDX_GATHERED = 31,        /* body: each host's bundle behind its 64-bit length */
+    MDX_ASK_LAUNCHER = 36,    /* to the leader, as MDX_ASK */
+    MDX_LAUNCHER_ANSWER = 37, /* as MDX_ANSWER */
 
     /* Within one installation of the modex program. */
-    MDX_START = 32,       /* body: the rank's variables, each ended by NUL; with its PMI socket */
-    MDX_STOP = 33,        /* end the rank */
-    MDX_END = 34,         /* the wrapper may go */
-    MDX_PMIX_CLIENT = 35, /* a rank has opened or closed PMIx */
-    MDX_SIGNALLED = 47,   /* from a wrapper: its rank has been asked from outside to end */
+    MDX_START = 32,        /* body: the rank's variables, each ended by NUL; with its PMI socket */
+    MDX_STOP = 33,         /* end the rank */
+    MDX_END = 34,          /* the wrapper may go */
+    MDX_PMIX_CLIENT = 35,  /* a rank has opened or closed PMIx */
+    MDX_EXITED = 38,       /* from a wrapper: its rank has ended. body: why it could not start */
+    MDX_LEND_STREAMS = 39, /* to a wrapper, with a descriptor */
+    MDX_SIGNALLED = 47,    /* from a wrapper: its rank has been asked from outside to end */
 
     /* For the PMIx helper, whose ranks are processes of any job. */
     MDX_MEET = 40, /* as an ask. body: a name, NUL, runs of members, the host's bytes */
@@ -51,15 +65,15 @@ enum mdx_frame_type {
     MDX_JOB_GONE = 42,
 };
 
+/* A hub of version 1 checks no version, but refuses these numbers. */
 enum mdx_role {
-    MDX_ROLE_RANK = 0,       /* a program whose hub was started for it */
-    MDX_ROLE_PROXY_RANK = 1, /* a program that is its own launcher proxy */
-    MDX_ROLE_WRAPPER = 2,    /* `modex exec`, the parent of a rank and its launcher proxy */
-    MDX_ROLE_SUBSET = 4,     /* one more connection of a rank, for one subset */
+    MDX_ROLE_RANK = 5,       /* a program whose hub was started for it */
+    MDX_ROLE_PROXY_RANK = 6, /* a program that is its own launcher proxy */
+    MDX_ROLE_WRAPPER = 7,    /* `modex exec`, the parent of a rank and its launcher proxy */
+    MDX_ROLE_SUBSET = 8,     /* one more connection of a rank, for one subset */
+    MDX_ROLE_SPAWN = 9,      /* one more connection of a rank, for MDX_SPAWN_JOB */
 };
 
-/* In a welcome. */
-enum { MDX_SUBSETS_AND_FETCHES = 1 };
 enum mdx_transport_kind { MDX_NO_TRANSPORT = 1, MDX_LINKS = 2, MDX_THROUGH_LAUNCHER = 3 };
 
 /* What the other hosts know of a failure. */
@@ -83,10 +97,11 @@ struct mdx_frame {
     union {
         uint32_t words[MDX_FRAME_WORDS];
         struct {
-            uint32_t rank, role, size, appnum, wants_remark;
+            uint32_t rank, role, size, appnum;
         } hello;
         struct {
-            uint32_t appnum, offers, transport; /* a hub of release 1.0 leaves the last two 0 */
+            uint32_t appnum, transport;
+            uint32_t needs_barriers; /* the client takes part in the launcher's barriers */
         } welcome;
         struct {
             uint32_t kind, handle, root, timeout_ms, last_handle;
@@ -110,8 +125,11 @@ struct mdx_frame {
             uint32_t hub_rank;
         } admitted;
         struct {
-            uint32_t count, leader;
-        } host_ranks;
+            uint32_t last_try; /* a rank of the host has timed out */
+        } find_root;
+        struct {
+            uint32_t local_size, leader, sequence; /* the last is that of the first keys */
+        } fallback;
         struct {
             uint32_t last; /* hand it to the launcher and wait for nothing */
         } carry;

@@ -8,13 +8,12 @@
 struct mdx_native_client {
     enum mdx_role role;
     enum {
-        MDX_CLIENT_ADMITTED,
+        MDX_CLIENT_GREETED,
         MDX_CLIENT_JOINED,
-        MDX_CLIENT_CALLED_ROLL,
+        MDX_CLIENT_FALLING_BACK,
         MDX_CLIENT_WELCOMED
     } stage;
     int appnum;
-    bool wants_remark;
     struct mdx_buffer proc_info; /* from a wrapper */
     struct mdx_group *group; /* whose rounds it makes; NULL for a subset that is not yet named */
 };

@@ -56,12 +56,12 @@ static void accept_clients(int fd, short events, void *context)
 {
     (void)events;
     struct mdx_hub *hub = context;
-    bool early = fd == hub->early_listener.fd;
-    struct mdx_listener *listener = early ? &hub->early_listener : &hub->listener;
+    bool in_election = fd == hub->election_listener.fd;
+    struct mdx_listener *listener = in_election ? &hub->election_listener : &hub->listener;
     while (listener->fd >= 0 &&
            (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0) {
         keep_room_beside(mdx_mark_private(fd));
-        mdx_native_greet(hub, fd, early);
+        mdx_native_greet(hub, fd, in_election);
     }
     if (listener->fd < 0 || errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
         return;
@@ -108,14 +108,14 @@ modex_status_t mdx_hub_create(const struct mdx_hub_config *config, int listener,
     }
     made->config = *config;
     made->accept = accept_clients;
-    made->listener.fd = made->early_listener.fd = made->layout_fd = -1;
+    made->listener.fd = made->election_listener.fd = made->layout_fd = -1;
     TAILQ_INIT(&made->connections);
     if (config->own_rank >= 0)
         expect_descriptors(config);
     modex_status_t status = start_loop(made);
     if (status == MODEX_OK)
-        status = mdx_listener_open(made, config->contact ? &made->listener : &made->early_listener,
-                                   listener);
+        status = mdx_listener_open(
+            made, config->own_rank < 0 ? &made->listener : &made->election_listener, listener);
     else
         mdx_close(&listener);
     if (status == MODEX_OK && config->own_rank >= 0)
@@ -152,7 +152,7 @@ modex_status_t mdx_hub_create_alone(const struct mdx_settings *settings,
 {
     struct mdx_contact contact = {.size = size,
                                   .master_port = supervisor ? supervisor->master_port : 0};
-    struct mdx_hub_config config = {*settings, supervisor, size, -1, .contact = &contact};
+    struct mdx_hub_config config = {*settings, supervisor, size, .own_rank = -1};
     int listener;
     modex_status_t status = mdx_identity_create(&contact.identity);
     if (status == MODEX_OK)
@@ -162,7 +162,6 @@ modex_status_t mdx_hub_create_alone(const struct mdx_settings *settings,
     if (status != MODEX_OK)
         return status;
     (*hub)->joining.contact = contact;
-    (*hub)->config.contact = NULL;
     return open_alone(*hub, appnums);
 }
 
@@ -182,11 +181,12 @@ void mdx_hub_free(struct mdx_hub *hub)
     mdx_unmap(&hub->layout_bytes);
     mdx_close(&hub->layout_fd);
     mdx_listener_close(&hub->listener);
-    mdx_listener_close(&hub->early_listener);
+    mdx_listener_close(&hub->election_listener);
     if (hub->progress.event)
         event_free(hub->progress.event);
     if (hub->loop)
         event_base_free(hub->loop);
+    mdx_dict_clear(&hub->refusals_said);
     free(hub->proxies);
     free(hub);
     mdx_notices_finish();

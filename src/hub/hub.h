@@ -8,6 +8,7 @@
 
 struct event_base;
 struct mdx_hub;
+struct mdx_hub_config;
 
 /* Whoever started the ranks, and can end them. Called on the hub's thread. */
 struct mdx_supervisor {
@@ -24,6 +25,14 @@ struct mdx_supervisor {
     void (*finished)(void *context, struct mdx_hub *hub);
     /* A free port of this host, or 0. That of rank 0's host becomes mdx_hub_master_port. */
     uint16_t master_port;
+    /* After each turn of an open hub's core. May be NULL. */
+    void (*progressed)(void *context, struct mdx_hub *hub, const struct mdx_core *core);
+
+    /* Called by the joining wrapper, which has been elected. Both NULL for a hub on a thread. */
+    /* Runs mdx_hub_create somewhere. Takes `listener`, also on failure. */
+    modex_status_t (*start_hub)(void *context, const struct mdx_hub_config *config, int listener);
+    /* That hub has sent its ranks to another of this host, and is not needed. */
+    void (*stop_hub)(void *context);
 };
 
 /* Whoever starts a spawned job's ranks, as in struct mdx_actions. */
@@ -38,15 +47,20 @@ struct mdx_hub_config {
     struct mdx_settings settings;
     const struct mdx_supervisor *supervisor; /* NULL on a rank's own thread */
     int size;
-    int own_rank; /* of the process that runs the hub, or -1 */
-    /* With it, the listener has the address in it. Without, the hub gathers its ranks first. */
-    const struct mdx_contact *contact;
+    int own_rank;              /* that was elected to start the hub and to look for rank 0, or -1 */
+    bool contact_may_be_stale; /* see bootstrap.h */
     /* Of the launcher; see uplink.h. */
     bool has_launcher, needs_closing_barrier;
     uint32_t barrier_limit_ms;
 };
 
-/* Takes `listener`, also on failure. */
+/* Where a host has two hubs, the one that first listens here takes the other's ranks. */
+struct mdx_merge_address {
+    char text[sizeof((struct mdx_identity *)0)->address + sizeof "-join"];
+};
+struct mdx_merge_address mdx_hub_merge_address(const struct mdx_identity *identity);
+
+/* Takes `listener`, at which it was elected, also on failure. */
 MDX_MUST_USE modex_status_t mdx_hub_create(const struct mdx_hub_config *config, int listener,
                                            struct mdx_hub **hub);
 /* For a job on this host alone. `appnums` has one number for each rank, or is NULL for all 0. */

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/socket.h"
+#include "core/transport.h"
 #include "fallback/launcher.h"
 #include "hub/admission.h"
 #include "hub/frames.h"
@@ -19,28 +20,57 @@ static struct mdx_native_client *joined_client(const struct mdx_connection *conn
     return connection->rank >= 0 && client->stage >= MDX_CLIENT_JOINED ? client : NULL;
 }
 
-static void send_contact(struct mdx_connection *connection, enum mdx_frame_type type)
+static void order(struct mdx_connection *connection, enum mdx_frame_type type, struct mdx_span body)
 {
-    struct mdx_buffer body = {0};
-    mdx_contact_write(&body, &connection->hub->joining.contact);
-    if (body.failed)
-        mdx_hub_fail(connection->hub, MODEX_NO_MEMORY, "out of memory");
-    else
-        mdx_connection_send_frame(
-            connection, &(struct mdx_frame){.type = (uint8_t)type, .body = mdx_buffer_span(&body)},
-            -1);
-    mdx_buffer_free(&body);
+    mdx_connection_send_frame(connection, &(struct mdx_frame){.type = (uint8_t)type, .body = body},
+                              -1);
 }
 
-/* The hub's own rank comes last, since after a move it stops the hub. */
-static void send_contact_to_all(struct mdx_hub *hub, enum mdx_frame_type type)
+static void order_elected_rank(struct mdx_hub *hub, struct mdx_frame frame)
 {
+    struct mdx_connection *connection;
+    TAILQ_FOREACH (connection, &hub->connections, next)
+        if (joined_client(connection) && connection->rank == hub->config.own_rank)
+            mdx_connection_send_frame(connection, &frame, -1);
+}
+
+/* What the hub's stage asks of every rank, also of one that joins later. */
+static void give_standing_order(struct mdx_connection *connection)
+{
+    const struct mdx_hub *hub = connection->hub;
+    const struct mdx_identity *identity = &hub->joining.contact.identity;
+    if (hub->stage == MDX_HUB_MOVED)
+        order(connection, MDX_MOVE, mdx_span(identity, sizeof *identity));
+    else if (hub->stage == MDX_HUB_FALLING_BACK)
+        order(connection, MDX_PASS_BARRIER, mdx_text(""));
+}
+
+/* The elected rank comes last, since after a move it stops the hub. */
+static void enter_stage(struct mdx_hub *hub, enum mdx_hub_stage stage)
+{
+    hub->stage = stage;
     for (int own = 0; own <= 1; own++) {
         struct mdx_connection *connection;
         TAILQ_FOREACH (connection, &hub->connections, next)
             if (joined_client(connection) && (connection->rank == hub->config.own_rank) == own)
-                send_contact(connection, type);
+                give_standing_order(connection);
     }
+}
+
+struct mdx_merge_address mdx_hub_merge_address(const struct mdx_identity *identity)
+{
+    struct mdx_merge_address address;
+    snprintf(address.text, sizeof address.text, "%s-join", identity->address);
+    return address;
+}
+
+/* MODEX_EXISTS if another hub does. */
+static modex_status_t listen_at(struct mdx_hub *hub, const char *address)
+{
+    int fd;
+    mdx_listener_close(&hub->listener);
+    modex_status_t status = mdx_listen(address, &fd);
+    return status == MODEX_OK ? mdx_listener_open(hub, &hub->listener, fd) : status;
 }
 
 void mdx_joining_welcome(struct mdx_connection *connection, int layout_fd)
@@ -55,12 +85,13 @@ void mdx_joining_welcome(struct mdx_connection *connection, int layout_fd)
     if (!is_proxy && !mdx_is_healthy(&hub->core))
         return; /* the core's progress tells it why */
     uint8_t body[sizeof hub->joining.reason + sizeof *identity];
-    size_t size = client->wants_remark ? strlen(hub->joining.reason) + 1 : 0;
+    size_t size = strlen(hub->joining.reason) + 1;
     memcpy(body, hub->joining.reason, size);
     memcpy(body + size, identity, sizeof *identity);
     struct mdx_frame frame = {.type = MDX_WELCOME,
                               .welcome = {(uint32_t)mdx_hub_appnum(hub, connection->rank),
-                                          MDX_SUBSETS_AND_FETCHES, hub->core.transport.ops->kind},
+                                          hub->core.transport.ops->kind,
+                                          !mdx_can_reach_each_host(&hub->core)},
                               .body = mdx_span(body, size + (is_proxy ? sizeof *identity : 0))};
     mdx_connection_send_frame(connection, &frame, layout_fd);
     if (is_proxy && ++hub->joining.welcomed == hub->core.layout.local_size &&
@@ -95,11 +126,10 @@ static modex_status_t open_transport(struct mdx_hub *hub)
  */
 static bool account_for_transport(struct mdx_hub *hub)
 {
-    enum mdx_transport_kind kind = hub->core.transport.ops->kind;
-    if (kind != MDX_THROUGH_LAUNCHER) {
+    if (mdx_can_reach_each_host(&hub->core)) {
         *hub->joining.reason = '\0';
         mdx_trace("the job has %d hosts%s", hub->core.layout.host_count,
-                  kind == MDX_LINKS ? ", with TCP links" : "");
+                  hub->core.layout.host_count > 1 ? ", with TCP links" : "");
         return true;
     }
     mdx_trace("the job goes through its launcher: %s", hub->joining.reason);
@@ -114,16 +144,18 @@ static bool account_for_transport(struct mdx_hub *hub)
     return hub->config.supervisor;
 }
 
-/* A rank that got the layout before its roll call's answer would take it for that. */
+/* In a fallback, a rank is welcomed only after its MDX_FALLBACK, whose barrier it must enter. */
 static void take_plan(void *context, struct mdx_span plan)
 {
     struct mdx_hub *hub = context;
-    bool by_roll = hub->stage == MDX_HUB_CALLING_ROLL;
-    if (hub->stage == MDX_HUB_GATHERING)
+    bool falling_back = hub->stage == MDX_HUB_FALLING_BACK;
+    if (hub->stage == MDX_HUB_SEARCHING)
         hub->stage = MDX_HUB_LINKING; /* every rank is on this host */
     modex_status_t status =
         mdx_node_map_read(plan, hub->config.size, hub->joining.contact.identity.job_id,
                           hub->config.own_rank, &hub->node_map);
+    if (status == MODEX_OK)
+        status = listen_at(hub, hub->joining.contact.identity.address);
     if (status == MODEX_OK)
         status = mdx_hub_open_core(hub);
     if (status == MODEX_OK)
@@ -135,7 +167,7 @@ static void take_plan(void *context, struct mdx_span plan)
     if (!account_for_transport(hub))
         return;
     hub->stage = MDX_HUB_OPEN;
-    mdx_listener_close(&hub->early_listener);
+    mdx_listener_close(&hub->election_listener);
     struct mdx_connection *connection;
     TAILQ_FOREACH (connection, &hub->connections, next) {
         int index = mdx_layout_local_index(&hub->core.layout, connection->rank);
@@ -146,7 +178,8 @@ static void take_plan(void *context, struct mdx_span plan)
     }
     for (int index = 0; index < hub->core.layout.local_size; index++) {
         connection = hub->proxies[index];
-        if (connection && (!by_roll || joined_client(connection)->stage == MDX_CLIENT_CALLED_ROLL))
+        if (connection &&
+            (!falling_back || joined_client(connection)->stage == MDX_CLIENT_FALLING_BACK))
             mdx_joining_welcome(connection, hub->layout_fd);
     }
 }
@@ -155,8 +188,7 @@ static void fall_back(void *context, const char *why)
 {
     struct mdx_hub *hub = context;
     snprintf(hub->joining.reason, sizeof hub->joining.reason, "%s", why);
-    hub->stage = MDX_HUB_CALLING_ROLL;
-    send_contact_to_all(hub, MDX_FALLBACK);
+    enter_stage(hub, MDX_HUB_FALLING_BACK);
 }
 
 static void fail(void *hub, const struct mdx_fault *fault)
@@ -176,7 +208,7 @@ static void register_ranks(int fd, short events, void *context)
     struct mdx_hub *hub = context;
     struct mdx_buffer procs = hub->joining.unregistered;
     hub->joining.unregistered = (struct mdx_buffer){0};
-    if (hub->stage == MDX_HUB_GATHERING && hub->config.size > 1)
+    if (hub->stage == MDX_HUB_SEARCHING && hub->config.size > 1)
         mdx_links_prepare(hub->joining.links);
     if (procs.failed)
         mdx_hub_fail(hub, MODEX_NO_MEMORY, "out of memory");
@@ -203,7 +235,7 @@ static void start_linking(struct mdx_hub *hub)
         mdx_links_start(hub->joining.links, &contact->root);
 }
 
-modex_status_t mdx_joining_begin(struct mdx_hub *hub)
+static modex_status_t create_links(struct mdx_hub *hub)
 {
     struct mdx_links_config config = {hub->loop,
                                       &hub->config.settings,
@@ -216,15 +248,13 @@ modex_status_t mdx_joining_begin(struct mdx_hub *hub)
                                       fall_back,
                                       fail,
                                       core_of};
+    return mdx_links_create(&config, &hub->joining.links);
+}
+
+modex_status_t mdx_joining_begin(struct mdx_hub *hub)
+{
     hub->joining.registrar = evtimer_new(hub->loop, register_ranks, hub);
-    modex_status_t status =
-        hub->joining.registrar ? mdx_links_create(&config, &hub->joining.links) : mdx_no_memory();
-    if (status == MODEX_OK && hub->config.contact) {
-        hub->joining.contact = *hub->config.contact;
-        start_linking(hub);
-    }
-    hub->config.contact = NULL;
-    return status;
+    return hub->joining.registrar ? create_links(hub) : mdx_no_memory();
 }
 
 void mdx_joining_end(struct mdx_hub *hub)
@@ -235,110 +265,164 @@ void mdx_joining_end(struct mdx_hub *hub)
         event_free(hub->joining.registrar);
 }
 
-/* Whoever holds the job's own address is the host's hub. MODEX_EXISTS if that is another. */
-static modex_status_t claim_host(struct mdx_hub *hub)
+static void register_rank(const struct mdx_connection *connection)
 {
-    int fd;
-    modex_status_t status = mdx_listen(hub->joining.contact.identity.address, &fd);
-    return status == MODEX_OK ? mdx_listener_open(hub, &hub->listener, fd) : status;
+    struct mdx_hub *hub = connection->hub;
+    struct mdx_proc proc = {connection->rank, joined_client(connection)->appnum};
+    mdx_write(&hub->joining.unregistered, mdx_span(&proc, sizeof proc));
+    event_active(hub->joining.registrar, EV_TIMEOUT, 0);
 }
 
+/* Forgets a root that has turned out to be an earlier attempt's. */
+static modex_status_t start_over(struct mdx_hub *hub)
+{
+    struct mdx_links *stale = hub->joining.links;
+    if (hub->stage != MDX_HUB_LINKING)
+        return MODEX_OK;
+    modex_status_t status = create_links(hub);
+    if (status != MODEX_OK)
+        return status;
+    mdx_links_free(stale);
+    hub->stage = MDX_HUB_SEARCHING;
+    hub->joining.contact = (struct mdx_contact){0};
+    mdx_buffer_free(&hub->joining.unregistered);
+    const struct mdx_connection *connection;
+    TAILQ_FOREACH (connection, &hub->connections, next)
+        if (joined_client(connection))
+            register_rank(connection);
+    return MODEX_OK;
+}
+
+static modex_status_t claim_host(struct mdx_hub *hub)
+{
+    return listen_at(hub, mdx_hub_merge_address(&hub->joining.contact.identity).text);
+}
+
+/* With a launcher, linking starts after its first barrier, like every other hub's. */
 static modex_status_t become_root(struct mdx_connection *rank_0)
 {
     struct mdx_hub *hub = rank_0->hub;
     struct mdx_contact *contact = &hub->joining.contact;
+    struct mdx_buffer bytes = {0};
+    modex_status_t status = start_over(hub);
+    hub->joining.is_root = true;
     contact->size = hub->config.size;
     contact->supervised = hub->config.supervisor;
     contact->master_port = hub->config.supervisor ? hub->config.supervisor->master_port : 0;
-    modex_status_t status = mdx_identity_create(&contact->identity);
+    if (status == MODEX_OK)
+        status = mdx_identity_create(&contact->identity);
     if (status == MODEX_OK)
         status = claim_host(hub);
     if (status != MODEX_OK)
         return status;
     mdx_links_listen(hub->joining.links, &contact->root);
-    send_contact(rank_0, MDX_CONTACT);
-    return MODEX_OK;
+    mdx_contact_write(&bytes, contact);
+    status = mdx_buffer_status(&bytes);
+    if (status == MODEX_OK)
+        order(rank_0, MDX_PUBLISH_CONTACT, mdx_buffer_span(&bytes));
+    mdx_buffer_free(&bytes);
+    if (status == MODEX_OK && !hub->config.has_launcher) {
+        order_elected_rank(hub, (struct mdx_frame){.type = MDX_STOP_SEARCH});
+        start_linking(hub);
+    }
+    return status;
 }
 
 static modex_status_t join(struct mdx_connection *connection, struct mdx_span proc_info)
 {
     struct mdx_hub *hub = connection->hub;
     struct mdx_native_client *client = connection->state;
-    struct mdx_proc proc = {connection->rank, client->appnum};
     client->stage = MDX_CLIENT_JOINED;
+    mdx_connection_send_frame(
+        connection,
+        &(struct mdx_frame){.type = MDX_ADMITTED, .admitted = {(uint32_t)hub->config.own_rank}},
+        -1);
+    if (hub->stage == MDX_HUB_FAILED)
+        return hub->joining.fault.status; /* so that this client is told too */
     mdx_write(&client->proc_info, proc_info);
-    mdx_write(&hub->joining.unregistered, mdx_span(&proc, sizeof proc));
-    event_active(hub->joining.registrar, EV_TIMEOUT, 0);
-    if (hub->stage == MDX_HUB_MOVED || hub->stage == MDX_HUB_CALLING_ROLL)
-        send_contact(connection, hub->stage == MDX_HUB_MOVED ? MDX_CONTACT : MDX_FALLBACK);
-    if (connection->rank == 0 && hub->joining.contact.size == 0 && !client->proc_info.failed)
-        return become_root(connection);
-    return mdx_buffer_status(&client->proc_info);
+    register_rank(connection);
+    give_standing_order(connection);
+    modex_status_t status = mdx_buffer_status(&client->proc_info);
+    if (status == MODEX_OK && connection->rank == 0 && hub->stage <= MDX_HUB_LINKING &&
+        !hub->joining.is_root)
+        status = become_root(connection);
+    if (status == MODEX_OK && connection->rank == hub->config.own_rank &&
+        hub->stage == MDX_HUB_SEARCHING)
+        order(connection, MDX_FIND_ROOT, mdx_text(""));
+    return status;
 }
 
-/* From the hub's own rank, after the launcher's barrier. */
 static modex_status_t take_contact(struct mdx_hub *hub, struct mdx_span bytes)
 {
     struct mdx_contact contact;
-    bool is_root = hub->joining.contact.size > 0;
     modex_status_t status = mdx_contact_read(bytes, &contact);
-    if (status != MODEX_OK || hub->stage != MDX_HUB_GATHERING)
+    if (status == MODEX_OK && hub->config.contact_may_be_stale && !hub->joining.is_root)
+        status = start_over(hub);
+    if (status != MODEX_OK || hub->stage != MDX_HUB_SEARCHING)
         return status;
-    if (is_root && strcmp(contact.identity.job_id, hub->joining.contact.identity.job_id) != 0)
+    if (hub->joining.is_root &&
+        strcmp(contact.identity.job_id, hub->joining.contact.identity.job_id) != 0)
         return mdx_fail(MODEX_MISMATCH, "the launcher gave out the contact info of another job");
-    mdx_listener_close(&hub->early_listener);
     hub->joining.contact = contact;
-    status = is_root ? MODEX_OK : claim_host(hub);
-    if (status == MODEX_OK) {
+    status = hub->joining.is_root ? MODEX_OK : claim_host(hub);
+    if (status == MODEX_OK)
         start_linking(hub);
-    } else if (status == MODEX_EXISTS) {
-        hub->stage = MDX_HUB_MOVED;
-        send_contact_to_all(hub, MDX_CONTACT);
-    }
+    else if (status == MODEX_EXISTS)
+        enter_stage(hub, MDX_HUB_MOVED);
     return status == MODEX_EXISTS ? MODEX_OK : status;
 }
 
-static modex_status_t answer_roll_call(struct mdx_connection *caller)
+/* The caller has passed a barrier that every rank enters only from its host's final hub, so the
+ * list of this host's ranks is complete. */
+static modex_status_t order_fallback(struct mdx_connection *caller)
 {
     struct mdx_hub *hub = caller->hub;
     struct mdx_buffer procs = {0};
     struct mdx_buffer registration = {0};
-    struct mdx_frame frame = {.type = MDX_HOST_RANKS, .host_ranks.leader = UINT32_MAX};
+    /* A job may run several programs in turn on one launcher connection, each with fresh keys. */
+    uint32_t sequence = (uint32_t)strtoull(hub->joining.contact.identity.job_id, NULL, 16) >> 1 | 1;
+    struct mdx_frame frame = {.type = MDX_FALLBACK, .fallback = {0, UINT32_MAX, sequence}};
     const struct mdx_connection *connection;
     TAILQ_FOREACH (connection, &hub->connections, next)
         if (joined_client(connection)) {
             struct mdx_proc proc = {connection->rank, joined_client(connection)->appnum};
             mdx_write(&procs, mdx_span(&proc, sizeof proc));
-            frame.host_ranks.count++;
-            frame.host_ranks.leader =
-                (uint32_t)mdx_min(frame.host_ranks.leader, (size_t)connection->rank);
+            frame.fallback.local_size++;
+            frame.fallback.leader =
+                (uint32_t)mdx_min(frame.fallback.leader, (size_t)connection->rank);
         }
-    if (!procs.failed && frame.host_ranks.leader == (uint32_t)caller->rank)
+    if (!procs.failed && frame.fallback.leader == (uint32_t)caller->rank)
         mdx_registration_write(&registration,
                                &(struct mdx_registration){(uint32_t)hub->config.own_rank,
                                                           .reason = mdx_text(hub->joining.reason)},
-                               mdx_this_host().text, (void *)procs.data, frame.host_ranks.count);
+                               mdx_this_host().text, (void *)procs.data, frame.fallback.local_size);
     frame.body = mdx_buffer_span(&registration);
     modex_status_t status = procs.failed ? mdx_no_memory() : mdx_buffer_status(&registration);
     if (status == MODEX_OK)
         mdx_connection_send_frame(caller, &frame, -1);
     mdx_buffer_free(&procs);
     mdx_buffer_free(&registration);
-    joined_client(caller)->stage = MDX_CLIENT_CALLED_ROLL;
+    joined_client(caller)->stage = MDX_CLIENT_FALLING_BACK;
     if (status == MODEX_OK && hub->stage == MDX_HUB_OPEN)
         mdx_joining_welcome(caller, hub->layout_fd);
     return status;
 }
 
-/* While links are being made, a launcher's barrier has shown that no rank is missing; without one,
- * the root can say who is. */
-static void take_failure(struct mdx_hub *hub, const struct mdx_frame *frame)
+static void fail_with(struct mdx_hub *hub, modex_status_t status, struct mdx_span cause)
 {
-    modex_status_t status = mdx_failure_from_wire(frame->fail.status);
-    if (status == MODEX_TIMED_OUT && hub->stage == MDX_HUB_LINKING)
+    mdx_hub_fail(hub, status, mdx_fault(status, true, "%.*s", MDX_SPAN_ARGS(cause)).text);
+}
+
+/* While links are being made, a launcher's barrier has shown that no rank is missing; without one,
+ * the root can say who is, and the elected rank where it has looked for rank 0. */
+static void take_time_out(struct mdx_hub *hub, struct mdx_span cause)
+{
+    if (hub->stage == MDX_HUB_LINKING)
         mdx_links_time_out(hub->joining.links);
-    else if (status != MODEX_TIMED_OUT || hub->stage != MDX_HUB_OPEN)
-        mdx_hub_fail(hub, status, mdx_fault(status, true, "%.*s", MDX_SPAN_ARGS(frame->body)).text);
+    else if (hub->stage == MDX_HUB_SEARCHING && !hub->config.has_launcher)
+        order_elected_rank(hub, (struct mdx_frame){.type = MDX_FIND_ROOT, .find_root = {true}});
+    else if (hub->stage != MDX_HUB_OPEN)
+        fail_with(hub, MODEX_TIMED_OUT, cause);
 }
 
 bool mdx_joining_receive(struct mdx_connection *connection, const struct mdx_frame *frame)
@@ -347,18 +431,21 @@ bool mdx_joining_receive(struct mdx_connection *connection, const struct mdx_fra
     const struct mdx_native_client *client = connection->state;
     bool is_open = hub->stage == MDX_HUB_OPEN;
     modex_status_t status = MODEX_OK;
-    if (hub->stage == MDX_HUB_FAILED)
-        mdx_hub_fail(hub, MODEX_OK, ""); /* so that this client is told too */
-    else if (frame->type == MDX_JOIN && client->stage == MDX_CLIENT_ADMITTED && !is_open)
+    if (frame->type == MDX_JOIN && client->stage == MDX_CLIENT_GREETED && !is_open)
         status = join(connection, frame->body);
-    else if (frame->type == MDX_CONTACT)
+    else if (hub->stage == MDX_HUB_FAILED)
+        return true;
+    else if (frame->type == MDX_CONTACT && connection->rank == hub->config.own_rank)
         status = take_contact(hub, frame->body);
-    else if (frame->type == MDX_ROLL_CALL && client->stage == MDX_CLIENT_JOINED)
-        status = answer_roll_call(connection);
-    else if (frame->type == MDX_NODE_MAP && hub->stage == MDX_HUB_CALLING_ROLL)
+    else if (frame->type == MDX_BARRIER_PASSED && client->stage == MDX_CLIENT_JOINED &&
+             (is_open || hub->stage == MDX_HUB_FALLING_BACK))
+        status = order_fallback(connection);
+    else if (frame->type == MDX_NODE_MAP && hub->stage == MDX_HUB_FALLING_BACK)
         take_plan(hub, frame->body);
-    else if (frame->type == MDX_FAIL)
-        take_failure(hub, frame);
+    else if (frame->type == MDX_JOIN_TIMED_OUT)
+        take_time_out(hub, frame->body);
+    else if (frame->type == MDX_PROXY_FAILED)
+        fail_with(hub, mdx_failure_from_wire(frame->fail.status), frame->body);
     else
         return false;
     if (status != MODEX_OK)

@@ -2,11 +2,13 @@
 
 #include "base/descriptor.h"
 #include "base/socket.h"
+#include "core/transport.h"
 #include "fallback/launcher.h"
 #include "hub/admission.h"
 #include "hub/frames.h"
 #include "hub/joining.h"
 #include "hub/progress.h"
+#include "hub/refusal.h"
 
 #include <poll.h>
 #include <sodium.h>
@@ -21,6 +23,12 @@ static struct mdx_native_client *client_of(const struct mdx_connection *connecti
 static bool is_proxy(enum mdx_role role)
 {
     return role == MDX_ROLE_PROXY_RANK || role == MDX_ROLE_WRAPPER;
+}
+
+/* One of the further connections that a rank may have beside its own. */
+static bool is_extra(enum mdx_role role)
+{
+    return role == MDX_ROLE_SUBSET || role == MDX_ROLE_SPAWN;
 }
 
 static modex_status_t arrive(struct mdx_connection *connection, const struct mdx_frame *frame)
@@ -39,6 +47,26 @@ static modex_status_t arrive(struct mdx_connection *connection, const struct mdx
     return mdx_round_arrive(core, client_of(connection)->group, &arrival);
 }
 
+/* Room for a note, and for a round with the envelopes of every host. */
+static uint64_t body_max(const struct mdx_connection *connection)
+{
+    return connection->hub->config.settings.round_max + 2 * (uint64_t)MODEX_CARD_MAX;
+}
+
+static modex_status_t arrive_by_file(struct mdx_connection *connection, struct mdx_frame frame)
+{
+    struct mdx_mapping records = {0};
+    modex_status_t status = mdx_map(connection->stream.passed, &records);
+    mdx_close(&connection->stream.passed);
+    frame.body = mdx_mapping_span(&records);
+    if (status == MODEX_OK)
+        status = frame.body.size > body_max(connection)
+                     ? mdx_fail(MODEX_TOO_BIG, "the round is too big; raise MODEX_ROUND_MAX")
+                     : arrive(connection, &frame);
+    mdx_unmap(&records);
+    return status;
+}
+
 static void ask(struct mdx_connection *connection, const struct mdx_frame *frame)
 {
     const struct mdx_group *group = client_of(connection)->group;
@@ -52,11 +80,12 @@ static void ask(struct mdx_connection *connection, const struct mdx_frame *frame
                     &request);
 }
 
-/* The shims' way to it, on a connection of its own. */
 static void spawn(struct mdx_connection *connection, const struct mdx_frame *frame)
 {
-    struct mdx_request request = mdx_frame_request(frame);
-    request.process = connection->rank;
+    struct mdx_request request = {.kind = MDX_SPAWN,
+                                  .process = connection->rank,
+                                  .key = mdx_text("spawn"),
+                                  .value = frame->body};
     mdx_request_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
                     &request);
 }
@@ -107,20 +136,25 @@ static modex_status_t open_subset(struct mdx_connection *connection, struct mdx_
     if (mdx_group_local_index(group, connection->rank) < 0)
         return mdx_fail(MODEX_INVALID, "rank %d is not in the subset that it makes",
                         connection->rank);
-    if (group->layout.host_count > 1 && core->transport.ops->kind != MDX_LINKS)
+    if (group->layout.host_count > 1 && !mdx_can_reach_each_host(core))
         return mdx_needs_links("a subset over several hosts");
     return welcome_to(connection, group);
 }
 
 /* A rank that exits with a handle open waits for the others, so that the launcher sees a clean end.
  */
-static void take_exit(struct mdx_connection *connection, const struct mdx_frame *frame)
+static void take_exiting(struct mdx_connection *connection, const struct mdx_frame *frame)
 {
     struct mdx_core *core = mdx_hub_core(connection->hub);
-    if (client_of(connection)->role == MDX_ROLE_PROXY_RANK) {
-        mdx_rank_enter_door(core, connection->rank, MDX_DOOR_NATIVE);
-        mdx_local_rank(core, connection->rank)->parting = connection;
-    }
+    mdx_rank_enter_door(core, connection->rank, MDX_DOOR_NATIVE);
+    mdx_local_rank(core, connection->rank)->parting = connection;
+    mdx_rank_end(core, connection->rank,
+                 (struct mdx_ending_of_rank){.known = true, .code = (uint8_t)frame->exited.code});
+}
+
+static void take_exited(struct mdx_connection *connection, const struct mdx_frame *frame)
+{
+    struct mdx_core *core = mdx_hub_core(connection->hub);
     if (frame->body.size > 0)
         mdx_hub_end_job(connection->hub, MODEX_PEER_LOST, (int)frame->exited.code,
                         mdx_fault(MODEX_PEER_LOST, true, "rank %d on %s: %.*s", connection->rank,
@@ -141,13 +175,16 @@ static modex_status_t handle_proxy_frame(struct mdx_connection *connection,
 {
     struct mdx_hub *hub = connection->hub;
     bool welcomed = client_of(connection)->stage == MDX_CLIENT_WELCOMED;
+    bool is_wrapper = client_of(connection)->role == MDX_ROLE_WRAPPER;
     if (!is_proxy(client_of(connection)->role))
         return unexpected(frame);
-    if (welcomed && frame->type == MDX_EXITED)
-        take_exit(connection, frame);
-    else if (welcomed && frame->type == MDX_SIGNALLED)
+    if (welcomed && !is_wrapper && frame->type == MDX_EXITING)
+        take_exiting(connection, frame);
+    else if (welcomed && is_wrapper && frame->type == MDX_EXITED)
+        take_exited(connection, frame);
+    else if (welcomed && is_wrapper && frame->type == MDX_SIGNALLED)
         mdx_rank_signalled(mdx_hub_core(hub), connection->rank);
-    else if (!(welcomed && hub->core.transport.ops->kind == MDX_THROUGH_LAUNCHER &&
+    else if (!(welcomed && !mdx_can_reach_each_host(&hub->core) &&
                mdx_launcher_receive(mdx_hub_core(hub), frame)) &&
              !mdx_joining_receive(connection, frame))
         return unexpected(frame);
@@ -159,13 +196,15 @@ static modex_status_t handle(struct mdx_connection *connection, const struct mdx
     const struct mdx_native_client *client = client_of(connection);
     if (client->role == MDX_ROLE_SUBSET && !client->group && frame->type == MDX_SUBSET)
         return open_subset(connection, frame->body);
-    if (client->role == MDX_ROLE_SUBSET && frame->type == MDX_ASK && frame->ask.kind == MDX_SPAWN) {
+    if (client->role == MDX_ROLE_SPAWN && frame->type == MDX_SPAWN_JOB) {
         spawn(connection, frame);
         return MODEX_OK;
     }
     switch (client->stage == MDX_CLIENT_WELCOMED && client->group ? frame->type : 0) {
     case MDX_ARRIVE:
         return arrive(connection, frame);
+    case MDX_ARRIVE_BY_FILE:
+        return arrive_by_file(connection, *frame);
     case MDX_ASK:
         ask(connection, frame);
         return MODEX_OK;
@@ -186,10 +225,8 @@ static modex_status_t handle(struct mdx_connection *connection, const struct mdx
 
 static bool step(struct mdx_connection *connection, struct mdx_span *in)
 {
-    /* Room for a note, and for a round with the envelopes of every host. */
-    uint64_t most = connection->hub->config.settings.round_max + 2 * (uint64_t)MODEX_CARD_MAX;
     struct mdx_frame frame;
-    if (!mdx_native_next(connection, in, most, &frame))
+    if (!mdx_native_next(connection, in, body_max(connection), &frame))
         return false;
     modex_status_t status = handle(connection, &frame);
     if (status != MODEX_OK)
@@ -269,7 +306,7 @@ static bool role_fits(const struct mdx_hub *hub, uint32_t role)
 {
     bool supervised = hub->config.supervisor;
     if (hub->stage == MDX_HUB_OPEN)
-        return role == MDX_ROLE_SUBSET || (supervised && role == MDX_ROLE_RANK);
+        return is_extra(role) || (supervised && role == MDX_ROLE_RANK);
     return role == (supervised ? MDX_ROLE_WRAPPER : MDX_ROLE_PROXY_RANK);
 }
 
@@ -278,7 +315,7 @@ static const struct mdx_connection *holder_of(const struct mdx_hub *hub, int ran
                                               enum mdx_role role)
 {
     const struct mdx_connection *other;
-    if (role == MDX_ROLE_SUBSET ||
+    if (is_extra(role) ||
         (role == MDX_ROLE_RANK && !mdx_local_rank(&hub->core, rank)->open[MDX_DOOR_NATIVE]))
         return NULL;
     TAILQ_FOREACH (other, &hub->connections, next)
@@ -289,14 +326,28 @@ static const struct mdx_connection *holder_of(const struct mdx_hub *hub, int ran
     return NULL;
 }
 
-/* At the early address, being the same user is all that a client can show. */
+/* The program may not show the refusal, so it is printed too. */
+static modex_status_t refuse_version(struct mdx_hub *hub, uint8_t version)
+{
+    const char *why = version < MDX_FRAME_VERSION
+                          ? "the program is linked to an older libmodex than this job's modex; "
+                            "relink it, or set MODEX_BACKEND=pmi1"
+                          : "the program is linked to a newer libmodex than this job's modex; "
+                            "start it with the newer modex, or set MODEX_BACKEND=pmi1";
+    mdx_hub_say_once(hub, mdx_text(why));
+    return mdx_fail(MODEX_UNSUPPORTED, "%s", why);
+}
+
+/* At the election's address, being the same user is all that a client can show. */
 static modex_status_t check_hello(const struct mdx_connection *connection,
-                                  const struct mdx_frame *hello, bool early)
+                                  const struct mdx_frame *hello, bool in_election)
 {
     const struct mdx_hub *hub = connection->hub;
     bool is_open = hub->stage == MDX_HUB_OPEN;
-    if (hello->type != MDX_HELLO || (early ? is_open : !has_token(hub, hello->body)))
+    if (hello->type != MDX_HELLO || (in_election ? is_open : !has_token(hub, hello->body)))
         return mdx_fail(MODEX_DENIED, "the hub refuses a client without the job's token");
+    if (hello->version != MDX_FRAME_VERSION)
+        return refuse_version(connection->hub, hello->version);
     if (!role_fits(hub, hello->hello.role) &&
         (!is_open || hello->hello.role != MDX_ROLE_PROXY_RANK))
         return mdx_fail(MODEX_MISMATCH, MDX_MIXED_JOB);
@@ -325,8 +376,7 @@ static modex_status_t admit(struct mdx_connection *connection, const struct mdx_
     if (!client)
         return mdx_no_memory();
     *client = (struct mdx_native_client){.role = (enum mdx_role)hello->hello.role,
-                                         .appnum = (int)hello->hello.appnum,
-                                         .wants_remark = hello->hello.wants_remark};
+                                         .appnum = (int)hello->hello.appnum};
     connection->state = client;
     connection->door = &native_door;
     connection->rank = process_of(hub, hello);
@@ -336,21 +386,16 @@ static modex_status_t admit(struct mdx_connection *connection, const struct mdx_
         if (client->group->id != 0)
             return welcome_to(connection, client->group);
         mdx_joining_welcome(connection, hub->layout_fd);
-    } else if (is_proxy(client->role)) {
-        struct mdx_frame admitted = {.type = MDX_ADMITTED,
-                                     .admitted = {(uint32_t)hub->config.own_rank}};
-        mdx_connection_send_frame(connection, &admitted, -1);
     }
     return MODEX_OK;
 }
 
-/* A newer client gets our version in the answer, and speaks that. */
-static bool take_hello(struct mdx_connection *connection, struct mdx_span *in, bool early)
+static bool take_hello(struct mdx_connection *connection, struct mdx_span *in, bool in_election)
 {
     struct mdx_frame hello;
     if (!mdx_native_next(connection, in, HELLO_BODY_MAX, &hello))
         return false;
-    modex_status_t status = check_hello(connection, &hello, early);
+    modex_status_t status = check_hello(connection, &hello, in_election);
     if (status == MODEX_OK)
         status = admit(connection, &hello);
     if (status != MODEX_OK)
@@ -363,13 +408,12 @@ static bool step_stranger(struct mdx_connection *connection, struct mdx_span *in
     return take_hello(connection, in, false);
 }
 
-static bool step_early_stranger(struct mdx_connection *connection, struct mdx_span *in)
+static bool step_voter(struct mdx_connection *connection, struct mdx_span *in)
 {
     return take_hello(connection, in, true);
 }
 
-static const struct mdx_door_ops stranger_doors[] = {{.step = step_stranger},
-                                                     {.step = step_early_stranger}};
+static const struct mdx_door_ops stranger_doors[] = {{.step = step_stranger}, {.step = step_voter}};
 
 bool mdx_native_is_stranger(const struct mdx_connection *connection)
 {
@@ -377,10 +421,10 @@ bool mdx_native_is_stranger(const struct mdx_connection *connection)
            !connection->stream.dropped;
 }
 
-void mdx_native_greet(struct mdx_hub *hub, int fd, bool early)
+void mdx_native_greet(struct mdx_hub *hub, int fd, bool in_election)
 {
     struct mdx_connection *connection;
-    if (mdx_connection_open(hub, fd, &stranger_doors[early], &connection) != MODEX_OK) {
+    if (mdx_connection_open(hub, fd, &stranger_doors[in_election], &connection) != MODEX_OK) {
         uint8_t header[MDX_FRAME_HEADER];
         struct mdx_frame refusal = {.type = MDX_FAIL,
                                     .fail = {MODEX_NO_MEMORY, MDX_STRANDED},

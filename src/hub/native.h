@@ -5,7 +5,7 @@
 #include "hub/state.h"
 
 /* Takes a socket that the hub has accepted. */
-void mdx_native_greet(struct mdx_hub *hub, int fd, bool early);
+void mdx_native_greet(struct mdx_hub *hub, int fd, bool in_election);
 bool mdx_native_is_stranger(const struct mdx_connection *connection);
 
 #endif

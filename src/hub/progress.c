@@ -73,6 +73,9 @@ void mdx_hub_progress(int fd, short events, void *context)
         return;
     set_clock(hub);
     int64_t due = mdx_core_progress(&hub->core);
+    const struct mdx_supervisor *supervisor = hub->config.supervisor;
+    if (supervisor && supervisor->progressed)
+        supervisor->progressed(supervisor->context, hub, &hub->core);
     /* Adding a timer would cancel a turn that this one has asked for. */
     if (!hub->progress.asked)
         wake_at(hub, due);

@@ -8,9 +8,9 @@
 #include "overlay/links.h"
 
 enum mdx_hub_stage {
-    MDX_HUB_GATHERING, /* its host's ranks, before it has the contact info */
+    MDX_HUB_SEARCHING, /* it has no contact info yet */
     MDX_HUB_LINKING,
-    MDX_HUB_CALLING_ROLL, /* the hosts find each other through the launcher */
+    MDX_HUB_FALLING_BACK, /* the hosts find each other through the launcher */
     MDX_HUB_OPEN,
     MDX_HUB_MOVED,  /* its ranks have been sent to another hub of this host */
     MDX_HUB_FAILED, /* before it opened */
@@ -25,8 +25,9 @@ struct mdx_hub {
     struct mdx_hub_config config;
     enum mdx_hub_stage stage;
     struct event_base *loop;
-    /* The early one has an address that can be guessed, and asks for no token. */
-    struct mdx_listener listener, early_listener;
+    /* The first is at the merge address while the hub joins, and then at the job's own. The second
+     * has an address that can be guessed, asks for no token, and closes when the hub opens. */
+    struct mdx_listener listener, election_listener;
     void (*accept)(int listener, short events, void *hub);
     struct mdx_connections connections;
 
@@ -43,6 +44,7 @@ struct mdx_hub {
         struct mdx_buffer unregistered; /* procs */
         char reason[MDX_ERROR_MAX]; /* why there are no links: this host's word, then the job's */
         struct mdx_fault fault;
+        bool is_root;
         int welcomed;
     } joining;
 
@@ -55,7 +57,7 @@ struct mdx_hub {
     struct mdx_codec codec;
     uint64_t deliveries;
     const struct mdx_spawner_ops *spawner; /* NULL where nobody can start processes */
-    uint64_t refusals_said;                /* a bit for each, by its hash */
+    struct mdx_dict refusals_said;
 };
 
 #endif

@@ -92,9 +92,9 @@ static modex_status_t ask_hub(struct mdx_span body, char id[MDX_JOB_ID_LENGTH + 
 {
     struct mdx_channel channel;
     struct mdx_wait wait = mdx_wait_for(0);
-    struct mdx_frame hello = {.hello = {(uint32_t)modex_rank(mdx_shim.job), MDX_ROLE_SUBSET,
+    struct mdx_frame hello = {.hello = {(uint32_t)modex_rank(mdx_shim.job), MDX_ROLE_SPAWN,
                                         .size = (uint32_t)modex_size(mdx_shim.job)}};
-    struct mdx_frame frame = {.type = MDX_ASK, .ask.kind = MDX_SPAWN, .body = body};
+    struct mdx_frame frame = {.type = MDX_SPAWN_JOB, .body = body};
     modex_status_t status = mdx_channel_open(&channel, mdx_variable("MODEX_HUB"),
                                              mdx_variable("MODEX_TOKEN"), hello, &wait);
     if (status == MODEX_OK)
@@ -118,7 +118,6 @@ static modex_status_t spawn(const struct mdx_shim_spawn *call, char id[MDX_JOB_I
     if (call->count <= 0 || !call->commands || !call->sizes)
         return malformed();
     struct mdx_buffer body = {0};
-    mdx_write_string(&body, mdx_text("spawn"));
     modex_status_t status = write_keys(&body, call);
     for (int index = 0; status == MODEX_OK && index < call->count; index++)
         status = write_program(&body, call, index);

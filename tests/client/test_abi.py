@@ -36,7 +36,8 @@ def defined(*words):
 
 def test_exported_symbols_and_their_versions():
     pinned = {f"modex_{name}@@{tag}" for tag, names in SYMBOLS.items() for name in names.split()}
-    assert defined("--dynamic", LIBRARY) - SYMBOLS.keys() == pinned
+    public = {name for name in defined("--dynamic", LIBRARY) if "MODEX_PRIVATE" not in name}
+    assert public - SYMBOLS.keys() == pinned
 
 
 def test_the_header_declares_what_is_exported():
