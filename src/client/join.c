@@ -22,6 +22,8 @@
 enum { ELECTION_RETRY_MS = 1000 };
 /* The least that is left for the launcher's barriers after a time-out has come close. */
 enum { LAST_STEP_MS = 2000 };
+/* After a time-out, one more look for rank 0 finds the cause to report. */
+enum { LAST_TRY_MS = 200 };
 
 struct joining {
     struct mdx_client *client;
@@ -226,7 +228,7 @@ static modex_status_t find_root(struct joining *joining, bool last_try)
 {
     struct mdx_wait *wait = joining->wait;
     if (last_try)
-        wait->deadline = mdx_wait_now(wait);
+        wait->deadline = mdx_wait_now(wait) + LAST_TRY_MS;
     for (bool found = false;; found = true) {
         modex_status_t status = obtain_contact(joining);
         if (wait->preempted || (found && status == MODEX_TIMED_OUT))

@@ -220,19 +220,8 @@ static void register_ranks(int fd, short events, void *context)
 
 static void start_linking(struct mdx_hub *hub)
 {
-    const struct mdx_contact *contact = &hub->joining.contact;
     hub->stage = MDX_HUB_LINKING;
-    if (contact->supervised != (hub->config.supervisor != NULL))
-        mdx_hub_fail(hub, MODEX_MISMATCH, MDX_MIXED_JOB);
-    else if (contact->size != hub->config.size)
-        mdx_hub_fail(hub, MODEX_MISMATCH,
-                     mdx_fault(MODEX_MISMATCH, true,
-                               "rank 0 is in a job of %d ranks, and rank %d on %s in one of %d",
-                               contact->size, hub->config.own_rank, mdx_this_host().text,
-                               hub->config.size)
-                         .text);
-    else
-        mdx_links_start(hub->joining.links, &contact->root);
+    mdx_links_start(hub->joining.links, &hub->joining.contact.root);
 }
 
 static modex_status_t create_links(struct mdx_hub *hub)
@@ -363,8 +352,15 @@ static modex_status_t take_contact(struct mdx_hub *hub, struct mdx_span bytes)
     if (hub->joining.is_root &&
         strcmp(contact.identity.job_id, hub->joining.contact.identity.job_id) != 0)
         return mdx_fail(MODEX_MISMATCH, "the launcher gave out the contact info of another job");
+    if (contact.size != hub->config.size)
+        return mdx_fail(MODEX_MISMATCH,
+                        "rank 0 is in a job of %d ranks, and rank %d on %s in one of %d; two jobs "
+                        "have met, or a task has the wrong size",
+                        contact.size, hub->config.own_rank, mdx_this_host().text, hub->config.size);
     hub->joining.contact = contact;
     status = hub->joining.is_root ? MODEX_OK : claim_host(hub);
+    if (status == MODEX_OK && contact.supervised != (hub->config.supervisor != NULL))
+        return mdx_fail(MODEX_MISMATCH, MDX_MIXED_JOB);
     if (status == MODEX_OK)
         start_linking(hub);
     else if (status == MODEX_EXISTS)
