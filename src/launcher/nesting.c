@@ -4,6 +4,8 @@
 #include "launcher/ancestry.h"
 
 #include <fnmatch.h>
+#include <stdio.h>
+#include <unistd.h>
 
 /* What gives a process its place under torchrun, and under the others. */
 static const char *const of_torchrun[] = {"TORCHELASTIC_RUN_ID", "TORCHELASTIC_ERROR_FILE", NULL};
@@ -54,16 +56,33 @@ bool mdx_torchrun_is_innermost(void)
     return is_worker == is_task ? guess_torchrun() : is_task;
 }
 
-/* No variable tells, but the task's parent calls itself "slurmstepd: [JOB.batch]". */
+/* Each slurmstepd listens at SPOOL/NODE_JOB.STEP, and /proc/net shows that in spite of hidepid. */
+static bool has_step_daemon(const struct mdx_buffer *sockets, const char *step)
+{
+    char ending[64];
+    int length =
+        snprintf(ending, sizeof ending, "_%d.%.20s\n", mdx_variable_number("SLURM_JOB_ID"), step);
+    if (strstr((const char *)sockets->data, ending))
+        return true;
+    ending[length - 1] = '.'; /* a heterogeneous step adds its component */
+    return strstr((const char *)sockets->data, ending);
+}
+
+/* No variable tells, but the task's parent calls itself "slurmstepd: [JOB.batch]". Where hidepid
+ * hides that process, it shows by the job having a batch script on this host, and no such step. */
 bool mdx_slurm_step_is_inherited(void)
 {
+    static const char batch_step[] = "4294967291";
+    const char *step = mdx_variable("SLURM_STEP_ID");
     pid_t task = mdx_variable_number("SLURM_TASK_PID");
     if (task < 1 || mdx_variable_number("SLURM_PROCID") != 0 ||
         mdx_variable_number("SLURM_STEP_NUM_TASKS") < 2)
         return false;
     struct mdx_buffer text = {0};
-    bool is = mdx_process_read(mdx_process_parent(task, &text), "cmdline", &text) &&
-              fnmatch("*slurmstepd*.batch[] ]*", (const char *)text.data, 0) == 0;
+    bool is = mdx_process_read(mdx_process_parent(task, &text), "cmdline", &text)
+                  ? fnmatch("*slurmstepd*.batch[] ]*", (const char *)text.data, 0) == 0
+                  : step && mdx_process_read(getpid(), "net/unix", &text) &&
+                        has_step_daemon(&text, batch_step) && !has_step_daemon(&text, step);
     mdx_buffer_free(&text);
     return is;
 }

@@ -277,15 +277,28 @@ def test_a_batch_script_or_a_single_task_runs_alone(env):
     assert ok(run(API, "layout", env=env)) == "none 0\nok 1\n"
 
 
-def test_a_batch_script_that_a_task_has_submitted_runs_alone(tmp_path):
-    """It inherits the variables of that task's step, whose other tasks would never come."""
-    output = tmp_path / "output"
-    submit = f"sbatch -Q -N1 -n1 -o {output} --wrap '{API} layout; echo ended'"
+HIDEPID = (
+    "mount -t proc -o hidepid=2 proc /proc && "
+    "exec setpriv --reuid=65534 --regid=65534 --clear-groups"
+)
+
+
+@pytest.mark.parametrize("start", ["exec", HIDEPID], ids=["plain", "hidepid"])
+def test_a_batch_script_that_a_task_has_submitted_runs_alone(start, tmp_path):
+    """It inherits the variables of that task's step, whose other tasks would never come. A step of
+    its own is a job all the same."""
+    output, batch, rank = (tmp_path / name for name in ("output", "batch", "rank"))
+    rank.write_text(f"#!/bin/sh\nexec unshare -m sh -c '{start} {API} layout'\n")
+    rank.chmod(0o755)
+    batch.write_text(f"#!/bin/sh\n[ -n \"$INNER\" ] && exec srun -N1 -n2 {rank}\nexec {rank}\n")
+    submit = f"sbatch -Q -N1 -n2 -o {output} --open-mode=append {batch}"
     text = f"""
-        srun --mpi=none -N2 -n2 sh -c "[ \\$SLURM_PROCID = 1 ] || {submit}"
-        until grep -qs ended {output}; do sleep 0.05; done"""
+        srun --mpi=none -N2 -n2 sh -c '[ $SLURM_PROCID = 1 ] || {submit}'
+        until [ -s {output} ]; do sleep 0.05; done
+        INNER=1 {submit}
+        until [ $(wc -l <{output}) -gt 2 ]; do sleep 0.05; done"""
     ok(in_cluster(2, "bash", "-c", text, slurm=True, env={"MODEX_TIMEOUT": 5}))
-    assert output.read_text() == "none 0\nok 1\nended\n"
+    assert output.read_text() == "none 0\nok 1\nslurm 0 0\nok 2\n"
 
 
 def test_the_rank_and_size_of_another_launcher_do_for_a_rendezvous(tmp_path):
