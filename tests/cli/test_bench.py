@@ -1,13 +1,10 @@
 """modex bench: what it reports, never how fast."""
 
 import json
-import os
-import pty
-import subprocess
 
 import pytest
 
-from harness import MODEX, environment, modex_run, ok, run, under
+from harness import MODEX, modex_run, ok, run, under
 
 BENCH = [MODEX, "bench"]
 
@@ -32,13 +29,14 @@ def test_a_table_and_no_progress_in_a_log():
     assert (row.split()[0], done.stderr) == ("100", "")
 
 
-def test_progress_on_a_terminal():
-    screen, terminal = pty.openpty()
-    words = [*BENCH, "--sizes", "9", "--repeats", "2"]
-    subprocess.run(words, env=environment(), stderr=terminal, check=True, timeout=60)
-    assert b"9 bytes: 2 of 2" in os.read(screen, 1000)
-    os.close(screen)
-    os.close(terminal)
+def test_progress_only_on_the_users_terminal(tmp_path):
+    def on_terminal(command):
+        return ok(run("script", "-qec", command, "/dev/null", cwd=tmp_path))
+
+    bench = f"{MODEX} bench --sizes 9 --repeats 2"
+    assert "9 bytes: 2 of 2" in on_terminal(bench)
+    on_terminal(f"{MODEX} run -n 2 {bench} >log 2>&1")
+    assert (tmp_path / "log").read_bytes().startswith(b"2 ranks on 1 host")
 
 
 def test_a_simulation_says_that_it_is_one():

@@ -132,7 +132,8 @@ static modex_status_t measure(struct bench *bench, struct mdx_bench_row *row)
 {
     static double times[REPEATS_MAX];
     size_t repeats = (size_t)bench->report.repeats;
-    bool progress = bench->speaks && isatty(STDERR_FILENO);
+    /* Only on our controlling terminal: a launcher may give us another, and copy it to a file. */
+    bool progress = bench->speaks && tcgetpgrp(STDERR_FILENO) >= 0;
     modex_status_t status = MODEX_OK;
     bench->made_up.cards = (struct mdx_made_up){row->card_size, bench->report.incompressible};
     for (size_t i = 0; status == MODEX_OK && i < repeats; i++) {
