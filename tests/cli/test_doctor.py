@@ -1,6 +1,7 @@
 """modex doctor."""
 
 import json
+import os
 import re
 import shutil
 
@@ -270,3 +271,84 @@ def test_the_cure_fits_the_cause(env, cure):
 def test_links_that_are_demanded_and_cannot_be_made():
     done = under_mock(2, "none", *APART, *DOCTOR, "--json", env={"MODEX_TRANSPORT": "tcp"})
     assert "reach each other by TCP" in problems(done)[0][1]
+
+
+def test_a_served_job_whose_door_is_closed():
+    need(have_namespaces(), "user and network namespaces")
+    done = run(*APART, MODEX, "run", "-n", 1, *DOCTOR, "--json", mpi_program("ompi4"))
+    assert "the door that it needs is closed" in report_of(done)["program"]["verdict"]
+
+
+def test_a_user_with_no_name_and_no_home():
+    need(os.geteuid() == 0, "root")
+    nameless = ["env", "-u", "HOME", "setpriv", "--reuid=54321", "--regid=54321", "--clear-groups"]
+    step = {"SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 2, "SLURM_PROCID": 0}
+    alone, in_step = (problems(run(*nameless, *DOCTOR, "--json", env=env)) for env in ({}, step))
+    assert in_step and all("HOME is not set" in what for what, _ in alone + in_step)
+    assert all("set HOME" in cure for _, cure in alone + in_step)
+
+
+def firewall(host, hook, rule):
+    kind = "nat" if hook == "postrouting" else "filter"
+    chain = f"add chain ip t c {{ type {kind} hook {hook} priority 0; }}"
+    return f"$CLUSTER_RSH {host} \"nft 'add table ip t; {chain}; add rule ip t c {rule}'\""
+
+
+def diagnosed(before, *command, hosts=3, env=None):
+    """What doctor finds once a script has changed the network; Hydra talks only to the head."""
+    need("nft" not in before or shutil.which("nft"), "nft")
+    names = ",".join(f"n{host + 1}" for host in range(hosts))
+    job = ["mpiexec.mpich", "-hosts", names, "-n", 2 * hosts, *command, *DOCTOR, "--json"]
+    report = report_of(in_cluster(hosts, "sh", "-ec", f'{before}\n"$@"', "-", *job, env=env))
+    found = report["problems"] + report["warnings"]
+    return [(each["hosts"], each["problem"], each["cure"]) for each in found]
+
+
+def test_a_sound_network_gets_no_warning():
+    assert diagnosed("") == []
+
+
+def test_a_refusal_and_silence_are_told_apart():
+    refusing = firewall("n1", "input", "ip saddr 192.0.2.3 ip protocol tcp reject with tcp reset")
+    dropping = firewall("n2", "input", "ip saddr 192.0.2.1 tcp flags syn / syn,ack drop")
+    silence, refusal = diagnosed(f"{refusing}\n{dropping}")
+    assert silence[0] == ["n1"] and re.search(r"n2 at 192\.0\.2\.2:\d+ get no answer", silence[1])
+    assert refusal[0] == ["n3"] and re.search(r"n1 at 192\.0\.2\.1:\d+ are refused", refusal[1])
+    assert "drops" in silence[2] and "rejects" in refusal[2]
+
+
+def test_an_mtu_mismatch_is_named():
+    """The bridge keeps its 1500 bytes, but would pass packets that are yet to be segmented."""
+    jumbo = "for n in n1 n2; do $CLUSTER_RSH $n ip link set eth0 mtu 9000 gso_max_segs 1; done"
+    found = diagnosed(jumbo, hosts=2)
+    mismatches = [(hosts, "mtu 1500" in cure) for hosts, what, cure in found if "MTU" in what]
+    assert mismatches == [(["n1"], True), (["n2"], True)]
+
+
+def test_nat_is_named():
+    translating = firewall("n2", "postrouting", "ip daddr 192.0.2.1 snat to 192.0.2.102")
+    before = f"$CLUSTER_RSH n2 ip addr add 192.0.2.102/32 dev lo\n{translating}"
+    ((hosts, what, cure),) = diagnosed(before, hosts=2)
+    assert hosts == ["n2"] and "NAT is in the way" in what and "192.0.2.102" in what
+    assert "--network host" in cure
+
+
+def test_containers_that_have_one_address_are_named():
+    bridges = """for n in n1 n2; do $CLUSTER_RSH $n "ip link add docker0 up type bridge
+        ip addr add 198.51.100.2/24 dev docker0"; done"""
+    found = diagnosed(bridges, hosts=2, env={"MODEX_INTERFACE": "docker"})
+    assert [(hosts, "NAT" in what) for hosts, what, _ in found] == [(["n1"], True), (["n2"], True)]
+
+
+def test_kernel_tables_that_are_too_small_for_the_job():
+    small = """$CLUSTER_RSH n2 'echo 1 >/proc/sys/net/core/somaxconn'
+        $CLUSTER_RSH n3 'cd /proc/sys/net/ipv4; mount -t tmpfs none neigh; mkdir neigh/default
+            echo 2 >neigh/default/gc_thresh3'"""
+    backlog, neighbours = diagnosed(small)
+    assert backlog[0] == ["n2"] and "net.core.somaxconn is 1" in backlog[1]
+    assert neighbours[0] == ["n3"] and "gc_thresh3" in neighbours[2]
+
+
+def test_an_interface_that_is_absent_is_named_even_on_one_host():
+    ((_, what, _),) = diagnosed("", hosts=1, env={"MODEX_INTERFACE": "ib0"})
+    assert "MODEX_INTERFACE=ib0" in what and "eth0 192.0.2.1/24" in what

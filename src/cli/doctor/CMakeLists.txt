@@ -1,3 +1,3 @@
 target_sources(modex_program PRIVATE
-    command_line.c doctor.c examine_host.c examine_job.c examine_program.c problems.c
-    report.c stand_in.c subprocess.c)
+    command_line.c doctor.c examine_host.c examine_job.c examine_network.c examine_program.c
+    probe_shell.c probe_tcp.c problems.c report.c subprocess.c)

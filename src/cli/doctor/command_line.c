@@ -134,8 +134,8 @@ static char **take_exec(struct mdx_command_line *line, char **words, modex_statu
     line->doors = options.doors;
     line->exec = line->last;
     line->exec.program = *words;
-    const char *stand_in[] = {"/bin/sh", "-c", like_exec, line->local_size};
-    add_wrapper(line, stand_in, MDX_COUNT(stand_in));
+    const char *in_its_place[] = {"/bin/sh", "-c", like_exec, line->local_size};
+    add_wrapper(line, in_its_place, MDX_COUNT(in_its_place));
     return next;
 }
 

@@ -17,9 +17,10 @@ static const char help[] =
     "usage: [LAUNCHER...] modex doctor [OPTION...] [--] [PROGRAM [ARGUMENT...]]\n"
     "\n"
     "Shows the launcher, protocols, limits and hosts that a job would find, makes a\n"
-    "checked exchange, and opens every door on every host. With a command line, which\n"
-    "may have \"modex exec\" and a container in it, it also examines the program on\n"
-    "every rank, without running it. The status is 1 if there is a problem.\n"
+    "checked exchange, probes the network, and opens every door on every host. With a\n"
+    "command line, which may have \"modex exec\" and a container in it, it also examines\n"
+    "the program on every rank, without running it. The status is 1 if there is a\n"
+    "problem, and 0 if there are only warnings.\n"
     "\n"
     "  --timeout SECONDS  how long to wait for other ranks (default: 30)\n"
     "  --json             print JSON\n"
@@ -96,7 +97,8 @@ static void speak_alone(const struct mdx_findings *findings, int rank)
 {
     mdx_sleep_ms(LET_RANK_0_SPEAK_MS);
     if (!findings->job || modex_local_rank(findings->job) == 0)
-        mdx_say("rank %d on %s: %s", rank, mdx_this_host().text, findings->problems.list[0].what);
+        mdx_say("rank %d on %s: %s", rank, mdx_this_host().text,
+                mdx_first_problem(&findings->problems)->what);
 }
 
 int mdx_doctor_main(int argc, char **argv)
@@ -120,11 +122,11 @@ int mdx_doctor_main(int argc, char **argv)
     if (rank <= 0) {
         (request.json ? mdx_findings_print_json : mdx_findings_print)(&findings);
         fflush(stdout);
-    } else if (findings.problems.count > 0) {
+    } else if (mdx_first_problem(&findings.problems)) {
         speak_alone(&findings, rank);
     }
     bool left = modex_finalize(findings.job) == MODEX_OK;
-    if (!left && findings.problems.count == 0)
+    if (!left && !mdx_first_problem(&findings.problems))
         mdx_say("%s", mdx_error());
-    return left && findings.problems.count == 0 ? EXIT_SUCCESS : EXIT_FAILURE;
+    return left && !mdx_first_problem(&findings.problems) ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,6 +1,7 @@
 /* What one rank of each host examines for all of them. */
 #include "cli/doctor/findings.h"
 
+#include <pwd.h>
 #include <stdio.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -41,6 +42,13 @@ static void try_door(struct mdx_findings *findings, size_t door, const char *sel
         status == MODEX_OK ? cause_in(mdx_buffer_span(&trial.output)) : mdx_text(mdx_error());
     if (!mdx_subprocess_end(&trial) || status != MODEX_OK)
         snprintf(findings->door_errors[door], MDX_ERROR_MAX, "%.*s", MDX_SPAN_ARGS(cause));
+    /* libpmix crashes there without a word. */
+    if (door == MDX_TRIED_PMIX && *findings->door_errors[door] && findings->libpmix_path &&
+        !mdx_variable("HOME") && !getpwuid(geteuid()))
+        snprintf(findings->door_errors[door], MDX_ERROR_MAX,
+                 "the PMIx server needs a home, but HOME is not set and user %u has no entry in "
+                 "the user database",
+                 (unsigned)geteuid());
     mdx_buffer_free(&trial.output);
 }
 

@@ -26,10 +26,13 @@ static const struct {
     {"asks for", "unset MODEX_BACKEND, or start the job with the launcher that it names"},
     {"MODEX_TRANSPORT is tcp", "let the hosts reach each other by TCP (MODEX_INTERFACE and "
                                "MODEX_PORTS choose where), or unset MODEX_TRANSPORT"},
-    {"reach each other by TCP", "let the hosts reach each other by TCP (MODEX_INTERFACE and "
-                                "MODEX_PORTS choose where)"},
+    {"reach each other by TCP",
+     "let the hosts reach each other by TCP (MODEX_INTERFACE and "
+     "MODEX_PORTS choose where): no firewall and no NAT may be between them"},
     {"another process is rank", "start modex doctor with the launcher, not from a rank"},
-    {"another job", "give each job a place of its own in MODEX_RENDEZVOUS"},
+    {"another job",
+     "give each job a port of its own in MODEX_RENDEZVOUS, and all its tasks one MODEX_SECRET"},
+    {"no entry in the user database", "set HOME to a folder that exists"},
     {"the port is taken", "name a free port in MODEX_RENDEZVOUS"},
     {"no hub listens", "let the container use the host's network"},
     {"MODEX_ROUND_MAX", "raise MODEX_ROUND_MAX"},
@@ -38,6 +41,8 @@ static const struct {
 
 const char *mdx_cure_for(modex_status_t status, const char *error)
 {
+    if (strstr(error, "needs the same MODEX_SECRET"))
+        return "set MODEX_SECRET before the tasks start";
     for (size_t i = 0; status != MODEX_INVALID && i < MDX_COUNT(cures); i++)
         if (strstr(error, cures[i].words))
             return cures[i].cure;
@@ -169,6 +174,8 @@ void mdx_examine_job(struct mdx_findings *findings)
     findings->has_settings = status == MODEX_OK;
     if (status == MODEX_OK)
         status = join(findings);
+    if (status == MODEX_OK)
+        status = mdx_examine_network(findings);
     if (status == MODEX_OK)
         status = mdx_time_exchange(findings->job, (struct mdx_made_up){MDX_DOCTOR_CARD, true},
                                    &findings->exchange_ms);

@@ -15,6 +15,12 @@ struct likeness {
     char mpi[32];
 };
 
+/* In a job that modex serves. */
+static bool has_its_door(const struct mdx_linked_program *linkage)
+{
+    return mdx_variable(linkage->speaks_pmi ? "PMI_FD" : "PMIX_RANK");
+}
+
 static const char *judge(struct mdx_findings *findings)
 {
     const struct mdx_linked_program *linkage = &findings->program;
@@ -25,7 +31,8 @@ static const char *judge(struct mdx_findings *findings)
     if (!findings->job)
         return "it cannot run here until the launcher can be reached";
     if (findings->is_served)
-        return "modex serves it here already";
+        return has_its_door(linkage) ? "modex serves it here already"
+                                     : "modex runs this job, but the door that it needs is closed";
     if (!findings->has_launcher)
         return linkage->speaks_pmi
                    ? "it needs modex exec under a PMIx launcher; run modex doctor under yours"
@@ -45,22 +52,22 @@ static uint64_t inode_of(const char *path)
     return stat(path, &file) == 0 ? file.st_ino ^ (uint64_t)file.st_dev << 32 : 0;
 }
 
-static bool is_open_socket(const struct mdx_stand_in *stand_in, const char *number)
+static bool is_open_socket(const struct mdx_probe_shell *probe, const char *number)
 {
     char entry[32];
     struct stat file;
     snprintf(entry, sizeof entry, "fd/%.20s", number);
-    return stat(mdx_stand_in_entry(stand_in, entry).text, &file) == 0 && S_ISSOCK(file.st_mode);
+    return stat(mdx_probe_shell_entry(probe, entry).text, &file) == 0 && S_ISSOCK(file.st_mode);
 }
 
 /* A line of the map is "INSIDE OUTSIDE COUNT". */
-static bool is_another_user_inside(const struct mdx_stand_in *stand_in)
+static bool is_another_user_inside(const struct mdx_probe_shell *probe)
 {
     char line[128];
     bool is_another = false;
     bool is_apart =
-        inode_of(mdx_stand_in_entry(stand_in, "ns/user").text) != inode_of("/proc/self/ns/user");
-    FILE *map = is_apart ? fopen(mdx_stand_in_entry(stand_in, "uid_map").text, "re") : NULL;
+        inode_of(mdx_probe_shell_entry(probe, "ns/user").text) != inode_of("/proc/self/ns/user");
+    FILE *map = is_apart ? fopen(mdx_probe_shell_entry(probe, "uid_map").text, "re") : NULL;
     while (map && fgets(line, sizeof line, map)) {
         char *rest;
         unsigned long inside = strtoul(line, &rest, 10);
@@ -79,11 +86,11 @@ static const char *cure_for_variables(const char *wrapper)
                : "drop --cleanenv, --containall and --compat, so that the variables get in";
 }
 
-/* `behind_exec`: the stand-in for modex exec has set every variable. */
-static void examine_way_in(struct mdx_findings *findings, const struct mdx_stand_in *stand_in,
+/* `behind_exec`: the shell in the place of modex exec has set every variable. */
+static void examine_way_in(struct mdx_findings *findings, const struct mdx_probe_shell *probe,
                            const char *wrapper, bool behind_exec)
 {
-    const struct mdx_linked_program *linkage = &stand_in->linkage;
+    const struct mdx_linked_program *linkage = &probe->linkage;
     bool pmi = !linkage->mpi || linkage->speaks_pmi;
     bool pmix = !linkage->mpi || !linkage->speaks_pmi;
     bool native = !linkage->mpi || linkage->links_modex;
@@ -95,23 +102,23 @@ static void examine_way_in(struct mdx_findings *findings, const struct mdx_stand
                 {"SLURM_PROCID", native, false}, {"MODEX_RENDEZVOUS", native, false}};
     for (size_t i = 0; i < MDX_COUNT(ways); i++)
         if (ways[i].used && (behind_exec ? ways[i].of_exec : mdx_variable(ways[i].name) != NULL) &&
-            !mdx_stand_in_variable(stand_in, ways[i].name)) {
+            !mdx_probe_shell_variable(probe, ways[i].name)) {
             mdx_problem_add(&findings->problems, cure_for_variables(wrapper),
                             "%s drops %s, so each rank would fail or run as a job of its own",
                             wrapper, ways[i].name);
             return;
         }
-    const char *fd = mdx_stand_in_variable(stand_in, "PMI_FD");
-    if (pmi && fd && !is_open_socket(stand_in, fd))
+    const char *fd = mdx_probe_shell_variable(probe, "PMI_FD");
+    if (pmi && fd && !is_open_socket(probe, fd))
         mdx_problem_add(&findings->problems, "let it pass that descriptor on",
                         "%s closes the descriptor in PMI_FD", wrapper);
-    if (linkage->mpi && pmix && is_another_user_inside(stand_in))
+    if (linkage->mpi && pmix && is_another_user_inside(probe))
         mdx_problem_add(&findings->problems, "keep the user's id: drop --fakeroot, --uid or -r",
                         "%s gives the program another user id, which PMIx refuses", wrapper);
     bool dials =
         (behind_exec || findings->is_served) ? pmix || native : mdx_variable("PMIX_RANK") && !fd;
     if (dials &&
-        inode_of(mdx_stand_in_entry(stand_in, "ns/net").text) != inode_of("/proc/self/ns/net"))
+        inode_of(mdx_probe_shell_entry(probe, "ns/net").text) != inode_of("/proc/self/ns/net"))
         mdx_problem_add(&findings->problems, "let it use the host's network: drop --net",
                         "%s gives the program a network of its own, where it finds no server",
                         wrapper);
@@ -129,8 +136,7 @@ static void examine_offer(struct mdx_findings *findings)
                         linkage->mpi, findings->launcher);
     if (!linkage->mpi || !(findings->is_served || findings->line.exec.program))
         return;
-    bool offered = findings->is_served
-                       ? mdx_variable(linkage->speaks_pmi ? "PMI_FD" : "PMIX_RANK") != NULL
+    bool offered = findings->is_served   ? has_its_door(linkage)
                    : linkage->speaks_pmi ? doors->pmi1
                                          : doors->pmix;
     if (!offered)
@@ -143,11 +149,11 @@ static void examine_offer(struct mdx_findings *findings)
                         mdx_error());
 }
 
-static bool start(struct mdx_findings *findings, struct mdx_stand_in *stand_in,
+static bool start(struct mdx_findings *findings, struct mdx_probe_shell *probe,
                   struct mdx_stage stage, bool behind_exec)
 {
     modex_status_t status =
-        mdx_stand_in_start(stand_in, &findings->line, stage, findings->timeout_ms);
+        mdx_probe_shell_start(probe, &findings->line, stage, findings->timeout_ms);
     if (status != MODEX_OK) {
         mdx_problem_add(
             &findings->problems,
@@ -157,19 +163,19 @@ static bool start(struct mdx_findings *findings, struct mdx_stand_in *stand_in,
             "%s", mdx_error());
         return false;
     }
-    if (*stand_in->linkage.missing)
+    if (*probe->linkage.missing)
         mdx_problem_add(&findings->problems,
                         "install it there, load its module, or add its folder to LD_LIBRARY_PATH",
-                        "the program needs %s, which is not found", stand_in->linkage.missing);
+                        "the program needs %s, which is not found", probe->linkage.missing);
     if (stage.wrapper_name)
-        examine_way_in(findings, stand_in, stage.wrapper_name, behind_exec);
+        examine_way_in(findings, probe, stage.wrapper_name, behind_exec);
     return true;
 }
 
-static bool ucx_may_use(const struct mdx_stand_in *stand_in, const char *transport,
+static bool ucx_may_use(const struct mdx_probe_shell *probe, const char *transport,
                         const char *alias)
 {
-    const char *list = mdx_stand_in_variable(stand_in, "UCX_TLS");
+    const char *list = mdx_probe_shell_variable(probe, "UCX_TLS");
     struct mdx_span rest = mdx_text(list ? list : "all");
     bool excludes = mdx_skip(&rest, "^");
     bool named = false;
@@ -178,29 +184,29 @@ static bool ucx_may_use(const struct mdx_stand_in *stand_in, const char *transpo
         named |= mdx_is(name, transport) || mdx_is(name, alias) || mdx_is(name, "sm") ||
                  mdx_is(name, "shm") || mdx_is(name, "all");
     }
-    return stand_in->linkage.links_ucx && named != excludes;
+    return probe->linkage.links_ucx && named != excludes;
 }
 
 /* Neither /proc/PID/fd nor process_vm_readv reaches into another user namespace. */
 static void examine_separate_namespaces(struct mdx_findings *findings,
-                                        const struct mdx_stand_in *stand_in)
+                                        const struct mdx_probe_shell *probe)
 {
     static const char apart[] = "the ranks of a host are in user namespaces of their own";
-    const char *link = mdx_stand_in_variable(stand_in, "UCX_POSIX_USE_PROC_LINK");
-    const char *copy = mdx_stand_in_variable(stand_in, "OMPI_MCA_btl_vader_single_copy_mechanism");
-    if ((ucx_may_use(stand_in, "posix", "mm") && !(link && strchr("nN0", *link))) ||
-        ucx_may_use(stand_in, "cma", "cma"))
+    const char *link = mdx_probe_shell_variable(probe, "UCX_POSIX_USE_PROC_LINK");
+    const char *copy = mdx_probe_shell_variable(probe, "OMPI_MCA_btl_vader_single_copy_mechanism");
+    if ((ucx_may_use(probe, "posix", "mm") && !(link && strchr("nN0", *link))) ||
+        ucx_may_use(probe, "cma", "cma"))
         mdx_problem_add(&findings->problems,
                         "set UCX_POSIX_USE_PROC_LINK=n and UCX_TLS=^cma, or give ch-run --join",
                         "%s, where UCX cannot open each other's memory", apart);
-    if (strcmp(stand_in->linkage.mpi, MDX_OPEN_MPI_4_NAME) == 0 &&
+    if (strcmp(probe->linkage.mpi, MDX_OPEN_MPI_4_NAME) == 0 &&
         !(copy && strcmp(copy, "none") == 0))
         mdx_problem_add(&findings->problems,
                         "set OMPI_MCA_btl_vader_single_copy_mechanism=none, or give ch-run --join",
                         "%s, where Open MPI 4 can hang on a large message", apart);
 }
 
-static void compare(struct mdx_findings *findings, const struct mdx_stand_in *stand_in,
+static void compare(struct mdx_findings *findings, const struct mdx_probe_shell *probe,
                     const modex_cards_t *cards)
 {
     const modex_t *job = findings->job;
@@ -219,38 +225,38 @@ static void compare(struct mdx_findings *findings, const struct mdx_stand_in *st
                         "let the containers share the host's: drop --contain, or bind /dev/shm",
                         "the ranks of a host each have a /dev/shm of their own");
     if (*leader->mpi && leader->user_namespace != mine->user_namespace)
-        examine_separate_namespaces(findings, stand_in);
+        examine_separate_namespaces(findings, probe);
 }
 
-/* Each stand-in lives until all have started, since one container may join another. */
+/* Each probe shell lives until all have started, since one container may join another. */
 modex_status_t mdx_examine_program(struct mdx_findings *findings)
 {
     const struct mdx_command_line *line = &findings->line;
-    struct mdx_stand_in stand_in = {.shell.socket = -1};
+    struct mdx_probe_shell probe = {.shell.socket = -1};
     struct likeness likeness = {0};
     modex_cards_t *cards = NULL;
     bool in_job = findings->exchanged;
     if (line->exec.program)
-        start(findings, &stand_in, line->exec, false);
+        start(findings, &probe, line->exec, false);
     modex_status_t status = in_job ? modex_fence(findings->job) : MODEX_OK;
-    mdx_stand_in_end(&stand_in);
-    if (line->last.program && start(findings, &stand_in, line->last, line->exec.program)) {
-        struct mdx_phrase shared_memory = mdx_stand_in_entry(&stand_in, "root/dev/shm");
-        findings->program = stand_in.linkage;
+    mdx_probe_shell_end(&probe);
+    if (line->last.program && start(findings, &probe, line->last, line->exec.program)) {
+        struct mdx_phrase shared_memory = mdx_probe_shell_entry(&probe, "root/dev/shm");
+        findings->program = probe.linkage;
         findings->verdict = judge(findings);
         examine_offer(findings);
-        if (stand_in.linkage.mpi || !stand_in.linkage.links_modex)
+        if (probe.linkage.mpi || !probe.linkage.links_modex)
             mdx_examine_shared_memory(findings, shared_memory.text);
-        likeness.user_namespace = inode_of(mdx_stand_in_entry(&stand_in, "ns/user").text);
+        likeness.user_namespace = inode_of(mdx_probe_shell_entry(&probe, "ns/user").text);
         likeness.shared_memory = inode_of(shared_memory.text);
         snprintf(likeness.mpi, sizeof likeness.mpi, "%s",
-                 stand_in.linkage.mpi ? stand_in.linkage.mpi : "");
+                 probe.linkage.mpi ? probe.linkage.mpi : "");
     }
     if (status == MODEX_OK && in_job)
         status = modex_allgather(findings->job, &likeness, sizeof likeness, &cards);
     if (cards)
-        compare(findings, &stand_in, cards);
+        compare(findings, &probe, cards);
     modex_cards_free(cards);
-    mdx_stand_in_end(&stand_in);
+    mdx_probe_shell_end(&probe);
     return status;
 }

@@ -4,8 +4,8 @@
 
 #include "base/error.h"
 #include "base/settings.h"
+#include "cli/doctor/probe_shell.h"
 #include "cli/doctor/problems.h"
-#include "cli/doctor/stand_in.h"
 #include "launcher/uplink.h"
 
 enum { MDX_BACKENDS_MAX = 12, MDX_DOCTOR_CARD = 4096 };
@@ -52,6 +52,11 @@ struct mdx_findings {
 
 void mdx_examine_job(struct mdx_findings *findings);
 const char *mdx_cure_for(modex_status_t status, const char *error);
+
+/* examine_network.c */
+
+/* Rounds, of small cards only, so that they pass where large packets do not. */
+MDX_MUST_USE modex_status_t mdx_examine_network(struct mdx_findings *findings);
 
 /* examine_program.c */
 

@@ -112,14 +112,15 @@ static void print_problems(const struct mdx_findings *findings)
 {
     const struct mdx_problems *problems = &findings->problems;
     for (size_t i = 0; i < problems->count; i++) {
-        print_line("PROBLEM", "%s", problems->list[i].what);
+        print_line(problems->list[i].is_warning ? "WARNING" : "PROBLEM", "%s",
+                   problems->list[i].what);
         if (modex_host_count(findings->job) > 1)
             print_hosts(findings->job, &problems->list[i]);
         print_line("  cure", "%s", problems->list[i].cure);
     }
     if (problems->left_out > 0)
-        print_line("PROBLEM", "and %zu more reports from ranks", problems->left_out);
-    if (problems->count == 0)
+        print_line("", "and %zu more reports from ranks", problems->left_out);
+    if (!mdx_first_problem(problems))
         print_line("problems", "none");
 }
 
@@ -230,12 +231,15 @@ static void write_doors(struct mdx_json *json, const struct mdx_findings *findin
     mdx_json_end_array(json);
 }
 
-static void write_problems(struct mdx_json *json, const struct mdx_findings *findings)
+static void write_problems(struct mdx_json *json, const struct mdx_findings *findings,
+                           bool warnings)
 {
-    mdx_json_begin_array(json, "problems");
+    mdx_json_begin_array(json, warnings ? "warnings" : "problems");
     for (size_t i = 0; i < findings->problems.count; i++) {
         const struct mdx_problem *problem = &findings->problems.list[i];
         const int *hosts = (const void *)problem->hosts.data;
+        if (problem->is_warning != warnings)
+            continue;
         mdx_json_begin_object(json, NULL);
         mdx_json_text(json, "problem", problem->what);
         mdx_json_text(json, "cure", problem->cure);
@@ -246,7 +250,6 @@ static void write_problems(struct mdx_json *json, const struct mdx_findings *fin
         mdx_json_end_object(json);
     }
     mdx_json_end_array(json);
-    mdx_json_integer(json, "problems_left_out", (int64_t)findings->problems.left_out);
 }
 
 void mdx_findings_print_json(const struct mdx_findings *findings)
@@ -265,6 +268,8 @@ void mdx_findings_print_json(const struct mdx_findings *findings)
     else
         mdx_json_null(&json, "program");
     write_doors(&json, findings);
-    write_problems(&json, findings);
+    write_problems(&json, findings, false);
+    write_problems(&json, findings, true);
+    mdx_json_integer(&json, "problems_left_out", (int64_t)findings->problems.left_out);
     mdx_json_end_object(&json);
 }

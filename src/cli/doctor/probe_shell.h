@@ -1,7 +1,7 @@
 /* What a program would find where it runs, behind its wrappers. A shell takes its place, and waits
  * there to be looked at; nothing of the program is run. */
-#ifndef MDX_CLI_DOCTOR_STAND_IN_H
-#define MDX_CLI_DOCTOR_STAND_IN_H
+#ifndef MDX_CLI_DOCTOR_PROBE_SHELL_H
+#define MDX_CLI_DOCTOR_PROBE_SHELL_H
 
 #include "cli/doctor/command_line.h"
 #include "cli/doctor/subprocess.h"
@@ -20,21 +20,21 @@ struct mdx_linked_program {
     char missing[PATH_MAX]; /* what the loader cannot find, or "" */
 };
 
-struct mdx_stand_in {
+struct mdx_probe_shell {
     struct mdx_subprocess shell;
     struct mdx_linked_program linkage;
     struct mdx_buffer environment;
 };
 
 /* MODEX_NOT_FOUND if the program or a wrapper is absent. End it after a failure too. */
-MDX_MUST_USE modex_status_t mdx_stand_in_start(struct mdx_stand_in *stand_in,
-                                               const struct mdx_command_line *line,
-                                               struct mdx_stage stage, uint32_t timeout_ms);
-void mdx_stand_in_end(struct mdx_stand_in *stand_in);
+MDX_MUST_USE modex_status_t mdx_probe_shell_start(struct mdx_probe_shell *probe,
+                                                  const struct mdx_command_line *line,
+                                                  struct mdx_stage stage, uint32_t timeout_ms);
+void mdx_probe_shell_end(struct mdx_probe_shell *probe);
 
 /* The value of a variable there, or NULL. */
-const char *mdx_stand_in_variable(const struct mdx_stand_in *stand_in, const char *name);
+const char *mdx_probe_shell_variable(const struct mdx_probe_shell *probe, const char *name);
 /* Our path to `entry` of the shell's folder in /proc, such as "ns/net" or "root/dev/shm". */
-struct mdx_phrase mdx_stand_in_entry(const struct mdx_stand_in *stand_in, const char *entry);
+struct mdx_phrase mdx_probe_shell_entry(const struct mdx_probe_shell *probe, const char *entry);
 
 #endif

@@ -1,4 +1,4 @@
-#include "cli/doctor/stand_in.h"
+#include "cli/doctor/probe_shell.h"
 
 #include "base/descriptor.h"
 #include "base/error.h"
@@ -25,28 +25,28 @@ static const char script[] =
     "printf '\\0'; read -r end";
 enum { SCRIPT_NULS = 3, ENVIRONMENT_MAX = 1 << 22 };
 
-struct mdx_phrase mdx_stand_in_entry(const struct mdx_stand_in *stand_in, const char *entry)
+struct mdx_phrase mdx_probe_shell_entry(const struct mdx_probe_shell *probe, const char *entry)
 {
     struct mdx_phrase path;
-    snprintf(path.text, sizeof path.text, "/proc/%d/%s", (int)stand_in->shell.writer, entry);
+    snprintf(path.text, sizeof path.text, "/proc/%d/%s", (int)probe->shell.writer, entry);
     return path;
 }
 
 /* Opens a path as the shell would. */
-static int open_there(const struct mdx_stand_in *stand_in, const char *path, int flags)
+static int open_there(const struct mdx_probe_shell *probe, const char *path, int flags)
 {
     int from =
-        open(mdx_stand_in_entry(stand_in, *path == '/' ? "root" : "cwd").text, O_PATH | O_CLOEXEC);
+        open(mdx_probe_shell_entry(probe, *path == '/' ? "root" : "cwd").text, O_PATH | O_CLOEXEC);
     int fd = openat(from, path + strspn(path, "/"), flags | O_CLOEXEC);
     mdx_close(&from);
     return fd;
 }
 
 /* Empty if it cannot be read. */
-static struct mdx_mapping map_there(const struct mdx_stand_in *stand_in, const char *path)
+static struct mdx_mapping map_there(const struct mdx_probe_shell *probe, const char *path)
 {
     struct stat file;
-    int fd = open_there(stand_in, path, O_RDONLY);
+    int fd = open_there(probe, path, O_RDONLY);
     void *bytes = fstat(fd, &file) == 0
                       ? mmap(NULL, (size_t)file.st_size, PROT_READ, MAP_PRIVATE, fd, 0)
                       : MAP_FAILED;
@@ -61,7 +61,7 @@ static bool holds(struct mdx_span bytes, const char *text)
 }
 
 /* By the text of MPI_Get_library_version, since MPIs share sonames. Offspring before MPICH. */
-static void identify(struct mdx_stand_in *stand_in, const char *path)
+static void identify(struct mdx_probe_shell *probe, const char *path)
 {
     static const struct {
         const char *mark, *second_mark, *name;
@@ -76,8 +76,8 @@ static void identify(struct mdx_stand_in *stand_in, const char *path)
         {"MPICH Version", "PMI_FD", "MPICH", true, NULL},
         {"MPICH Version", "PMIx_Init", "MPICH", false, NULL},
     };
-    struct mdx_linked_program *linkage = &stand_in->linkage;
-    struct mdx_mapping mapping = map_there(stand_in, path);
+    struct mdx_linked_program *linkage = &probe->linkage;
+    struct mdx_mapping mapping = map_there(probe, path);
     struct mdx_span file = mdx_mapping_span(&mapping);
     /* modex itself holds every mark. */
     bool is_mpi = holds(file, "PMPI_Get_library_version") && !holds(file, "modex doctor");
@@ -108,9 +108,9 @@ static void set_missing_after(struct mdx_linked_program *linkage, struct mdx_spa
 }
 
 /* "\tNAME => PATH (0xADDRESS)", "\tNAME => not found", or a complaint of the loader's. */
-static void read_library(struct mdx_stand_in *stand_in, struct mdx_span line)
+static void read_library(struct mdx_probe_shell *probe, struct mdx_span line)
 {
-    struct mdx_linked_program *linkage = &stand_in->linkage;
+    struct mdx_linked_program *linkage = &probe->linkage;
     if (!mdx_skip(&line, "\t")) {
         set_missing_after(linkage, line, "error while loading shared libraries: ", ':');
         set_missing_after(linkage, line, ": version `", '\'');
@@ -131,30 +131,30 @@ static void read_library(struct mdx_stand_in *stand_in, struct mdx_span line)
     else if (mdx_skip(&name, "libucp.so"))
         linkage->links_ucx = true;
     else if (mdx_skip(&name, "libmpi"))
-        identify(stand_in, path);
+        identify(probe, path);
 }
 
 /* A link is not followed, since in a container it would lead to our own files. */
-static void find_interpreter(struct mdx_stand_in *stand_in)
+static void find_interpreter(struct mdx_probe_shell *probe)
 {
-    int fd = open_there(stand_in, stand_in->linkage.program, O_RDONLY);
+    int fd = open_there(probe, probe->linkage.program, O_RDONLY);
     struct mdx_phrase interpreter = mdx_script_interpreter(fd);
     mdx_close(&fd);
-    fd = *interpreter.text ? open_there(stand_in, interpreter.text, O_PATH | O_NOFOLLOW) : -1;
+    fd = *interpreter.text ? open_there(probe, interpreter.text, O_PATH | O_NOFOLLOW) : -1;
     if (*interpreter.text && fd < 0)
-        set_missing(&stand_in->linkage, mdx_text(interpreter.text));
+        set_missing(&probe->linkage, mdx_text(interpreter.text));
     mdx_close(&fd);
 }
 
-static modex_status_t read_environment(struct mdx_stand_in *stand_in)
+static modex_status_t read_environment(struct mdx_probe_shell *probe)
 {
-    FILE *file = fopen(mdx_stand_in_entry(stand_in, "environ").text, "re");
+    FILE *file = fopen(mdx_probe_shell_entry(probe, "environ").text, "re");
     if (!file)
         return mdx_fail_system("look at the place where the program would run");
-    uint8_t *room = mdx_buffer_reserve(&stand_in->environment, ENVIRONMENT_MAX);
-    stand_in->environment.size = room ? fread(room, 1, ENVIRONMENT_MAX, file) : 0;
+    uint8_t *room = mdx_buffer_reserve(&probe->environment, ENVIRONMENT_MAX);
+    probe->environment.size = room ? fread(room, 1, ENVIRONMENT_MAX, file) : 0;
     fclose(file);
-    return mdx_buffer_status(&stand_in->environment);
+    return mdx_buffer_status(&probe->environment);
 }
 
 static const char *own_loader(void)
@@ -164,19 +164,19 @@ static const char *own_loader(void)
     return dladdr((const void *)getauxval(AT_BASE), &loader) ? loader.dli_fname : "true";
 }
 
-modex_status_t mdx_stand_in_start(struct mdx_stand_in *stand_in,
-                                  const struct mdx_command_line *line, struct mdx_stage stage,
-                                  uint32_t timeout_ms)
+modex_status_t mdx_probe_shell_start(struct mdx_probe_shell *probe,
+                                     const struct mdx_command_line *line, struct mdx_stage stage,
+                                     uint32_t timeout_ms)
 {
     struct mdx_buffer words = {.failed = line->wrappers.failed};
     const char *shell[] = {"/bin/sh", "-c", script, "sh", stage.program, own_loader()};
-    *stand_in = (struct mdx_stand_in){0};
+    *probe = (struct mdx_probe_shell){0};
     mdx_words_add(&words, (void *)line->wrappers.data, words.failed ? 0 : stage.wrapper_count);
     mdx_words_add(&words, shell, MDX_COUNT(shell));
-    modex_status_t status = mdx_subprocess_run(&stand_in->shell, &words, SCRIPT_NULS, timeout_ms);
+    modex_status_t status = mdx_subprocess_run(&probe->shell, &words, SCRIPT_NULS, timeout_ms);
     if (status != MODEX_OK)
         return status;
-    struct mdx_span rest = mdx_buffer_span(&stand_in->shell.output);
+    struct mdx_span rest = mdx_buffer_span(&probe->shell.output);
     struct mdx_span noise = mdx_read_token(&rest, '\0');
     struct mdx_span path = mdx_read_token(&rest, '\0');
     struct mdx_span libraries;
@@ -188,26 +188,25 @@ modex_status_t mdx_stand_in_start(struct mdx_stand_in *stand_in,
         return mdx_fail(MODEX_NOT_FOUND, "there is no program \"%s\"%s%s", stage.program,
                         stage.wrapper_name ? " behind " : "",
                         stage.wrapper_name ? stage.wrapper_name : "");
-    snprintf(stand_in->linkage.program, sizeof stand_in->linkage.program, "%.*s",
-             MDX_SPAN_ARGS(path));
+    snprintf(probe->linkage.program, sizeof probe->linkage.program, "%.*s", MDX_SPAN_ARGS(path));
     while (libraries.size > 0)
-        read_library(stand_in, mdx_read_token(&libraries, '\n'));
-    if (!stand_in->linkage.mpi)
-        identify(stand_in, stand_in->linkage.program);
-    find_interpreter(stand_in);
-    return read_environment(stand_in);
+        read_library(probe, mdx_read_token(&libraries, '\n'));
+    if (!probe->linkage.mpi)
+        identify(probe, probe->linkage.program);
+    find_interpreter(probe);
+    return read_environment(probe);
 }
 
-void mdx_stand_in_end(struct mdx_stand_in *stand_in)
+void mdx_probe_shell_end(struct mdx_probe_shell *probe)
 {
-    mdx_subprocess_end(&stand_in->shell);
-    mdx_buffer_free(&stand_in->shell.output);
-    mdx_buffer_free(&stand_in->environment);
+    mdx_subprocess_end(&probe->shell);
+    mdx_buffer_free(&probe->shell.output);
+    mdx_buffer_free(&probe->environment);
 }
 
-const char *mdx_stand_in_variable(const struct mdx_stand_in *stand_in, const char *name)
+const char *mdx_probe_shell_variable(const struct mdx_probe_shell *probe, const char *name)
 {
-    struct mdx_span rest = mdx_buffer_span(&stand_in->environment);
+    struct mdx_span rest = mdx_buffer_span(&probe->environment);
     for (struct mdx_span variable; mdx_read_until(&rest, '\0', &variable);)
         if (mdx_skip(&variable, name) && mdx_skip(&variable, "=") && variable.size > 0)
             return (const char *)variable.data;
