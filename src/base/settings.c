@@ -1,6 +1,7 @@
 #include "base/settings.h"
 
 #include "base/error.h"
+#include "base/interfaces.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -120,6 +121,8 @@ static modex_status_t read_link_settings(struct mdx_settings *settings)
     modex_status_t status = read_seconds("MODEX_LINK_TIMEOUT", &settings->link_timeout_ms);
     if (status == MODEX_OK)
         status = read_transport(&settings->transport);
+    if (status == MODEX_OK)
+        status = mdx_interface_setting_check(settings->interfaces);
     return status == MODEX_OK ? read_ports(settings) : status;
 }
 

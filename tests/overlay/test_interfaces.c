@@ -92,8 +92,11 @@ TEST(a_malformed_setting_is_refused)
                                           "eth0/24",
                                           "if_include=ib0",
                                           "btl_tcp_if_include ib0"};
-    for (size_t i = 0; i < MDX_COUNT(refused); i++)
-        assert_fails(mdx_interface_setting_check(refused[i]), MODEX_INVALID, "MODEX_INTERFACE");
+    struct mdx_settings settings;
+    for (size_t i = 0; i < MDX_COUNT(refused); i++) {
+        setenv("MODEX_INTERFACE", refused[i], true);
+        assert_fails(mdx_settings_read(&settings), MODEX_INVALID, "MODEX_INTERFACE");
+    }
 }
 
 TEST(a_setting_that_matches_nothing_is_told_what_there_is)
