@@ -119,24 +119,14 @@ static char **take_wrapper(struct mdx_command_line *line, char **words, char **c
 static char **take_exec(struct mdx_command_line *line, char **words, modex_status_t *status)
 {
     struct mdx_job_options options;
-    char **next = words + 2;
-    *status = mdx_job_options_begin(&options);
-    while (*status == MODEX_OK && mdx_is_option(*next)) {
-        struct mdx_given given;
-        *status = mdx_option_read(mdx_job_option_table, true, &next, &given);
-        if (*status == MODEX_OK)
-            *status = given.option->take(&options, &given);
-    }
-    next += *next && strcmp(*next, "--") == 0;
-    if (*status == MODEX_OK && !*next)
-        *status = mdx_fail(MODEX_INVALID, "modex exec is given no program");
+    *status = mdx_job_options_parse(words + 2, &options);
     line->cure = "see \"modex exec --help\"";
     line->doors = options.doors;
     line->exec = line->last;
     line->exec.program = *words;
     const char *in_its_place[] = {"/bin/sh", "-c", like_exec, line->local_size};
     add_wrapper(line, in_its_place, MDX_COUNT(in_its_place));
-    return next;
+    return options.program;
 }
 
 modex_status_t mdx_command_line_read(char **words, struct mdx_command_line *line)
