@@ -101,7 +101,7 @@ def test_a_task_that_never_comes_is_named(launcher, wrapper, absent, named, tmp_
     skip = f'[ ${{SLURM_PROCID-$MODEX_RANK}} = {absent} ] || exec "$@"'
     env = {"MODEX_TIMEOUT": 1.5, "HOME": tmp_path}
     done = under(launcher, "sh", "-c", skip, "sh", *wrapper, ROUNDS, 1, 1, env=env, timeout=20)
-    speakers = 2 if wrapper and absent else 3  # modex exec says it once for each hub
+    speakers = 2 if wrapper else 3  # modex exec says it once for each hub
     assert done.returncode in (1, REFUSED) and done.stderr.count(named) == speakers, done.stderr
     assert not list(tmp_path.glob(".modex*"))
 
