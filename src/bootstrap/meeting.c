@@ -39,7 +39,12 @@ static modex_status_t meet_at_home(struct mdx_meeting *meeting)
     if (!home && getpwuid_r(geteuid(), &entry, room, sizeof room, &user) == 0 && user)
         home = user->pw_dir;
     /* Every rank checks, or the others would wait for a rank 0 that has failed. */
-    if (!home || access(home, W_OK) != 0)
+    if (!home)
+        return mdx_fail(MODEX_NO_LAUNCHER,
+                        "the tasks cannot meet in a home: HOME is not set, and user %u has no "
+                        "entry in the user database; set MODEX_RENDEZVOUS to a shared folder",
+                        (unsigned)geteuid());
+    if (access(home, W_OK) != 0)
         return mdx_fail(MODEX_NO_LAUNCHER,
                         "the tasks cannot meet in this user's home, which takes no file; set "
                         "MODEX_RENDEZVOUS to a folder that the hosts share");
