@@ -6,6 +6,17 @@
 
 #include <event2/event.h>
 
+struct event_base *mdx_loop_create(void)
+{
+    struct event_config *config = event_config_new();
+    if (!config)
+        return NULL;
+    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
+    struct event_base *loop = event_base_new_with_config(config);
+    event_config_free(config);
+    return loop;
+}
+
 static void end_step(int fd, short events, void *context)
 {
     (void)fd, (void)events;

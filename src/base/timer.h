@@ -9,6 +9,10 @@
 
 struct event_base;
 
+/* An event loop for one thread. NULL without memory. libevent exits the process if it cannot open
+ * its descriptors, so reserve them first. */
+struct event_base *mdx_loop_create(void);
+
 struct mdx_timer {
     struct event *step;
     uint32_t left_ms; /* after the step that is running */

@@ -1,32 +1,38 @@
 /* modex exec: each of the launcher's tasks is a wrapper, the parent of one rank. Its main thread
- * watches the rank, and a second one is its launcher proxy, which can block. */
+ * supervises the rank, and a second one is its launcher proxy, which can block. */
 #include "cli/commands.h"
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "base/socket.h"
 #include "base/thread.h"
 #include "bootstrap/backends.h"
 #include "cli/job_options.h"
-#include "cli/supervisor.h"
 #include "client/join.h"
 #include "client/proxy.h"
 #include "launcher/detection.h"
 #include "launcher/gather.h"
-#include "runtime/child.h"
+#include "runtime/wrappers.h"
 
+#include <event2/event.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* A launcher that ends a job kills its processes one by one, and none of those is to blame. */
-enum { TEARDOWN_MS = 300 };
-/* A launcher signals its processes one by one, too: a rank before its wrapper, or host by host. */
-enum { OWN_SIGNAL_MS = 100, OTHER_HOSTS_SIGNAL_MS = 1000 };
-enum { CLOSING_BARRIER_MS = 3000, FLUSH_MS = 100, AWAIT_KILL_MS = 3000 };
+enum {
+    DEFAULT_GRACE_MS = 1000,
+    /* For a launcher to act on what it has seen: to take a task's status, to kill the rest of the
+     * job's processes, or to read a line. */
+    LAUNCHER_MS = 1000,
+    CLOSING_BARRIER_MS = 3000,
+    ABORT_MS = 3000, /* for a launcher to kill us, once it has been told to */
+};
 
 static const char help[] =
     "usage: LAUNCHER... modex exec [OPTION...] [--] PROGRAM [ARGUMENT...]\n"
@@ -40,21 +46,26 @@ enum stop { RUN_ON, STOP_FOR_FAULT, STOP_ON_REQUEST };
 struct wrapper {
     struct mdx_job_options options;
     struct mdx_parent parent;
-    struct mdx_exec_supervisor supervisor;
     struct mdx_client client;
+    struct mdx_wrappers_config server_config;
+    pid_t server; /* 0 unless we have forked it */
     char refusal[MDX_ERROR_MAX];
-    bool may_run_alone; /* if the tasks do not meet, with the refusal for a rank that connects */
-    pid_t child;        /* 0 while it does not run */
+
+    struct event_base *loop;
+    struct event *on_wakeup;
+    struct mdx_children children;
+    struct mdx_child rank;
     struct mdx_ending_of_rank ending;
-    sigset_t received;
+    bool has_ended;
     atomic_bool signalled; /* the rank has been asked from outside to end */
 
-    int wakeup; /* rung after each change of `stop` or `over` */
+    int wakeup; /* posted after each change of `stop` or `released` */
     _Atomic enum stop stop;
     struct mdx_phrase request; /* what has asked for STOP_ON_REQUEST */
-    atomic_bool over;
-    enum mdx_ending how; /* valid once `over` */
-    int fault_code;
+    atomic_bool released;
+    /* Valid once `released`: */
+    uint32_t end; /* an enum mdx_task_end */
+    int code;
 };
 
 /* A program that never uses the exchange must run all the same, so a launcher that offers none is
@@ -73,7 +84,7 @@ static modex_status_t reach_launcher(struct wrapper *wrapper,
     if (status != MODEX_NO_LAUNCHER || wrapper->options.doors.master_port)
         return status;
     snprintf(wrapper->refusal, sizeof wrapper->refusal, "%s", mdx_error());
-    wrapper->supervisor.calls.refusal = wrapper->refusal;
+    wrapper->server_config.refusal = wrapper->refusal;
     mdx_bootstrap_close(bootstrap, false);
     return mdx_bootstrap_open(bootstrap, &mdx_backend_none, &request, wait);
 }
@@ -88,90 +99,132 @@ static modex_status_t find_proc_info(const struct wrapper *wrapper, struct mdx_b
     return status == MODEX_OK ? mdx_buffer_status(proc_info) : status;
 }
 
+static modex_status_t start_server(void *context, const struct mdx_hub_config *hub, int listener)
+{
+    struct wrapper *wrapper = context;
+    wrapper->server_config.universe = wrapper->client.bootstrap.uplink.universe;
+    return mdx_wrappers_fork_server(&wrapper->server_config, hub, listener, &wrapper->server);
+}
+
+static void stop_server(void *context)
+{
+    struct wrapper *wrapper = context;
+    if (wrapper->server > 0 && kill(wrapper->server, SIGKILL) == 0)
+        waitpid(wrapper->server, NULL, 0);
+    wrapper->server = 0;
+}
+
 static modex_status_t join(struct wrapper *wrapper, const struct mdx_bootstrap_ops *backend)
 {
+    const struct mdx_job_options *options = &wrapper->options;
     struct mdx_client *client = &wrapper->client;
-    struct mdx_wait wait = mdx_wait_for(wrapper->options.settings.timeout_ms);
-    client->settings = wrapper->options.settings;
-    mdx_exec_supervisor_init(&wrapper->supervisor, wrapper->options.doors,
-                             wrapper->parent.environment);
-    wrapper->supervisor.host.spawner =
-        (struct mdx_spawner){&wrapper->parent, .has_grace = wrapper->options.has_grace,
-                             .grace_ms = wrapper->options.grace_ms};
-    modex_status_t status = reach_launcher(wrapper, backend, &wait);
-    wrapper->supervisor.own_rank = client->bootstrap.rank;
-    wrapper->supervisor.host.doors.universe = client->bootstrap.uplink.universe;
-    wrapper->may_run_alone = client->bootstrap.is_guess && client->settings.timeout_ms == 0 &&
-                             !wrapper->options.doors.master_port;
-    if (wrapper->may_run_alone) /* before anyone's notice says that we are still waiting */
-        wait = mdx_wait_for(client->settings.stall_ms / 2);
+    struct mdx_wait wait = mdx_wait_for(options->settings.timeout_ms);
+    struct mdx_grace grace = {options->has_grace ? options->grace_ms : DEFAULT_GRACE_MS,
+                              .limits_requests = options->has_grace};
+    client->settings = options->settings;
+    wrapper->server_config =
+        (struct mdx_wrappers_config){&wrapper->parent, options->doors, .grace = grace};
+    struct mdx_supervisor elsewhere = {wrapper, .start_hub = start_server, .stop_hub = stop_server};
     struct mdx_buffer proc_info = {0};
+    modex_status_t status = reach_launcher(wrapper, backend, &wait);
     if (status == MODEX_OK)
         status = find_proc_info(wrapper, &proc_info);
     if (status == MODEX_OK)
-        status =
-            mdx_join_others(client, &wrapper->supervisor.calls, mdx_buffer_span(&proc_info), &wait);
+        status = mdx_join_others(client, &elsewhere, mdx_buffer_span(&proc_info), &wait);
     mdx_buffer_free(&proc_info);
-    if (status == MODEX_OK)
-        status = mdx_wakeup_create(&wrapper->wakeup);
-    return status == MODEX_OK ? mdx_parent_catch_signals(&wrapper->parent) : status;
+    return status;
 }
 
-/* A program that never uses the exchange must run on hosts that share no home, too. */
-static modex_status_t join_or_run_alone(struct wrapper *wrapper,
-                                        const struct mdx_bootstrap_ops *backend)
-{
-    modex_status_t status = join(wrapper, backend);
-    if (status != MODEX_TIMED_OUT || !wrapper->may_run_alone)
-        return status;
-    snprintf(
-        wrapper->refusal, sizeof wrapper->refusal,
-        "%.1000s; if the hosts share no home, set MODEX_RENDEZVOUS to a folder that they do share",
-        mdx_error());
-    mdx_client_leave(&wrapper->client, false);
-    wrapper->client = MDX_NO_CLIENT;
-    return join(wrapper, NULL);
-}
-
-/* The hub prints `why_not_started`, once for all the ranks that have it. */
-static void report_end(struct wrapper *wrapper, struct mdx_ending_of_rank ending,
-                       const char *why_not_started)
+static void tell_hub(struct wrapper *wrapper, const struct mdx_frame *frame)
 {
     struct mdx_wait wait = mdx_wait_for(0);
-    struct mdx_frame frame = {.type = MDX_EXITED,
-                              .exited = {(uint32_t)ending.code, (uint32_t)ending.signal},
-                              .body = mdx_text(why_not_started)};
-    wrapper->ending = ending;
-    if (mdx_channel_send(&wrapper->client.channel, &frame, &wait) != MODEX_OK &&
-        !wrapper->signalled)
-        mdx_say("%s", mdx_error());
+    if (mdx_channel_send(&wrapper->client.channel, frame, &wait) != MODEX_OK)
+        mdx_trace("%s", mdx_error());
 }
 
-static void start_rank(struct wrapper *wrapper, const struct mdx_frame *start)
+/* The hub prints `failure`, once for all the ranks that have it. */
+static void report_end(void *context, struct mdx_child *rank, struct mdx_ending_of_rank ending,
+                       const char *failure)
 {
-    int pmi = mdx_channel_take_descriptor(&wrapper->client.channel);
-    struct mdx_child_plan plan = {
-        wrapper->options.program, start->body, {-1, -1, -1}, pmi, .await_exec = true};
-    modex_status_t status = mdx_child_start(&wrapper->parent, &plan, &wrapper->child);
-    if (status != MODEX_OK)
-        report_end(wrapper, (struct mdx_ending_of_rank){true, mdx_child_start_status(status), 0},
-                   mdx_error());
-    mdx_close(&pmi);
+    (void)rank;
+    struct wrapper *wrapper = context;
+    wrapper->ending = ending;
+    wrapper->has_ended = true;
+    tell_hub(wrapper,
+             &(struct mdx_frame){.type = MDX_EXITED,
+                                 .exited = {(uint32_t)ending.code, (uint32_t)ending.signal},
+                                 .body = mdx_text(failure)});
 }
 
-/* With the hub gone, the first wrapper that is left speaks for the host. */
+static void report_request(void *context)
+{
+    struct wrapper *wrapper = context;
+    wrapper->signalled = true;
+    /* Only the launcher's barrier holds this task, and its hub cannot let it go. */
+    if (wrapper->has_ended && mdx_client_needs_barriers(&wrapper->client) && !wrapper->server)
+        exit(mdx_end_like((struct mdx_ending_of_rank){true, 0, wrapper->children.request}));
+    tell_hub(wrapper, &(struct mdx_frame){.type = MDX_SIGNALLED});
+}
+
+static void name_request(void *context)
+{
+    const struct wrapper *wrapper = context;
+    if (wrapper->stop == STOP_ON_REQUEST && wrapper->client.rank == 0 && !wrapper->has_ended)
+        mdx_say("%s", wrapper->request.text);
+}
+
+/* A task that cannot reach its launcher is served as a job of one rank, only so that it can be
+ * refused. It must not take that for its place. */
+static void hide_place(struct mdx_span variables, struct mdx_buffer *rest)
+{
+    static const char *const places[] = {"MODEX_RANK=", "MODEX_SIZE=",     "MODEX_LOCAL_",
+                                         "MODEX_HUB=",  "PMI_RANK=",       "PMI_SIZE=",
+                                         "MPI_LOCAL",   "OMPI_COMM_WORLD_"};
+    for (struct mdx_span variable; mdx_read_until(&variables, '\0', &variable);) {
+        bool is_place = false;
+        for (size_t i = 0; i < MDX_COUNT(places) && !is_place; i++)
+            is_place = mdx_skip(&variable, places[i]);
+        if (!is_place)
+            mdx_write_string(rest, variable);
+    }
+}
+
+static void start_rank(struct wrapper *wrapper, struct mdx_span variables)
+{
+    struct mdx_buffer without_place = {0};
+    if (wrapper->server_config.refusal) {
+        hide_place(variables, &without_place);
+        variables = mdx_buffer_span(&without_place);
+    }
+    struct mdx_child_plan plan = {wrapper->options.program,
+                                  variables,
+                                  {-1, -1, -1},
+                                  .pmi = mdx_channel_take_descriptor(&wrapper->client.channel)};
+    if (mdx_buffer_status(&without_place) != MODEX_OK ||
+        mdx_children_start(&wrapper->children, &plan, &wrapper->rank) != MODEX_OK)
+        report_end(wrapper, NULL, (struct mdx_ending_of_rank){true, EXIT_FAILURE, 0}, mdx_error());
+    mdx_close(&plan.pmi);
+    mdx_buffer_free(&without_place);
+}
+
+/* A launcher that ends a job kills its processes one by one, and the hub may be the first. If we
+ * live on, the wrapper that first takes an address speaks for the host. */
 static void lose_hub(struct wrapper *wrapper, const char *cause)
 {
-    const struct mdx_client *client = &wrapper->client;
-    int first = mdx_layout_local_rank(&client->layout, 0);
-    if (first == client->channel.hub_rank)
-        first = mdx_layout_local_rank(&client->layout, 1);
-    bool speaks = client->rank == first || client->hub.hub;
-    mdx_sleep_ms(TEARDOWN_MS);
+    const struct mdx_layout *layout = &wrapper->client.layout;
+    char address[sizeof "modex-lost-.-2147483648" + MDX_JOB_ID_LENGTH];
+    int held_until_exit;
+    struct mdx_fault fault = mdx_fault(MODEX_PEER_LOST, true, "%s", cause);
+    mdx_sleep_ms(LAUNCHER_MS);
+    snprintf(address, sizeof address, "modex-lost-%.*s.%d", MDX_JOB_ID_LENGTH, layout->job_id,
+             layout->here);
+    bool speaks = mdx_listen(address, &held_until_exit) != MODEX_EXISTS;
+    if (wrapper->signalled) /* the launcher is ending the job */
+        return;
     if (speaks)
-        mdx_say("%s", cause);
-    wrapper->how = speaks ? MDX_END_BY_ABORT : MDX_END_AWAIT_KILL;
-    wrapper->fault_code = EXIT_FAILURE;
+        mdx_say("%s", fault.text);
+    wrapper->end = speaks ? MDX_TASK_ABORTS : MDX_TASK_AWAITS_KILL;
+    wrapper->code = EXIT_FAILURE;
 }
 
 /* Serves the hub up to its next order, and follows that. */
@@ -181,193 +234,165 @@ static void take_order(struct wrapper *wrapper)
     struct mdx_frame order;
     bool heard = mdx_proxy_serve(&wrapper->client, &order, &wait) == MODEX_OK;
     if (heard && order.type == MDX_START) {
-        start_rank(wrapper, &order);
+        start_rank(wrapper, order.body);
         return;
     }
-    bool requested = heard ? order.type == MDX_STOP && order.stop.requested : wrapper->signalled;
-    if (heard && requested)
-        wrapper->request = mdx_escape(order.body);
-    else if (!heard && !requested)
-        lose_hub(wrapper, mdx_error());
-    if (heard && order.type == MDX_END) {
-        wrapper->how = (enum mdx_ending)order.end.ending;
-        wrapper->fault_code = (int)order.end.code;
+    if (heard && order.type == MDX_STOP) {
+        if (order.stop.requested)
+            wrapper->request = mdx_escape(order.body);
+        wrapper->stop = order.stop.requested ? STOP_ON_REQUEST : STOP_FOR_FAULT;
+    } else if (heard) {
+        wrapper->end = order.end.ending;
+        wrapper->code = (int)order.end.code;
+        wrapper->released = true;
+    } else {
+        if (!wrapper->signalled)
+            lose_hub(wrapper, mdx_error());
+        if (!wrapper->signalled)
+            wrapper->stop = STOP_FOR_FAULT;
+        wrapper->released = true;
     }
-    if (wrapper->stop == RUN_ON)
-        wrapper->stop = requested ? STOP_ON_REQUEST : STOP_FOR_FAULT;
-    /* After a request the launcher decides, so it must see each rank end. The hub stays for those
-     * that are still saving. */
-    wrapper->over = !heard || order.type == MDX_END || (requested && !wrapper->client.hub.hub);
     mdx_wakeup_post(wrapper->wakeup);
 }
 
 static void *take_orders(void *context)
 {
     struct wrapper *wrapper = context;
-    while (!wrapper->over)
+    while (!wrapper->released)
         take_order(wrapper);
     return NULL;
 }
 
-static void report_signal(struct wrapper *wrapper)
+static void follow_order(int wakeup, short events, void *context)
 {
-    struct mdx_wait wait = mdx_wait_for(0);
-    if (!atomic_exchange(&wrapper->signalled, true) &&
-        mdx_channel_send(&wrapper->client.channel, &(struct mdx_frame){.type = MDX_SIGNALLED},
-                         &wait) != MODEX_OK)
-        mdx_trace("%s", mdx_error());
+    (void)events;
+    struct wrapper *wrapper = context;
+    mdx_wakeup_clear(wakeup);
+    if (wrapper->stop != RUN_ON)
+        mdx_children_stop(&wrapper->children, wrapper->stop == STOP_ON_REQUEST);
 }
 
-static void take_signals(struct wrapper *wrapper)
+static modex_status_t open_loop(struct wrapper *wrapper)
 {
-    bool forward;
-    for (int signal; (signal = mdx_parent_next_signal(&wrapper->parent, &forward));) {
-        sigaddset(&wrapper->received, signal);
-        mdx_spawner_signal(&wrapper->supervisor.host.spawner, signal, forward);
-        if (mdx_asks_to_end(signal))
-            report_signal(wrapper);
-        if (forward)
-            mdx_child_signal(&wrapper->parent, wrapper->child, signal);
-    }
-}
-
-static void reap(struct wrapper *wrapper)
-{
-    int status;
-    if (waitpid(wrapper->child, &status, WNOHANG) != wrapper->child)
-        return;
-    wrapper->child = 0;
-    struct mdx_ending_of_rank ending = mdx_child_ending(status);
-    struct mdx_wait wait = mdx_wait_for(OWN_SIGNAL_MS);
-    while (
-        ending.signal && ending.signal != SIGKILL && !wrapper->signalled &&
-        wrapper->stop == RUN_ON && !sigismember(&wrapper->received, ending.signal) &&
-        (mdx_asks_to_end(ending.signal) || ending.signal == SIGUSR1 || ending.signal == SIGUSR2) &&
-        mdx_await(wrapper->parent.signals, POLLIN, &wait, "a signal") == MODEX_OK)
-        take_signals(wrapper);
-    if (ending.signal && sigismember(&wrapper->received, ending.signal))
-        report_signal(wrapper);
-    report_end(wrapper, ending, "");
-}
-
-/* When the rank gets each of our own signals. */
-struct schedule {
-    int64_t term_at, kill_at;
-    bool has_stop, has_signal; /* which of the two it takes into account */
-};
-
-static void plan_end(const struct wrapper *wrapper, struct schedule *schedule)
-{
-    const struct mdx_job_options *options = &wrapper->options;
-    int64_t now = mdx_now_ms();
-    enum stop stop = wrapper->stop;
-    if (wrapper->signalled && !schedule->has_signal) {
-        schedule->has_signal = true;
-        if (stop != STOP_FOR_FAULT) {
-            schedule->term_at = MDX_NEVER;
-            schedule->kill_at = options->has_grace ? now + options->grace_ms : MDX_NEVER;
-        }
-    }
-    if (stop == RUN_ON || schedule->has_stop)
-        return;
-    schedule->has_stop = true;
-    if (stop == STOP_ON_REQUEST && schedule->has_signal)
-        return;
-    schedule->term_at = now + (stop == STOP_ON_REQUEST ? OTHER_HOSTS_SIGNAL_MS : 0);
-    schedule->kill_at =
-        schedule->term_at + (options->has_grace ? options->grace_ms : MDX_KILL_DELAY_MS);
-}
-
-static void follow(const struct wrapper *wrapper, struct schedule *schedule)
-{
-    int64_t now = mdx_now_ms();
-    if (now >= schedule->term_at) {
-        if (wrapper->stop == STOP_ON_REQUEST && wrapper->client.rank == 0)
-            mdx_say("%s", wrapper->request.text);
-        mdx_child_signal(&wrapper->parent, wrapper->child, SIGTERM);
-        schedule->term_at = MDX_NEVER;
-    } else if (now >= schedule->kill_at) {
-        mdx_child_signal(&wrapper->parent, wrapper->child, SIGKILL);
-        schedule->kill_at = MDX_NEVER;
-    }
-}
-
-static void watch_rank(struct wrapper *wrapper)
-{
-    struct schedule schedule = {MDX_NEVER, MDX_NEVER, false, false};
-    while (wrapper->child) {
-        struct mdx_wait wait = {.deadline = schedule.term_at != MDX_NEVER ? schedule.term_at
-                                                                          : schedule.kill_at,
-                                .interrupter = schedule.has_stop ? -1 : wrapper->wakeup};
-        if (mdx_await(wrapper->parent.signals, POLLIN, &wait, "the rank") == MODEX_TIMED_OUT)
-            follow(wrapper, &schedule);
-        take_signals(wrapper);
-        plan_end(wrapper, &schedule);
-        reap(wrapper);
-    }
-}
-
-/* With no rank to pass it to, a signal ends the wrapper as it would any program. But other ranks
- * may be saving their work, and would die of a lost hub, or of a task that leaves without a
- * goodbye. */
-static void release_signals(struct wrapper *wrapper)
-{
-    if (!wrapper->client.hub.hub && !wrapper->signalled)
-        pthread_sigmask(SIG_SETMASK, &wrapper->parent.signal_mask, NULL);
-}
-
-/* The hub's wrapper is the parent of the host's spawned ranks, which may outlive its own. */
-static void watch_spawned_ranks(struct wrapper *wrapper)
-{
-    while (wrapper->client.hub.hub && !wrapper->over) {
-        struct mdx_wait wait = {.deadline = MDX_NEVER, .interrupter = wrapper->wakeup};
-        if (mdx_await(wrapper->parent.signals, POLLIN, &wait, "the job") != MODEX_OK)
-            mdx_wakeup_clear(wrapper->wakeup);
-        bool forward;
-        for (int signal; (signal = mdx_parent_next_signal(&wrapper->parent, &forward));)
-            mdx_spawner_signal(&wrapper->supervisor.host.spawner, signal, forward);
-    }
+    static const struct mdx_children_ops ops = {report_end, report_request, name_request};
+    wrapper->children = (struct mdx_children){&wrapper->parent, wrapper->server_config.grace, &ops,
+                                              .context = wrapper};
+    modex_status_t status = mdx_server_reserve(0, 0);
+    if (status == MODEX_OK)
+        status = mdx_wakeup_create(&wrapper->wakeup);
+    if (status != MODEX_OK)
+        return status;
+    wrapper->loop = mdx_loop_create();
+    wrapper->on_wakeup = wrapper->loop ? event_new(wrapper->loop, wrapper->wakeup,
+                                                   EV_READ | EV_PERSIST, follow_order, wrapper)
+                                       : NULL;
+    return wrapper->on_wakeup && event_add(wrapper->on_wakeup, NULL) == 0
+               ? mdx_children_open(&wrapper->children, wrapper->loop)
+               : mdx_no_memory();
 }
 
 /* The rank is started from the main thread, since it dies with the thread that forked it. */
-static modex_status_t keep(struct wrapper *wrapper)
+static modex_status_t supervise(struct wrapper *wrapper)
 {
     pthread_t thread;
-    take_order(wrapper);
-    if (!wrapper->child && !wrapper->ending.known)
-        report_end(wrapper, (struct mdx_ending_of_rank){true, 0, 0}, "");
-    modex_status_t status = mdx_thread_start(&thread, take_orders, wrapper);
+    modex_status_t status = open_loop(wrapper);
     if (status != MODEX_OK)
         return status;
-    watch_rank(wrapper);
-    release_signals(wrapper);
-    watch_spawned_ranks(wrapper);
+    take_order(wrapper);
+    if (!wrapper->rank.id && !wrapper->has_ended)
+        report_end(wrapper, NULL, (struct mdx_ending_of_rank){true, 0, 0}, "");
+    status = mdx_thread_start(&thread, take_orders, wrapper);
+    if (status != MODEX_OK)
+        return status;
+    while (!wrapper->has_ended || !wrapper->released)
+        event_base_loop(wrapper->loop, EVLOOP_ONCE);
     pthread_join(thread, NULL);
     return MODEX_OK;
 }
 
+/* Gives the launcher the time to end us by its own rules. */
+static void await_launcher(struct wrapper *wrapper, uint32_t ms)
+{
+    struct mdx_wait wait = mdx_wait_for(ms);
+    if (!wrapper->children.is_open)
+        mdx_sleep_ms(ms);
+    while (wrapper->children.is_open && !wrapper->signalled &&
+           mdx_await(wrapper->children.signals, POLLIN, &wait, "the launcher") == MODEX_OK)
+        event_base_loop(wrapper->loop, EVLOOP_NONBLOCK);
+}
+
+/* When it aborts a job, Hydra drops what it has not read from our pipe. */
+static void await_reader_of_errors(void)
+{
+    struct mdx_wait wait = mdx_wait_for(LAUNCHER_MS);
+    struct stat errors;
+    if (fstat(STDERR_FILENO, &errors) != 0 || !S_ISFIFO(errors.st_mode))
+        return;
+    for (int unread;
+         ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread > 0 && !mdx_wait_is_over(&wait);)
+        mdx_sleep_ms(1);
+}
+
+static void abort_job(struct wrapper *wrapper)
+{
+    if (*wrapper->request.text && wrapper->client.rank != 0)
+        mdx_say("%s", wrapper->request.text);
+    await_reader_of_errors();
+    if (mdx_uplink_abort(&wrapper->client.bootstrap.uplink, wrapper->code))
+        await_launcher(wrapper, ABORT_MS);
+}
+
 /* Returns whether the launcher may take this for an orderly end. */
-static bool conclude(struct wrapper *wrapper)
+static bool pass_last_barrier(struct wrapper *wrapper)
 {
     struct mdx_uplink *uplink = &wrapper->client.bootstrap.uplink;
-    struct mdx_wait wait = mdx_wait_for(CLOSING_BARRIER_MS);
-    if (wrapper->how != MDX_END_AS_RANK)
-        wrapper->ending = (struct mdx_ending_of_rank){true, wrapper->fault_code, 0};
+    struct mdx_grace grace = wrapper->server_config.grace;
+    struct mdx_wait wait =
+        mdx_wait_for(CLOSING_BARRIER_MS + (grace.limits_requests ? grace.ms : 0));
     /* Every host must have printed and cleaned up before a launcher sees a task fail. */
-    if (wrapper->how == MDX_END_WITH_CODE && mdx_client_needs_barriers(&wrapper->client))
+    if (wrapper->end & MDX_TASK_AFTER_FAULT && mdx_client_needs_barriers(&wrapper->client))
         return mdx_barrier(uplink, &wait) == MODEX_OK;
-    if (wrapper->how == MDX_END_AS_RANK && mdx_barrier_finish(uplink, &wait) != MODEX_OK)
+    if (mdx_barrier_finish(uplink, &wait) != MODEX_OK)
         mdx_trace("leaving without the last barrier: %s", mdx_error());
-    if (wrapper->how == MDX_END_AS_RANK || wrapper->how == MDX_END_WITH_CODE)
-        return true;
-    if (wrapper->how == MDX_END_BY_ABORT && *wrapper->request.text && wrapper->client.rank != 0)
-        mdx_say("%s", wrapper->request.text);
-    mdx_sleep_ms(FLUSH_MS); /* Hydra drops output that it has not passed on yet */
-    bool doomed =
-        wrapper->how == MDX_END_AWAIT_KILL || mdx_uplink_abort(uplink, wrapper->fault_code);
-    if (doomed && !wrapper->signalled)
-        mdx_sleep_ms(AWAIT_KILL_MS);
-    return false;
+    return true;
+}
+
+/* Unless the launcher ends the job itself, the job's status must stay the culprit's. Hydra ORs all
+ * tasks' statuses. Slurm shows each and takes the highest, so there a victim's must be lower. */
+static struct mdx_ending_of_rank victims_ending(const struct wrapper *wrapper)
+{
+    const struct mdx_ending_of_rank killed = {true, 0, SIGKILL};
+    if (wrapper->signalled)
+        return wrapper->ending;
+    if (!wrapper->parent.slurmstepd)
+        return (struct mdx_ending_of_rank){true, wrapper->code, 0};
+    if (mdx_ending_status(wrapper->ending) < wrapper->code)
+        return wrapper->ending;
+    return mdx_ending_status(killed) < wrapper->code
+               ? killed
+               : (struct mdx_ending_of_rank){true, EXIT_FAILURE, 0};
+}
+
+/* Decides how this task ends, and returns whether it says goodbye to the launcher. */
+static bool conclude(struct wrapper *wrapper)
+{
+    enum mdx_task_end how = wrapper->end & MDX_TASK_HOW;
+    struct mdx_wait wait = mdx_wait_for(0);
+    struct mdx_frame nothing;
+    while (wrapper->end & MDX_TASK_AFTER_SERVER &&
+           mdx_channel_receive(&wrapper->client.channel, &nothing, &wait) == MODEX_OK)
+        continue;
+    bool goodbye = how < MDX_TASK_ABORTS && !(wrapper->end & MDX_TASK_NO_GOODBYE) &&
+                   pass_last_barrier(wrapper);
+    if (how == MDX_TASK_ABORTS)
+        abort_job(wrapper);
+    else if (how == MDX_TASK_AWAITS_KILL || how == MDX_TASK_AS_VICTIM)
+        await_launcher(wrapper, how == MDX_TASK_AS_VICTIM ? LAUNCHER_MS : ABORT_MS);
+    if (how == MDX_TASK_AS_VICTIM)
+        wrapper->ending = victims_ending(wrapper);
+    else if (how != MDX_TASK_AS_RANK)
+        wrapper->ending = (struct mdx_ending_of_rank){true, wrapper->code, 0};
+    return goodbye;
 }
 
 /* Inside modex run or modex exec, every door is open already. */
@@ -381,10 +406,11 @@ static modex_status_t step_aside(const struct mdx_job_options *options)
     return mdx_become(options->program);
 }
 
-/* Whether another wrapper runs a hub that knows why joining failed. A lost peer may be that hub. */
-static bool hub_has_failure(const struct mdx_client *client, modex_status_t status)
+/* Whether another wrapper's hub knows why joining failed. A lost peer may be that hub. */
+static bool hub_has_failure(const struct wrapper *wrapper, modex_status_t status)
 {
-    return client->channel.fd >= 0 && !client->hub.hub && !client->layout.size &&
+    const struct mdx_client *client = &wrapper->client;
+    return client->channel.fd >= 0 && !wrapper->server && !client->layout.size &&
            status != MODEX_PEER_LOST;
 }
 
@@ -405,16 +431,16 @@ int mdx_exec_main(int argc, char **argv)
     if (backend == &mdx_backend_native)
         status = step_aside(&wrapper.options);
     else if (status == MODEX_OK || status == MODEX_NO_LAUNCHER)
-        status = join_or_run_alone(&wrapper, backend);
-    bool hub_speaks = status != MODEX_OK && hub_has_failure(&wrapper.client, status);
+        status = join(&wrapper, backend);
+    bool hub_speaks = status != MODEX_OK && hub_has_failure(&wrapper, status);
     if (status == MODEX_OK)
-        status = keep(&wrapper);
+        status = supervise(&wrapper);
     if (status != MODEX_OK) {
         if (!hub_speaks)
             mdx_say("%s", mdx_error());
-        wrapper.how = hub_speaks && wrapper.client.bootstrap.uplink.state ? MDX_END_AWAIT_KILL
-                                                                          : MDX_END_BY_ABORT;
-        wrapper.fault_code = mdx_child_start_status(status);
+        wrapper.end = hub_speaks && wrapper.client.bootstrap.uplink.state ? MDX_TASK_AWAITS_KILL
+                                                                          : MDX_TASK_ABORTS;
+        wrapper.code = mdx_child_start_status(status);
     }
     mdx_client_leave(&wrapper.client, conclude(&wrapper));
     return mdx_end_like(wrapper.ending);

@@ -1,236 +1,66 @@
 /* modex run: starts ranks on this host, and is their hub. */
 #include "cli/commands.h"
 
-#include "base/descriptor.h"
 #include "base/log.h"
 #include "cli/run_options.h"
 #include "cli/usage.h"
 #include "door/linkage.h"
-#include "runtime/child.h"
-#include "runtime/host.h"
-#include "runtime/relay.h"
+#include "runtime/server.h"
 
 #include <event2/event.h>
-#include <fcntl.h>
 #include <stdlib.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-/* Two sockets and two pipes. */
-enum { DESCRIPTORS_PER_RANK = 4, INTERRUPT_GRACE_MS = 3000 };
-
-struct rank {
-    const struct mdx_program *program;
-    pid_t process; /* 0 while it does not run */
-    struct mdx_relayed *output;
-};
+/* Open MPI's mpirun gives a rank 1 s from SIGTERM to SIGKILL, and Hydra none. */
+enum { DEFAULT_GRACE_MS = 3000 };
 
 struct run {
     struct mdx_run_options options;
     struct mdx_parent parent;
     struct mdx_supervisor supervisor;
     struct mdx_hub *hub;
-    struct mdx_host host;
-    struct mdx_relay *relay;
-    struct event *on_signal, *killer;
-    struct rank *ranks;
-    struct mdx_buffer proc_info; /* of the rank last asked about */
-    int running;
-    int no_input;
-    sigset_t received;
-    int interrupt; /* the signal that ends the job, or 0 */
+    struct mdx_server server;
+    struct mdx_cpus cpus; /* of the last plan */
 };
-
-static void signal_ranks(struct run *run, int signal)
-{
-    if (signal == SIGKILL)
-        mdx_spawner_signal(&run->host.spawner, signal, true);
-    for (int rank = 0; rank < run->options.size; rank++)
-        mdx_child_signal(&run->parent, run->ranks[rank].process, signal);
-}
-
-static void kill_ranks(int fd, short events, void *run)
-{
-    (void)fd, (void)events;
-    signal_ranks(run, SIGKILL);
-}
-
-/* --grace replaces `ms`. */
-static void kill_ranks_after(const struct run *run, uint32_t ms)
-{
-    if (run->options.job.has_grace)
-        ms = run->options.job.grace_ms;
-    evtimer_add(run->killer, (&(struct timeval){ms / 1000, ms % 1000 * 1000L}));
-}
 
 static bool binds(const struct run *run)
 {
     return run->options.placement.binding.bind_to != MDX_HOST;
 }
 
-static struct mdx_span proc_info_of(void *context, int rank)
+static struct mdx_child_plan plan_of(void *context, int rank)
 {
     struct run *run = context;
-    const struct mdx_program *program = run->ranks[rank].program;
-    struct mdx_cpus cpus = mdx_binding_of(&run->options.placement.binding, rank);
-    mdx_buffer_clear(&run->proc_info);
-    mdx_proc_info_write(&run->proc_info, &cpus, binds(run), program->folder, program->words);
-    return mdx_buffer_span(&run->proc_info);
+    const struct mdx_program *program = &run->options.programs[mdx_hub_appnum(run->hub, rank)];
+    run->cpus = mdx_binding_of(&run->options.placement.binding, rank);
+    return (struct mdx_child_plan){.program = program->words,
+                                   .users_variables = mdx_buffer_span(&program->variables),
+                                   .folder = program->folder,
+                                   .cpus = binds(run) ? &run->cpus : NULL,
+                                   .tries_folder = true};
 }
 
-static struct mdx_heritage heritage_of(void *context, int rank)
+static void report_binding(void *context, int rank)
 {
-    const struct mdx_program *program = ((const struct run *)context)->ranks[rank].program;
-    return (struct mdx_heritage){program->folder, mdx_buffer_span(&program->variables)};
-}
-
-static void report_binding(struct run *run, int rank)
-{
-    struct mdx_proc_info proc_info = mdx_proc_info_read(proc_info_of(run, rank));
+    const struct run *run = context;
+    const struct mdx_doors *doors = &run->server.doors;
     mdx_say("rank %d is %s CPUs %s", rank, binds(run) ? "bound to" : "not bound, and may use",
-            proc_info.cpus);
-}
-
-static modex_status_t start_child(struct run *run, int rank, struct mdx_span variables)
-{
-    struct rank *child = &run->ranks[rank];
-    const struct mdx_door_choice *doors = &run->options.job.doors;
-    struct mdx_cpus cpus = mdx_binding_of(&run->options.placement.binding, rank);
-    struct mdx_child_plan plan = {
-        .program = child->program->words,
-        .variables = variables,
-        .streams = {rank > 0 ? run->no_input : -1, -1, -1},
-        .pmi = -1,
-        /* If the first can run the program, we need not wait to see the others do so. */
-        .await_exec = rank == 0 || child[-1].program != child->program,
-        .users_variables = mdx_buffer_span(&child->program->variables),
-        .folder = child->program->folder,
-        .cpus = binds(run) ? &cpus : NULL,
-        .tries_folder = true};
-    if (run->options.reports_bindings)
-        report_binding(run, rank);
-    modex_status_t status = mdx_relay_connect(run->relay, 1, rank, plan.streams, &child->output);
-    if (status == MODEX_OK && (doors->pmi1 || doors->pmi2))
-        status = mdx_pmi_door_connect(&run->host.doors.pmi, run->hub, rank, &plan.pmi);
-    if (status == MODEX_OK)
-        status = mdx_child_start(&run->parent, &plan, &child->process);
-    if (status == MODEX_OK)
-        mdx_relay_set_process(child->output, child->process);
-    mdx_close(&plan.streams[STDOUT_FILENO]);
-    mdx_close(&plan.streams[STDERR_FILENO]);
-    mdx_close(&plan.pmi);
-    return status;
-}
-
-static void start(void *context, int rank, struct mdx_span variables)
-{
-    struct run *run = context;
-    if (run->interrupt)
-        return;
-    modex_status_t status = start_child(run, rank, variables);
-    run->running += status == MODEX_OK;
-    if (status != MODEX_OK)
-        mdx_hub_end_job(run->hub, status, mdx_child_start_status(status), mdx_error());
-}
-
-static void stop(void *context, struct mdx_hub *hub)
-{
-    struct run *run = context;
-    if (run->interrupt)
-        return;
-    for (int rank = 0; rank < run->options.size; rank++)
-        if (!run->ranks[rank].process)
-            mdx_hub_depart(hub, rank, (struct mdx_ending_of_rank){0});
-    mdx_spawner_stop(&run->host.spawner);
-    signal_ranks(run, SIGTERM);
-    kill_ranks_after(run, MDX_KILL_DELAY_MS);
-}
-
-static void finished(void *context, struct mdx_hub *hub)
-{
-    (void)context;
-    event_base_loopbreak(mdx_hub_loop(hub));
-}
-
-static int rank_of(const struct run *run, pid_t child)
-{
-    for (int rank = 0; rank < run->options.size; rank++)
-        if (run->ranks[rank].process == child)
-            return rank;
-    return -1;
-}
-
-/* A request to end has come from outside. */
-static void interrupt(struct run *run, int signal)
-{
-    if (!run->interrupt)
-        kill_ranks_after(run, INTERRUPT_GRACE_MS);
-    for (int rank = 0; rank < run->options.size; rank++)
-        mdx_hub_signalled(run->hub, rank);
-    run->interrupt = signal;
-}
-
-/* After an interrupt no rank is to blame, so the hub hears of none. */
-static void reap(struct run *run)
-{
-    int status;
-    for (pid_t child; (child = waitpid(-1, &status, WNOHANG)) > 0;) {
-        int rank = rank_of(run, child);
-        if (child == run->host.doors.pmix.helper)
-            run->host.doors.pmix.helper = 0;
-        if (rank < 0) {
-            mdx_spawner_take_end(&run->host.spawner, child, status);
-            continue;
-        }
-        run->ranks[rank].process = 0;
-        mdx_relay_set_process(run->ranks[rank].output, 0);
-        run->running--;
-        if (!run->interrupt && !mdx_hub_fault(run->hub)->fatal && WIFSIGNALED(status) &&
-            sigismember(&run->received, WTERMSIG(status)))
-            interrupt(run, WTERMSIG(status));
-        if (!run->interrupt)
-            mdx_hub_depart(run->hub, rank, mdx_child_ending(status));
-    }
-}
-
-static void take_signals(int fd, short events, void *context)
-{
-    (void)fd, (void)events;
-    struct run *run = context;
-    bool forward;
-    for (int signal; (signal = mdx_parent_next_signal(&run->parent, &forward));) {
-        if (forward)
-            signal_ranks(run, signal);
-        if (signal != SIGCHLD)
-            mdx_spawner_signal(&run->host.spawner, signal, forward);
-        sigaddset(&run->received, signal);
-        /* timeout(1) sends its signal twice, so only a second Ctrl-C means haste. */
-        if (run->interrupt && signal == SIGINT && !forward)
-            signal_ranks(run, SIGKILL);
-        if (mdx_asks_to_end(signal))
-            interrupt(run, signal);
-    }
-    reap(run);
-    if (run->interrupt && run->running + run->host.spawner.running == 0)
-        event_base_loopbreak(mdx_hub_loop(run->hub));
+            mdx_proc_info_read(doors->proc_info(doors->context, rank)).cpus);
 }
 
 static modex_status_t open_hub(struct run *run)
 {
-    run->supervisor = (struct mdx_supervisor){run, true, .stop = stop, .finished = finished,
-                                              .master_port = run->options.job.doors.master_port};
     const struct mdx_run_options *options = &run->options;
+    run->supervisor = (struct mdx_supervisor){
+        &run->server, .any_failure_is_fatal = true, .stop = mdx_server_stop,
+        .finished = mdx_server_finished, .master_port = options->job.doors.master_port};
     int *appnums = calloc((size_t)options->size, sizeof *appnums);
-    run->ranks = calloc((size_t)options->size, sizeof *run->ranks);
-    modex_status_t status = appnums && run->ranks ? MODEX_OK : mdx_no_memory();
-    for (int appnum = 0, rank = 0; status == MODEX_OK && appnum < options->program_count; appnum++)
-        for (int i = 0; i < options->programs[appnum].size; i++, rank++) {
-            run->ranks[rank].program = &options->programs[appnum];
-            appnums[rank] = appnum;
-        }
-    if (status == MODEX_OK)
-        status = mdx_hub_create_alone(&options->job.settings, &run->supervisor, options->size,
-                                      appnums, &run->hub);
+    if (!appnums)
+        return mdx_no_memory();
+    for (int appnum = 0, rank = 0; appnum < options->program_count; appnum++)
+        for (int i = 0; i < options->programs[appnum].size; i++)
+            appnums[rank++] = appnum;
+    modex_status_t status = mdx_hub_create_alone(&options->job.settings, &run->supervisor,
+                                                 options->size, appnums, &run->hub);
     free(appnums);
     return status;
 }
@@ -244,69 +74,63 @@ static struct mdx_relay_style choose_style(const struct mdx_run_options *options
     return style;
 }
 
-static modex_status_t watch_children(struct run *run)
+static void end_at_time_limit(void *context)
 {
-    modex_status_t status = mdx_parent_catch_signals(&run->parent);
-    if (status != MODEX_OK)
-        return status;
-    struct event_base *loop = mdx_hub_loop(run->hub);
-    run->on_signal = event_new(loop, run->parent.signals, EV_READ | EV_PERSIST, take_signals, run);
-    run->killer = evtimer_new(loop, kill_ranks, run);
-    if (!run->on_signal || !run->killer || event_add(run->on_signal, NULL) != 0)
-        return mdx_no_memory();
-    run->no_input = open("/dev/null", O_RDONLY | O_CLOEXEC);
-    return run->no_input < 0 ? mdx_fail_system("open /dev/null")
-                             : mdx_relay_start(&run->relay, choose_style(&run->options));
+    const struct run *run = context;
+    mdx_set_error("the job has reached its time limit of %g s", run->options.time_limit_ms / 1e3);
+    mdx_hub_end_job(run->hub, MODEX_TIMED_OUT, EXIT_FAILURE, mdx_error());
+}
+
+static modex_status_t serve(struct run *run)
+{
+    const struct mdx_run_options *options = &run->options;
+    const struct mdx_job_options *job = &options->job;
+    struct mdx_server *server = &run->server;
+    *server = (struct mdx_server){
+        .doors = {job->doors, .universe = options->slots},
+        .children = {&run->parent, {job->has_grace ? job->grace_ms : DEFAULT_GRACE_MS, true}},
+        .plan = plan_of,
+        .starting = options->reports_bindings ? report_binding : NULL,
+        .context = run};
+    for (int i = 0; i < options->program_count; i++)
+        server->doors.ranks_have_own_variables |= options->programs[i].variables.size > 0;
+    modex_status_t status = mdx_relay_start(&server->relay, choose_style(options));
+    struct mdx_timer limit = {0};
+    if (status == MODEX_OK)
+        status = mdx_timer_open(&limit, mdx_hub_loop(run->hub), end_at_time_limit, run);
+    if (status == MODEX_OK && options->time_limit_ms &&
+        !mdx_timer_set(&limit, options->time_limit_ms))
+        status = mdx_no_memory();
+    if (status == MODEX_OK)
+        status = mdx_server_open(server, run->hub);
+    if (status == MODEX_OK)
+        event_base_dispatch(mdx_hub_loop(run->hub));
+    mdx_timer_close(&limit);
+    mdx_server_close(server);
+    return status;
 }
 
 static modex_status_t run_job(struct run *run)
 {
     modex_status_t status = mdx_parent_begin(&run->parent, true);
     if (status == MODEX_OK)
-        status = mdx_host_reserve(run->options.size, DESCRIPTORS_PER_RANK);
+        status = mdx_server_reserve(run->options.size, MDX_DESCRIPTORS_PER_CHILD);
     if (status == MODEX_OK)
         status = open_hub(run);
-    if (status == MODEX_OK)
-        status = watch_children(run);
     if (status != MODEX_OK)
         return status;
-    run->host.doors = (struct mdx_doors){run->options.job.doors, start, run, proc_info_of,
-                                         .universe = run->options.slots};
-    for (int i = 0; i < run->options.program_count; i++)
-        run->host.doors.ranks_have_own_variables |= run->options.programs[i].variables.size > 0;
-    run->host.spawner = (struct mdx_spawner){&run->parent,
-                                             run->relay,
-                                             heritage_of,
-                                             run,
-                                             run->options.job.has_grace,
-                                             .grace_ms = run->options.job.grace_ms};
-    mdx_host_open(&run->host, run->hub, run->parent.environment);
-    event_base_dispatch(mdx_hub_loop(run->hub));
-    mdx_host_close(&run->host, !run->interrupt && !mdx_hub_fault(run->hub)->fatal);
+    status = serve(run);
     /* The reader of our output may be slow, and Ctrl-C must still work. */
     sigset_t mask = run->parent.signal_mask;
     sigaddset(&mask, SIGPIPE);
     pthread_sigmask(SIG_SETMASK, &mask, NULL);
-    return mdx_relay_finish(run->relay);
-}
-
-static void release(struct run *run)
-{
-    if (run->on_signal)
-        event_free(run->on_signal);
-    if (run->killer)
-        event_free(run->killer);
-    mdx_hub_free(run->hub);
-    mdx_close(&run->no_input);
-    free(run->ranks);
-    mdx_buffer_free(&run->proc_info);
-    mdx_run_options_free(&run->options);
-    mdx_parent_end(&run->parent);
+    modex_status_t relayed = mdx_relay_finish(run->server.relay);
+    return status == MODEX_OK ? relayed : status;
 }
 
 int mdx_run_main(int argc, char **argv)
 {
-    struct run run = {.no_input = -1, .parent.signals = -1};
+    struct run run = {0};
     struct mdx_ending_of_rank ending = {0};
     modex_status_t status = mdx_run_options_read(argv + 1, &run.options);
     if (status != MODEX_OK && status != MODEX_NO_MEMORY) {
@@ -321,7 +145,11 @@ int mdx_run_main(int argc, char **argv)
     }
     if (run.hub && mdx_hub_fault(run.hub)->fatal)
         ending.code = mdx_hub_fault(run.hub)->exit_code;
-    ending.signal = run.interrupt;
-    release(&run);
+    else if (run.server.failed_status)
+        ending.code = run.server.failed_status;
+    ending.signal = run.server.children.request;
+    mdx_hub_free(run.hub);
+    mdx_run_options_free(&run.options);
+    mdx_parent_end(&run.parent);
     return mdx_end_like(ending);
 }

@@ -1,15 +1,12 @@
 #include "runtime/child.h"
 
 #include "base/descriptor.h"
-#include "base/log.h"
 #include "runtime/environment.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 modex_status_t mdx_parent_begin(struct mdx_parent *parent, bool new_job)
@@ -19,44 +16,15 @@ modex_status_t mdx_parent_begin(struct mdx_parent *parent, bool new_job)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0) // NOLINT(android-cloexec-open)
             return mdx_fail_system("open /dev/null");
     int terminal = open("/dev/tty", O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    *parent =
-        (struct mdx_parent){.environment = mdx_environment_inherit(new_job),
-                            .is_slurm_task = mdx_variable_number("SLURM_TASK_PID") == getpid(),
-                            .signals = -1};
-    parent->shares_group = terminal >= 0 || parent->is_slurm_task;
+    bool is_slurm_task = mdx_variable_number("SLURM_TASK_PID") == getpid();
+    *parent = (struct mdx_parent){.environment = mdx_environment_inherit(new_job),
+                                  .shares_group = terminal >= 0 || is_slurm_task,
+                                  .slurmstepd = is_slurm_task ? getppid() : 0};
     mdx_close(&terminal);
     getrlimit(RLIMIT_NOFILE, &parent->descriptor_limit);
     sigprocmask(SIG_SETMASK, NULL, &parent->signal_mask);
     signal(SIGCHLD, SIG_DFL);
     return parent->environment ? MODEX_OK : mdx_no_memory();
-}
-
-modex_status_t mdx_parent_catch_signals(struct mdx_parent *parent)
-{
-    static const int passed_on[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
-                                    SIGUSR2, SIGALRM, SIGXCPU, SIGURG,  SIGCHLD};
-    sigset_t caught;
-    sigemptyset(&caught);
-    for (size_t i = 0; i < MDX_COUNT(passed_on); i++) {
-        struct sigaction action;
-        if (sigaction(passed_on[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaddset(&caught, passed_on[i]);
-    }
-    parent->signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
-    sigaddset(&caught, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &caught, NULL);
-    return parent->signals < 0 ? mdx_fail_system("catch signals") : MODEX_OK;
-}
-
-int mdx_parent_next_signal(const struct mdx_parent *parent, bool *forward)
-{
-    struct signalfd_siginfo signal;
-    if (read(parent->signals, &signal, sizeof signal) != sizeof signal)
-        return 0;
-    bool to_all = (parent->shares_group && signal.ssi_code == SI_KERNEL) ||
-                  (parent->is_slurm_task && signal.ssi_pid == (uint32_t)getppid());
-    *forward = signal.ssi_signo != SIGCHLD && !to_all;
-    return (int)signal.ssi_signo;
 }
 
 bool mdx_asks_to_end(int signal)
@@ -67,7 +35,6 @@ bool mdx_asks_to_end(int signal)
 void mdx_parent_end(struct mdx_parent *parent)
 {
     free(parent->environment);
-    mdx_close(&parent->signals);
 }
 
 int mdx_end_like(struct mdx_ending_of_rank ending)
@@ -113,7 +80,7 @@ static bool prepare(const struct mdx_parent *parent, const struct mdx_child_plan
            sigprocmask(SIG_SETMASK, &parent->signal_mask, NULL) == 0;
 }
 
-static modex_status_t cannot_run(int code, const char *program)
+modex_status_t mdx_cannot_run(int code, const char *program)
 {
     return mdx_fail(code == ENOENT ? MODEX_NOT_FOUND : MODEX_DENIED, "cannot run \"%s\": %s",
                     mdx_escape(mdx_text(program)).text, strerror(code));
@@ -122,7 +89,7 @@ static modex_status_t cannot_run(int code, const char *program)
 modex_status_t mdx_become(char *const *program)
 {
     execvp(program[0], program);
-    return cannot_run(errno, program[0]);
+    return mdx_cannot_run(errno, program[0]);
 }
 
 static void execute(const struct mdx_child_plan *plan)
@@ -141,36 +108,25 @@ _Noreturn static void become_rank(const struct mdx_parent *parent,
     if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent_id &&
         prepare(parent, plan, report))
         execute(plan);
-    int code = errno;
-    modex_status_t status = cannot_run(code, plan->program[0]);
-    if (write(report, &code, sizeof code) < 0)
-        mdx_say("%s", mdx_error());
-    _exit(mdx_child_start_status(status));
+    struct mdx_exec_failure failure = {getpid(), errno};
+    ssize_t written = write(report, &failure, sizeof failure);
+    (void)written; /* the status says nearly as much */
+    _exit(failure.code == ENOENT ? MDX_NO_PROGRAM : MDX_CANNOT_RUN);
 }
 
-modex_status_t mdx_child_start(const struct mdx_parent *parent, const struct mdx_child_plan *plan,
-                               pid_t *child)
+modex_status_t mdx_child_fork(const struct mdx_parent *parent, const struct mdx_child_plan *plan,
+                              int report, pid_t *child)
 {
-    int report[2] = {-1, -1};
-    if (plan->await_exec && pipe2(report, O_CLOEXEC) != 0)
-        return mdx_fail_system("start a rank");
     pid_t parent_id = getpid();
     pid_t id = fork();
     if (id == 0)
-        become_rank(parent, plan, parent_id, report[1]);
-    modex_status_t status = id < 0 ? mdx_fail_system("start a rank (see ulimit -u)") : MODEX_OK;
-    if (id > 0 && !parent->shares_group)
+        become_rank(parent, plan, parent_id, report);
+    if (id < 0)
+        return mdx_fail_system("start a rank (see ulimit -u)");
+    if (!parent->shares_group)
         setpgid(id, id); /* here too, so that the group exists before we signal it */
-    mdx_close(&report[1]);
-    int code;
-    if (id > 0 && TEMP_FAILURE_RETRY(read(report[0], &code, sizeof code)) == sizeof code) {
-        waitpid(id, NULL, 0);
-        status = cannot_run(code, plan->program[0]);
-    }
-    mdx_close(&report[0]);
-    if (status == MODEX_OK)
-        *child = id;
-    return status;
+    *child = id;
+    return MODEX_OK;
 }
 
 int mdx_child_start_status(modex_status_t status)
@@ -178,16 +134,4 @@ int mdx_child_start_status(modex_status_t status)
     return status == MODEX_NOT_FOUND ? MDX_NO_PROGRAM
            : status == MODEX_DENIED  ? MDX_CANNOT_RUN
                                      : EXIT_FAILURE;
-}
-
-void mdx_child_signal(const struct mdx_parent *parent, pid_t child, int signal)
-{
-    if (child > 0 && (parent->shares_group || killpg(child, signal) != 0 || signal == SIGKILL))
-        kill(child, signal);
-}
-
-struct mdx_ending_of_rank mdx_child_ending(int wait_status)
-{
-    return (struct mdx_ending_of_rank){true, WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 0,
-                                       WIFSIGNALED(wait_status) ? WTERMSIG(wait_status) : 0};
 }

@@ -4,15 +4,16 @@
 #include "base/descriptor.h"
 #include "base/error.h"
 #include "base/thread.h"
+#include "base/timer.h"
 #include "runtime/lines.h"
 
+#include <event2/event.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <termios.h>
@@ -22,7 +23,6 @@ enum {
     READ_SIZE = 64 * 1024,
     LAST_READS = 32,     /* enough to empty a pseudo-terminal, which gives 4 KiB at a time */
     STRAGGLER_MS = 1000, /* for what the ranks' children still write */
-    EVENT_BATCH = 64,
     TERMINALS_MAX = 512, /* a host has about 3,000 for all its users */
 };
 
@@ -35,29 +35,38 @@ struct target {
 struct source {
     int fd; /* -1 once closed */
     bool is_terminal, paused;
+    struct event *readable;
     struct target *target;
     struct mdx_relayed *owner;
     struct mdx_writer writer;
 };
 
 struct mdx_relayed {
-    struct mdx_relayed *next;
+    TAILQ_ENTRY(mdx_relayed) link;
     struct mdx_relay *relay;
     _Atomic pid_t process;
     atomic_bool let_go;
     struct source sources[2];
 };
 
+TAILQ_HEAD(relayed_list, mdx_relayed);
+
 struct mdx_relay {
     pthread_t thread;
     struct mdx_relay_style style;
-    int poller, wakeup;
+    struct event_base *loop;
+    struct event *on_wakeup, *timer;
     struct target targets[2];
     bool one_file; /* so all goes to the first target */
-    int paused, write_error;
-    atomic_bool has_spent;
-    atomic_int terminals, open_count;
-    _Atomic(struct mdx_relayed *) newest;
+    int paused, write_error, open_count;
+    struct relayed_list processes;
+
+    /* Shared with the caller's thread, which posts `wakeup` after a change: */
+    int wakeup;
+    pthread_mutex_t lock;
+    struct relayed_list added; /* under the lock */
+    atomic_bool has_spent, finishing;
+    atomic_int terminals;
 };
 
 static void flush(struct mdx_relay *relay, struct target *target)
@@ -81,16 +90,11 @@ static void flush(struct mdx_relay *relay, struct target *target)
     out->size = 0;
 }
 
-static bool watch(const struct mdx_relay *relay, struct source *source)
-{
-    struct epoll_event event = {EPOLLIN, {source}};
-    return epoll_ctl(relay->poller, EPOLL_CTL_ADD, source->fd, &event) == 0;
-}
-
 static void close_source(struct mdx_relay *relay, struct source *source)
 {
     mdx_lines_add(&source->target->lines, &source->writer, mdx_span(NULL, 0), mdx_now_ms());
-    epoll_ctl(relay->poller, EPOLL_CTL_DEL, source->fd, NULL);
+    if (source->readable)
+        event_del(source->readable);
     mdx_close(&source->fd);
     relay->terminals -= source->is_terminal;
     relay->open_count--;
@@ -131,9 +135,28 @@ static void pace(struct mdx_relay *relay, struct source *source)
     source->paused = full;
     relay->paused += full ? 1 : -1;
     if (full)
-        epoll_ctl(relay->poller, EPOLL_CTL_DEL, source->fd, NULL);
-    else if (!watch(relay, source))
+        event_del(source->readable);
+    else if (source->fd >= 0 && event_add(source->readable, NULL) != 0)
         relay->write_error = errno;
+}
+
+static void take_output(int fd, short events, void *context)
+{
+    (void)fd, (void)events;
+    struct source *source = context;
+    if (take(source->owner->relay, source))
+        pace(source->owner->relay, source);
+}
+
+static void watch(struct mdx_relay *relay, struct source *source)
+{
+    relay->open_count++;
+    source->readable =
+        event_new(relay->loop, source->fd, EV_READ | EV_PERSIST, take_output, source);
+    if (!source->readable || event_add(source->readable, NULL) != 0) {
+        relay->write_error = ENOMEM;
+        close_source(relay, source);
+    }
 }
 
 static int64_t earlier(int64_t a, int64_t b)
@@ -154,23 +177,43 @@ static bool is_spent(const struct mdx_relayed *relayed)
 
 static void free_relayed(struct mdx_relayed *relayed)
 {
-    for (size_t i = 0; i < MDX_COUNT(relayed->sources); i++)
+    for (size_t i = 0; i < MDX_COUNT(relayed->sources); i++) {
+        if (relayed->sources[i].readable)
+            event_free(relayed->sources[i].readable);
         mdx_buffer_free(&relayed->sources[i].writer.kept);
+    }
     free(relayed);
 }
 
-/* Never the newest, which the other thread may be linking to. */
 static void free_spent(struct mdx_relay *relay)
 {
-    for (struct mdx_relayed *at = relay->newest; at && at->next;) {
-        struct mdx_relayed *next = at->next;
-        if (is_spent(next)) {
-            at->next = next->next;
-            free_relayed(next);
-        } else {
-            at = next;
+    for (struct mdx_relayed *at = TAILQ_FIRST(&relay->processes), *next; at; at = next) {
+        next = TAILQ_NEXT(at, link);
+        if (is_spent(at)) {
+            TAILQ_REMOVE(&relay->processes, at, link);
+            free_relayed(at);
         }
     }
+}
+
+static void watch_added(struct mdx_relay *relay)
+{
+    pthread_mutex_lock(&relay->lock);
+    struct mdx_relayed *first = TAILQ_FIRST(&relay->added);
+    TAILQ_CONCAT(&relay->processes, &relay->added, link);
+    pthread_mutex_unlock(&relay->lock);
+    for (struct mdx_relayed *at = first; at; at = TAILQ_NEXT(at, link))
+        for (size_t i = 0; i < MDX_COUNT(at->sources); i++)
+            if (at->sources[i].fd >= 0)
+                watch(relay, &at->sources[i]);
+}
+
+/* The work is done between turns of the loop. */
+static void wake(int fd, short events, void *unused)
+{
+    (void)unused;
+    if (events & EV_READ)
+        mdx_wakeup_clear(fd);
 }
 
 /* Returns when it is next due. */
@@ -181,7 +224,8 @@ static int64_t progress(struct mdx_relay *relay)
         due = earlier(due, mdx_lines_progress(&relay->targets[i].lines, mdx_now_ms()));
         flush(relay, &relay->targets[i]);
     }
-    for (struct mdx_relayed *at = relay->newest; at && relay->paused > 0; at = at->next)
+    for (struct mdx_relayed *at = TAILQ_FIRST(&relay->processes); at && relay->paused > 0;
+         at = TAILQ_NEXT(at, link))
         for (size_t i = 0; i < MDX_COUNT(at->sources); i++)
             if (at->sources[i].paused)
                 pace(relay, &at->sources[i]);
@@ -191,22 +235,20 @@ static int64_t progress(struct mdx_relay *relay)
 static void *run(void *context)
 {
     struct mdx_relay *relay = context;
-    int64_t end = MDX_NEVER;
-    while (end == MDX_NEVER || (relay->open_count > 0 && mdx_now_ms() < end)) {
-        struct epoll_event events[EVENT_BATCH];
-        int64_t due = earlier(progress(relay), end);
-        int64_t now = mdx_now_ms();
-        int count = epoll_wait(relay->poller, events, EVENT_BATCH,
-                               due == MDX_NEVER ? -1 : (int)(due - earlier(due, now)));
-        for (int i = 0; i < count; i++)
-            if (!events[i].data.ptr)
-                end = mdx_now_ms() + STRAGGLER_MS;
-            else if (take(relay, events[i].data.ptr))
-                pace(relay, events[i].data.ptr);
+    for (int64_t end = MDX_NEVER;; event_base_loop(relay->loop, EVLOOP_ONCE)) {
+        if (relay->finishing && end == MDX_NEVER)
+            end = mdx_now_ms() + STRAGGLER_MS;
+        watch_added(relay);
         if (atomic_exchange(&relay->has_spent, false))
             free_spent(relay);
+        int64_t due = earlier(progress(relay), end);
+        int64_t now = mdx_now_ms();
+        if (end != MDX_NEVER && (relay->open_count == 0 || now >= end))
+            return NULL;
+        int64_t ms = due - earlier(due, now);
+        if (due != MDX_NEVER)
+            evtimer_add(relay->timer, (&(struct timeval){ms / 1000, ms % 1000 * 1000}));
     }
-    return NULL;
 }
 
 static bool are_one_file(int first, int second)
@@ -219,13 +261,18 @@ static bool are_one_file(int first, int second)
 
 static void release(struct mdx_relay *relay)
 {
-    for (struct mdx_relayed *at = relay->newest, *next; at; at = next) {
-        next = at->next;
+    for (struct mdx_relayed *at = TAILQ_FIRST(&relay->processes), *next; at; at = next) {
+        next = TAILQ_NEXT(at, link);
         free_relayed(at);
     }
     for (size_t i = 0; i < MDX_COUNT(relay->targets); i++)
         mdx_buffer_free(&relay->targets[i].lines.out);
-    mdx_close(&relay->poller);
+    if (relay->on_wakeup)
+        event_free(relay->on_wakeup);
+    if (relay->timer)
+        event_free(relay->timer);
+    if (relay->loop)
+        event_base_free(relay->loop);
     mdx_close(&relay->wakeup);
     free(relay);
 }
@@ -235,18 +282,23 @@ modex_status_t mdx_relay_start(struct mdx_relay **relay, struct mdx_relay_style 
     struct mdx_relay *made = calloc(1, sizeof *made);
     if (!made)
         return mdx_no_memory();
-    made->style = style;
+    *made = (struct mdx_relay){.style = style, .lock = PTHREAD_MUTEX_INITIALIZER};
+    TAILQ_INIT(&made->processes);
+    TAILQ_INIT(&made->added);
     for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
         struct target *target = &made->targets[fd - STDOUT_FILENO];
         *target = (struct target){fd, .relayed = style.label != MDX_LABEL_NONE || !isatty(fd)};
         mdx_lines_init(&target->lines);
     }
     made->one_file = are_one_file(STDOUT_FILENO, STDERR_FILENO);
-    made->poller = epoll_create1(EPOLL_CLOEXEC);
     modex_status_t status = mdx_wakeup_create(&made->wakeup);
-    struct epoll_event finish = {EPOLLIN | EPOLLONESHOT, {NULL}};
-    if (status == MODEX_OK && epoll_ctl(made->poller, EPOLL_CTL_ADD, made->wakeup, &finish) != 0)
-        status = mdx_fail_system("watch the ranks' output");
+    if (status == MODEX_OK && (made->loop = mdx_loop_create())) {
+        made->on_wakeup = event_new(made->loop, made->wakeup, EV_READ | EV_PERSIST, wake, NULL);
+        made->timer = evtimer_new(made->loop, wake, NULL);
+    }
+    if (status == MODEX_OK &&
+        (!made->on_wakeup || !made->timer || event_add(made->on_wakeup, NULL) != 0))
+        status = mdx_no_memory();
     if (status == MODEX_OK)
         status = mdx_thread_start(&made->thread, run, made);
     if (status == MODEX_OK)
@@ -290,8 +342,7 @@ static modex_status_t open_source(struct mdx_relay *relay, struct source *source
     *write_end = ends[1];
     fcntl(ends[0], F_SETFL, O_NONBLOCK);
     source->fd = ends[0];
-    relay->open_count++;
-    return watch(relay, source) ? MODEX_OK : mdx_fail_system("watch a rank's output");
+    return MODEX_OK;
 }
 
 static void prepare_source(struct mdx_relay *relay, struct mdx_relayed *relayed, int index, int job,
@@ -310,18 +361,9 @@ static void prepare_source(struct mdx_relay *relay, struct mdx_relayed *relayed,
                  index == 0 ? "stdout" : "stderr");
 }
 
-modex_status_t mdx_relay_connect(struct mdx_relay *relay, int job, int rank, int streams[3],
-                                 struct mdx_relayed **relayed)
+static modex_status_t open_sources(struct mdx_relay *relay, struct mdx_relayed *made,
+                                   int streams[3])
 {
-    struct mdx_relayed *made = calloc(1, sizeof *made);
-    if (!made)
-        return mdx_no_memory();
-    prepare_source(relay, made, 0, job, rank);
-    prepare_source(relay, made, 1, job, rank);
-    made->relay = relay;
-    made->next = relay->newest;
-    relay->newest = made;
-    *relayed = made;
     modex_status_t status = MODEX_OK;
     if (relay->targets[0].relayed)
         status = open_source(relay, &made->sources[0], STDOUT_FILENO, &streams[STDOUT_FILENO]);
@@ -334,6 +376,24 @@ modex_status_t mdx_relay_connect(struct mdx_relay *relay, int job, int rank, int
     return streams[STDERR_FILENO] < 0 ? mdx_fail_system("open a pipe for a rank") : MODEX_OK;
 }
 
+modex_status_t mdx_relay_connect(struct mdx_relay *relay, int job, int rank, int streams[3],
+                                 struct mdx_relayed **relayed)
+{
+    struct mdx_relayed *made = calloc(1, sizeof *made);
+    if (!made)
+        return mdx_no_memory();
+    made->relay = relay;
+    prepare_source(relay, made, 0, job, rank);
+    prepare_source(relay, made, 1, job, rank);
+    modex_status_t status = open_sources(relay, made, streams);
+    pthread_mutex_lock(&relay->lock);
+    TAILQ_INSERT_TAIL(&relay->added, made, link);
+    pthread_mutex_unlock(&relay->lock);
+    mdx_wakeup_post(relay->wakeup);
+    *relayed = made;
+    return status;
+}
+
 void mdx_relay_set_process(struct mdx_relayed *relayed, pid_t process)
 {
     relayed->process = process;
@@ -344,6 +404,7 @@ void mdx_relay_let_go(struct mdx_relayed *relayed)
     struct mdx_relay *relay = relayed->relay;
     relayed->let_go = true;
     relay->has_spent = true;
+    mdx_wakeup_post(relay->wakeup);
 }
 
 /* A slow reader may have used up the time for stragglers. */
@@ -359,9 +420,11 @@ modex_status_t mdx_relay_finish(struct mdx_relay *relay)
 {
     if (!relay)
         return MODEX_OK;
+    relay->finishing = true;
     mdx_wakeup_post(relay->wakeup);
     pthread_join(relay->thread, NULL);
-    for (struct mdx_relayed *at = relay->newest; at; at = at->next)
+    struct mdx_relayed *at;
+    TAILQ_FOREACH (at, &relay->processes, link)
         for (size_t i = 0; i < MDX_COUNT(at->sources); i++)
             drain(relay, &at->sources[i]);
     for (size_t i = 0; i < MDX_COUNT(relay->targets); i++) {

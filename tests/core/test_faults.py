@@ -59,6 +59,12 @@ FAULTS = {
 }
 
 
+def is_fatal_to(launcher, action):
+    if launcher in ("mpirun4", "prterun"):
+        return action in ("exit 3", "kill -9 $$")
+    return "hydra" in launcher and action == "kill -9 $$"
+
+
 @pytest.mark.parametrize("action", FAULTS)
 @pytest.mark.parametrize("launcher", LAUNCHERS)
 def test_a_rank_fails_before_mpi_init(launcher, action):
@@ -66,10 +72,15 @@ def test_a_rank_fails_before_mpi_init(launcher, action):
     limit = ["--timeout", 2] if "sleep" in action else []
     status, said = inspected(launcher, *EXEC, *limit, *unless_rank(3, action, mpi))
     expected, cause = FAULTS[action]
-    (line,) = said
-    assert re.fullmatch(f"rank 3 on n2 {cause}", line)
+    statuses = {expected}
+    # Where the launcher ends the job for that task, it may do so before any rank waits.
+    if is_fatal_to(launcher, action):
+        statuses |= {9, 255} if "hydra" in launcher else set()
+    else:
+        assert len(said) == 1
+    assert all(re.fullmatch(f"rank 3 on n2 {cause}", line) for line in said), said
     # Intel's Hydra reports most failures as 255.
-    assert status == expected or (launcher == "hydra-intel" and status == 255)
+    assert status in statuses or (launcher == "hydra-intel" and status == 255)
 
 
 @pytest.mark.parametrize("action", ["exit 0", "kill -9 $$", "exec sleep 100"])

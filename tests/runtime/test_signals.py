@@ -88,7 +88,7 @@ def test_the_task_that_was_killed_is_named_and_not_those_that_mpirun_then_ends(r
 
 
 def test_a_crash_after_a_signal_that_was_survived_is_still_a_fault():
-    script = 'trap "" TERM; kill $PPID; sleep 0.2; [ $MODEX_RANK = 3 ] && kill -SEGV $$; exec "$@"'
+    script = 'trap : TERM; kill $PPID; sleep 0.2; [ $MODEX_RANK = 3 ] && kill -SEGV $$; exec "$@"'
     done = under("srun-pmi2", *EXEC, "sh", "-c", script, "sh", program("api"), "layout", timeout=20)
     assert done.returncode == 128 + signal.SIGSEGV
     (line,) = our_lines(done)

@@ -1,4 +1,4 @@
-#include "runtime/janitor.h"
+#include "runtime/epilog.h"
 
 #include "base/descriptor.h"
 #include "base/error.h"
@@ -44,7 +44,7 @@ static int lock_folder(const char *folder)
     return fd;
 }
 
-/* A launcher may kill a janitor too, as Slurm does with a whole cgroup. A live job's folder is
+/* A launcher may kill an epilog too, as Slurm does with a whole cgroup. A live job's folder is
  * locked, unless it is new. */
 static void remove_stale_folders(void)
 {
@@ -125,46 +125,52 @@ static void make_folder(char folder[PATH_MAX])
 }
 
 /* It is nobody's child and has a session of its own, so that a launcher that kills our tree of
- * processes misses it. It makes the folder itself, so there is never one without a janitor. */
-_Noreturn static void detach(struct mdx_janitor *janitor, const char *mark, int socket)
+ * processes misses it. It makes the folder itself, so there is never one without an epilog. */
+_Noreturn static void detach(struct mdx_epilog *epilog, const char *mark, int socket)
 {
     setsid();
     pid_t grandchild = fork();
     if (grandchild != 0)
         _exit(EXIT_SUCCESS);
-    make_folder(janitor->folder);
-    send(socket, janitor->folder, sizeof janitor->folder, MSG_NOSIGNAL);
-    serve(janitor->folder, mark, socket);
+    make_folder(epilog->folder);
+    send(socket, epilog->folder, sizeof epilog->folder, MSG_NOSIGNAL);
+    serve(epilog->folder, mark, socket);
 }
 
-modex_status_t mdx_janitor_hire(struct mdx_janitor *janitor, const char *mark)
+modex_status_t mdx_epilog_create(struct mdx_epilog *epilog, const char *mark)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) != 0)
         return mdx_fail_system("open a socket");
     pid_t child = fork();
     if (child == 0)
-        detach(janitor, mark, ends[1]);
+        detach(epilog, mark, ends[1]);
     mdx_close(&ends[1]);
-    janitor->socket = ends[0];
-    janitor->hired = child > 0 && waitpid(child, NULL, 0) == child &&
-                     recv(janitor->socket, janitor->folder, sizeof janitor->folder, 0) > 0;
-    if (janitor->hired)
+    epilog->socket = ends[0];
+    epilog->exists = child > 0 && waitpid(child, NULL, 0) == child &&
+                     recv(epilog->socket, epilog->folder, sizeof epilog->folder, 0) > 0;
+    if (epilog->exists)
         return MODEX_OK;
-    mdx_close(&janitor->socket);
+    mdx_close(&epilog->socket);
     return mdx_fail(MODEX_SYSTEM, "cannot start a process; see ulimit -u");
 }
 
-void mdx_janitor_dismiss(struct mdx_janitor *janitor, bool ended_well)
+void mdx_epilog_run(struct mdx_epilog *epilog, bool ended_well)
 {
-    if (!janitor->hired)
+    if (!epilog->exists)
         return;
-    janitor->hired = false;
-    struct mdx_wait wait = mdx_wait_for(FINISH_MS);
     if (ended_well)
-        send(janitor->socket, "", 1, MSG_NOSIGNAL);
-    shutdown(janitor->socket, SHUT_WR);
-    if (mdx_await(janitor->socket, POLLIN, &wait, "the job's files to be removed") != MODEX_OK)
+        send(epilog->socket, "", 1, MSG_NOSIGNAL);
+    shutdown(epilog->socket, SHUT_WR);
+}
+
+void mdx_epilog_await(struct mdx_epilog *epilog)
+{
+    if (!epilog->exists)
+        return;
+    struct mdx_wait wait = mdx_wait_for(FINISH_MS);
+    if (mdx_await(epilog->socket, POLLIN, &wait, "the job's files to be removed") != MODEX_OK)
         mdx_say("%s", mdx_error());
-    mdx_close(&janitor->socket);
+    mdx_close(&epilog->socket);
+    epilog->exists = false;
 }

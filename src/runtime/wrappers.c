@@ -1,0 +1,293 @@
+#include "runtime/wrappers.h"
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "core/transport.h"
+
+#include <event2/event.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    DESCRIPTORS_PER_RANK = 2, /* beside the wrapper's socket: the rank's own, and its PMI socket */
+    /* After a fault, tasks end once every host has printed and cleaned up, since a launcher may
+     * then kill the rest. Without --grace, ranks that are slow to end hold that up for no longer.
+     */
+    CLEAN_UP_MS = 1000,
+};
+
+struct wrappers {
+    struct mdx_server server; /* first, for the server's calls */
+    const struct mdx_wrappers_config *config;
+    struct mdx_supervisor calls;
+    struct mdx_hub *hub;
+    const struct mdx_core *core; /* NULL before its first progress */
+    bool *released;              /* by local index */
+    struct mdx_timer clean_up;
+    bool is_overdue, is_leaving;
+};
+
+static void start(void *context, int rank, struct mdx_span variables)
+{
+    struct wrappers *wrappers = context;
+    struct mdx_frame frame = {.type = MDX_START, .start.rank = (uint32_t)rank, .body = variables};
+    int pmi;
+    modex_status_t status = mdx_server_connect_pmi(&wrappers->server, rank, &pmi);
+    if (status == MODEX_OK)
+        mdx_hub_tell_wrapper(wrappers->hub, rank, &frame, pmi);
+    else
+        mdx_hub_end_job(wrappers->hub, status, 1, mdx_error());
+    mdx_close(&pmi);
+}
+
+static struct mdx_span proc_info_of(void *wrappers, int rank)
+{
+    return mdx_hub_proc_info(((struct wrappers *)wrappers)->hub, rank);
+}
+
+static void opened(void *context, struct mdx_hub *hub)
+{
+    struct wrappers *wrappers = context;
+    int count = mdx_hub_layout(hub)->local_size;
+    prctl(PR_SET_PDEATHSIG, 0);
+    if (mdx_hub_fault(hub)->fatal)
+        return;
+    wrappers->released = calloc((size_t)count, sizeof *wrappers->released);
+    modex_status_t status =
+        wrappers->released ? mdx_server_reserve(count, DESCRIPTORS_PER_RANK) : mdx_no_memory();
+    if (status == MODEX_OK)
+        status = mdx_server_open(&wrappers->server, hub);
+    if (status != MODEX_OK)
+        mdx_hub_end_job(hub, status, 1, mdx_error());
+}
+
+static const struct mdx_job *first_job(const struct wrappers *wrappers)
+{
+    return TAILQ_FIRST(&wrappers->core->jobs);
+}
+
+static bool is_released(const struct wrappers *wrappers, int index)
+{
+    return wrappers->released && wrappers->released[index];
+}
+
+static bool is_present(const struct wrappers *wrappers, int index)
+{
+    int rank = mdx_layout_local_rank(mdx_hub_layout(wrappers->hub), index);
+    return !is_released(wrappers, index) && mdx_hub_tell_wrapper(wrappers->hub, rank, NULL, -1);
+}
+
+static void tell(const struct wrappers *wrappers, int index, const struct mdx_frame *frame)
+{
+    if (!is_released(wrappers, index))
+        mdx_hub_tell_wrapper(
+            wrappers->hub, mdx_layout_local_rank(mdx_hub_layout(wrappers->hub), index), frame, -1);
+}
+
+static void release(struct wrappers *wrappers, int index, uint32_t ending, int code)
+{
+    tell(wrappers, index, &(struct mdx_frame){.type = MDX_END, .end = {ending, (uint32_t)code}});
+    if (wrappers->released)
+        wrappers->released[index] = true;
+}
+
+static bool left_mpi_open(const struct mdx_rank *rank)
+{
+    return rank->open[MDX_DOOR_PMI] || rank->open[MDX_DOOR_PMIX];
+}
+
+static bool ended_well(const struct mdx_rank *rank)
+{
+    return rank->ending.known && mdx_ending_status(rank->ending) == 0 && !left_mpi_open(rank);
+}
+
+static uint32_t choose_ending(const struct wrappers *wrappers, const struct mdx_rank *rank)
+{
+    const struct mdx_fault *fault = mdx_hub_fault(wrappers->hub);
+    if (!fault->fatal)
+        return MDX_TASK_AS_RANK | (left_mpi_open(rank) ? MDX_TASK_NO_GOODBYE : 0);
+    if (fault->requested)
+        return MDX_TASK_AS_RANK;
+    return MDX_TASK_WITH_CODE;
+}
+
+/* Whether the launcher may see the ranks that have ended. Its barriers need every wrapper. */
+static bool may_release(const struct wrappers *wrappers)
+{
+    const struct mdx_core *core = wrappers->core;
+    const struct mdx_fault *fault = mdx_hub_fault(wrappers->hub);
+    if (!wrappers->released)
+        return false;
+    if (!fault->fatal)
+        return mdx_can_reach_each_host(core);
+    return core->life >= MDX_STOPPING && (fault->requested || wrappers->is_overdue);
+}
+
+/* Slurm kills what is left of a step on a host once its last task there has ended, so one wrapper
+ * stays for as long as we do: one whose end the launcher would not act on, if there is any. */
+static int choose_last(const struct wrappers *wrappers)
+{
+    const struct mdx_job *job = first_job(wrappers);
+    int last = -1;
+    for (int index = 0; job->ended == job->local_size && index < job->local_size; index++)
+        if (is_present(wrappers, index) && (last < 0 || ended_well(&job->ranks[index])))
+            last = index;
+    return last;
+}
+
+/* Other hosts may still need this one, for names, cards or spawn, or as a relay; but not in a job
+ * that some rank has never joined, and no such need may hide a task's failure. */
+static bool may_stay(const struct wrappers *wrappers, int last)
+{
+    const struct mdx_job *job = first_job(wrappers);
+    return last >= 0 && ended_well(&job->ranks[last]) && !job->ranks[last].signalled &&
+           job->joined == job->local_size && !mdx_hub_fault(wrappers->hub)->fatal;
+}
+
+static void release_ended(struct wrappers *wrappers)
+{
+    const struct mdx_job *job = first_job(wrappers);
+    const struct mdx_fault *fault = mdx_hub_fault(wrappers->hub);
+    uint32_t flags = fault->fatal && !fault->requested ? MDX_TASK_NO_GOODBYE : 0;
+    int last = choose_last(wrappers);
+    for (int index = 0; index < job->local_size; index++)
+        if (job->ranks[index].state == MDX_RANK_ENDED && index != last)
+            release(wrappers, index, choose_ending(wrappers, &job->ranks[index]) | flags,
+                    fault->exit_code);
+    if (wrappers->core->ended == wrappers->core->rank_count && !wrappers->is_leaving &&
+        !may_stay(wrappers, last)) {
+        wrappers->is_leaving = true;
+    }
+}
+
+static void progressed(void *context, struct mdx_hub *hub, const struct mdx_core *core)
+{
+    (void)hub;
+    struct wrappers *wrappers = context;
+    wrappers->core = core;
+    if (core->ended > 0 && core->life != MDX_FINISHED && may_release(wrappers))
+        release_ended(wrappers);
+}
+
+static void stop_waiting_for_clean_up(void *context)
+{
+    struct wrappers *wrappers = context;
+    wrappers->is_overdue = true;
+    progressed(wrappers, wrappers->hub, wrappers->core);
+}
+
+static void stop(void *context, struct mdx_hub *hub)
+{
+    struct wrappers *wrappers = context;
+    const struct mdx_fault *fault = mdx_hub_fault(hub);
+    struct mdx_frame order = {.type = MDX_STOP,
+                              .stop.requested = fault->requested,
+                              .body = mdx_text(fault->requested ? fault->text : "")};
+    mdx_server_stop(&wrappers->server, hub);
+    for (int index = 0; index < mdx_hub_layout(hub)->local_size; index++)
+        tell(wrappers, index, &order);
+    if (!wrappers->config->grace.limits_requests)
+        mdx_timer_set(&wrappers->clean_up, CLEAN_UP_MS);
+}
+
+/* Where a wrapper has been killed, the launcher's barrier can carry nothing more. */
+static bool others_know(const struct wrappers *wrappers)
+{
+    struct mdx_hub *hub = wrappers->hub;
+    /* A request that only some ranks have had must still reach the other hosts. */
+    if (mdx_hub_fault(hub)->requested && mdx_hub_all_are_signalled(hub))
+        return true;
+    bool known = mdx_hub_fault_is_known(hub);
+    for (int index = 0; index < first_job(wrappers)->local_size; index++)
+        known &= is_released(wrappers, index) || is_present(wrappers, index) ||
+                 mdx_can_reach_each_host(wrappers->core);
+    return known;
+}
+
+static void release_all(struct wrappers *wrappers)
+{
+    const struct mdx_job *job = first_job(wrappers);
+    const struct mdx_fault *fault = mdx_hub_fault(wrappers->hub);
+    bool must_abort = fault->fatal && !others_know(wrappers);
+    uint32_t flags = !fault->fatal || fault->requested ? 0
+                     : wrappers->is_leaving            ? MDX_TASK_NO_GOODBYE
+                                                       : MDX_TASK_AFTER_FAULT;
+    /* No launcher sees the status of a spawned rank. */
+    int code = fault->fatal ? fault->exit_code : wrappers->server.failed_status;
+    for (int index = 0, told = 0; index < job->local_size; index++) {
+        if (!is_present(wrappers, index))
+            continue;
+        uint32_t ending = choose_ending(wrappers, &job->ranks[index]) | flags;
+        if (must_abort)
+            ending = told++ ? MDX_TASK_AWAITS_KILL : MDX_TASK_ABORTS;
+        else if (!fault->fatal && code && ended_well(&job->ranks[index]))
+            ending = MDX_TASK_WITH_CODE;
+        release(wrappers, index, ending | MDX_TASK_AFTER_SERVER, code);
+    }
+}
+
+/* The launcher's connection must close when the wrapper's does. Ranks keep our output. */
+static int keep_only(int listener)
+{
+    enum { KEPT = STDERR_FILENO + 1 };
+    dup2(open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
+    if (listener != KEPT)
+        dup3(listener, KEPT, O_CLOEXEC);
+    mdx_close_from(KEPT + 1);
+    listen(KEPT, SOMAXCONN); /* again, so that clients see this process as their peer */
+    return KEPT;
+}
+
+static modex_status_t serve(const struct mdx_wrappers_config *config,
+                            struct mdx_hub_config hub_config, int listener)
+{
+    static struct wrappers wrappers;
+    wrappers = (struct wrappers){
+        .server = {.doors = {config->doors, .start = start, .context = &wrappers,
+                             .proc_info = proc_info_of, .universe = config->universe},
+                   .children = {config->parent, config->grace}},
+        .config = config,
+        .calls = {&wrappers, .refusal = config->refusal, .opened = opened, .progressed = progressed,
+                  .stop = stop, .stopped = mdx_server_stopped, .finished = mdx_server_finished,
+                  .master_port = config->doors.master_port}};
+    hub_config.supervisor = &wrappers.calls;
+    mdx_thread_unbind(); /* the rank whose core we would share may be spinning */
+    modex_status_t status = mdx_hub_create(&hub_config, listener, &wrappers.hub);
+    if (status == MODEX_OK)
+        status = mdx_timer_open(&wrappers.clean_up, mdx_hub_loop(wrappers.hub),
+                                stop_waiting_for_clean_up, &wrappers);
+    if (status != MODEX_OK)
+        return status;
+    event_base_dispatch(mdx_hub_loop(wrappers.hub));
+    mdx_server_close(&wrappers.server);
+    release_all(&wrappers);
+    mdx_timer_close(&wrappers.clean_up);
+    mdx_hub_free(wrappers.hub);
+    return MODEX_OK;
+}
+
+/* It stays in the wrapper's process group, so it stops and ends when a launcher makes the job. */
+modex_status_t mdx_wrappers_fork_server(const struct mdx_wrappers_config *config,
+                                        const struct mdx_hub_config *hub, int listener,
+                                        pid_t *server)
+{
+    pid_t wrapper = getpid();
+    *server = fork();
+    if (*server == 0) {
+        if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != wrapper)
+            _exit(EXIT_FAILURE);
+        prctl(PR_SET_NAME, "modex-server");
+        modex_status_t status = serve(config, *hub, keep_only(listener));
+        if (status != MODEX_OK)
+            mdx_say("%s", mdx_error());
+        _exit(status == MODEX_OK ? EXIT_SUCCESS : EXIT_FAILURE);
+    }
+    modex_status_t status =
+        *server < 0 ? mdx_fail_system("start this host's server (see ulimit -u)") : MODEX_OK;
+    mdx_close(&listener);
+    return status;
+}
