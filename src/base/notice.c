@@ -4,11 +4,13 @@
 #include "base/log.h"
 #include "base/thread.h"
 
+#include <poll.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
-enum { PATIENCE_MS = 100 };
+enum { FINISH_POLL_MS = 10 };
 
 static atomic_int unwritten;
 
@@ -20,10 +22,16 @@ static void *write_line(void *line)
     return NULL;
 }
 
+/* A pipe that polls writable has room for a whole line. */
+static bool stderr_has_room(void)
+{
+    return poll(&(struct pollfd){STDERR_FILENO, POLLOUT, 0}, 1, 0) > 0;
+}
+
 void mdx_notice(const char *line)
 {
     pthread_t thread;
-    char *copy = strdup(line);
+    char *copy = unwritten > 0 || !stderr_has_room() ? strdup(line) : NULL;
     unwritten++;
     if (copy && mdx_thread_start(&thread, write_line, copy) == MODEX_OK) {
         pthread_detach(thread);
@@ -32,12 +40,10 @@ void mdx_notice(const char *line)
         free(copy);
         unwritten--;
     }
-    for (int waited = 0; unwritten > 0 && waited < PATIENCE_MS; waited++)
-        mdx_sleep_ms(1);
 }
 
 void mdx_notices_finish(void)
 {
     while (unwritten > 0)
-        mdx_sleep_ms(PATIENCE_MS);
+        mdx_sleep_ms(FINISH_POLL_MS);
 }

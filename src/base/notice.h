@@ -3,7 +3,7 @@
 #ifndef MDX_BASE_NOTICE_H
 #define MDX_BASE_NOTICE_H
 
-/* As mdx_say. A line that is not out after a moment is left to a thread. */
+/* As mdx_say. A line for which there is no room is left to a thread. */
 void mdx_notice(const char *line);
 /* Waits for those threads. */
 void mdx_notices_finish(void);

@@ -50,6 +50,9 @@ static modex_status_t open_launcher(struct mdx_bootstrap *bootstrap,
     modex_status_t status = mdx_claim_task(bootstrap->ops == &mdx_bootstrap_pmix, &claim);
     if (status == MODEX_OK)
         status = open_uplink(bootstrap, request, wait);
+    /* A child, or a second copy of the library, knows the task by what is at PMI_FD now. */
+    if (status == MODEX_OK && bootstrap->uplink.has_replaced_pmi_fd)
+        status = mdx_claim_task(false, &(int){-1});
     if (status != MODEX_OK)
         mdx_close(&claim);
     return status;

@@ -1,5 +1,6 @@
 #include "client/context.h"
 
+#include "base/descriptor.h"
 #include "bootstrap/backends.h"
 #include "client/join.h"
 #include "client/proxy.h"
@@ -10,6 +11,9 @@
 
 #include <sched.h>
 #include <stdio.h>
+
+/* What a socket takes without a reader, at Linux's default of 208 KiB and far below. */
+enum { UNREAD_BYTES_MAX = 16384 };
 
 bool mdx_context_is_for_good(const struct mdx_context *context)
 {
@@ -23,6 +27,11 @@ static bool is_alone(const struct mdx_context *context)
     return context->client.channel.fd < 0;
 }
 
+bool mdx_context_only_waits(const struct mdx_context *context)
+{
+    return !is_alone(context) && !mdx_client_needs_barriers(&context->client);
+}
+
 /* An MPI that has yet to start would use the launcher's connection at the same time as our thread.
  */
 bool mdx_context_can_overlap(const struct mdx_context *context)
@@ -30,7 +39,7 @@ bool mdx_context_can_overlap(const struct mdx_context *context)
     const struct mdx_client *client = &context->client;
     if (is_alone(context) || client->bootstrap.ops == &mdx_bootstrap_callback)
         return false;
-    if (!mdx_client_needs_barriers(client) || context->sole_client)
+    if (context->sole_client)
         return true;
     struct mdx_mpi mpi = mdx_find_mpi();
     return mpi.family == MDX_NO_MPI || mpi.initialized;
@@ -173,6 +182,24 @@ static bool needs_no_hub(const struct mdx_context *context,
             !mdx_uplink_is_open(&client->bootstrap.uplink));
 }
 
+/* The hub may be busy, or in a rank that is stopped. A file needs no reader to be sent. */
+static modex_status_t arrive_by_file(struct mdx_channel *channel, struct mdx_frame frame,
+                                     const struct mdx_span *parts, size_t count)
+{
+    int file = -1;
+    uint64_t offset = 0;
+    modex_status_t status = mdx_sealed_create(&file);
+    for (size_t i = 0; status == MODEX_OK && i < count; offset += parts[i++].size)
+        status = mdx_sealed_write(file, offset, parts[i]);
+    if (status == MODEX_OK)
+        status = mdx_seal(file);
+    frame.type = MDX_ARRIVE_BY_FILE;
+    if (status == MODEX_OK)
+        status = mdx_channel_send_descriptor(channel, &frame, file);
+    mdx_close(&file);
+    return status;
+}
+
 modex_status_t mdx_context_arrive(struct mdx_context *context,
                                   struct mdx_contribution *contribution, int *table)
 {
@@ -180,6 +207,7 @@ modex_status_t mdx_context_arrive(struct mdx_context *context,
     const struct mdx_tag *tag = &contribution->tag;
     struct mdx_span card = contribution->card.card;
     *table = -1;
+    contribution->wait = mdx_wait_for_hub(contribution->timeout_ms);
     if (needs_no_hub(context, contribution))
         return is_alone(context) ? round_alone(context, contribution, table) : MODEX_OK;
     uint8_t header[MDX_RECORD_HEADER];
@@ -187,11 +215,13 @@ modex_status_t mdx_context_arrive(struct mdx_context *context,
     struct mdx_span body[] = {card.size ? mdx_span(header, sizeof header)
                                         : mdx_buffer_span(&contribution->records.bytes),
                               card, mdx_span(padding, mdx_pad(card.size) - card.size)};
-    struct mdx_wait wait = mdx_wait_for_hub(contribution->timeout_ms);
     struct mdx_frame frame = {.type = MDX_ARRIVE,
                               .arrive = {tag->kind, tag->handle, tag->root,
                                          contribution->timeout_ms, contribution->last}};
-    return mdx_channel_send_parts(&context->client.channel, frame, body, MDX_COUNT(body), &wait);
+    if (contribution->must_not_block && body[0].size + card.size > UNREAD_BYTES_MAX)
+        return arrive_by_file(&context->client.channel, frame, body, MDX_COUNT(body));
+    return mdx_channel_send_parts(&context->client.channel, frame, body, MDX_COUNT(body),
+                                  &contribution->wait);
 }
 
 modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,
@@ -219,13 +249,12 @@ modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,
 }
 
 modex_status_t mdx_context_await_round(struct mdx_context *context,
-                                       const struct mdx_contribution *contribution, int *table)
+                                       struct mdx_contribution *contribution, int *table)
 {
     if (needs_no_hub(context, contribution))
         return MODEX_OK;
-    struct mdx_wait wait = mdx_wait_for_hub(contribution->timeout_ms);
-    wait.interrupt = contribution->interrupt;
-    modex_status_t status = mdx_context_await_result(context, contribution->last, &wait);
+    modex_status_t status =
+        mdx_context_await_result(context, contribution->last, &contribution->wait);
     if (status == MODEX_OK)
         *table = mdx_channel_take_descriptor(&context->client.channel);
     return status;

@@ -29,7 +29,8 @@ struct mdx_contribution {
     /* Or one card that is still the caller's, and is sent without a copy: */
     struct mdx_record card;
     uint32_t timeout_ms;
-    struct mdx_interrupt interrupt;
+    struct mdx_wait wait; /* for the result, from the arrival on */
+    bool must_not_block;
     bool last; /* the finalize of the process's last handle */
 };
 
@@ -43,7 +44,9 @@ MDX_MUST_USE modex_status_t mdx_context_open_subset(struct mdx_context *context,
 void mdx_context_close(struct mdx_context *context, bool goodbye);
 /* Whether it holds a place in a job that cannot be taken twice. */
 bool mdx_context_is_for_good(const struct mdx_context *context);
-/* Whether a round can run on another thread. */
+/* Whether, after arriving, a rank has nothing to do but read the hub's result. */
+bool mdx_context_only_waits(const struct mdx_context *context);
+/* If not: whether its part of a round can run on another thread. */
 bool mdx_context_can_overlap(const struct mdx_context *context);
 
 /* The failure, if there is one. */
@@ -61,7 +64,7 @@ void mdx_context_release(struct mdx_context *context);
 MDX_MUST_USE modex_status_t mdx_context_arrive(struct mdx_context *context,
                                                struct mdx_contribution *contribution, int *table);
 MDX_MUST_USE modex_status_t mdx_context_await_round(struct mdx_context *context,
-                                                    const struct mdx_contribution *contribution,
+                                                    struct mdx_contribution *contribution,
                                                     int *table);
 /* After a frame that makes the rank wait: does the rank's part until the result is in. */
 MDX_MUST_USE modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,

@@ -42,7 +42,7 @@ modex_t *mdx_handle_new(void)
 {
     modex_t *job = calloc(1, sizeof *job);
     if (job)
-        job->pending.wakeup = -1;
+        job->pending.poll_fd = job->pending.timer = -1;
     return job;
 }
 
@@ -51,7 +51,8 @@ void mdx_handle_free(modex_t *job)
     mdx_puts_clear(&job->puts);
     mdx_buffer_free(&job->subset);
     mdx_buffer_free(&job->answer);
-    mdx_close(&job->pending.wakeup);
+    mdx_close(&job->pending.poll_fd);
+    mdx_close(&job->pending.timer);
     modex_release(job);
 }
 

@@ -9,10 +9,19 @@
 /* A handle's round, from the claim of the context until its result is taken. */
 struct mdx_pending {
     struct mdx_contribution contribution;
-    bool begun, on_thread;
+    bool begun;
+    /* How a begun round comes to its end. */
+    enum {
+        MDX_OVER_ALREADY, /* it has ended within the call, or failed */
+        MDX_BY_HUB,       /* the result simply comes in on the channel */
+        MDX_BY_THREAD,    /* which does the rank's part with the launcher */
+    } how;
     pthread_t thread;
-    atomic_bool over;
-    int wakeup, table;
+    atomic_bool over; /* the thread is done */
+    /* By the hub, an epoll of the channel and the timer; otherwise an eventfd. */
+    int poll_fd;
+    int timer; /* for a hub that never answers, where there is a time-out */
+    int table;
 };
 
 struct modex {

@@ -74,7 +74,8 @@ modex_status_t modex_finalize(modex_t *job)
     if (status == MODEX_INTERRUPTED)
         mdx_abandon_job(job->context, "its modex_finalize was interrupted", false);
     close_handle(job);
-    return status;
+    /* MODEX_BAD_STATE tells the caller that the handle is still there. */
+    return status == MODEX_BAD_STATE ? MODEX_PEER_LOST : status;
 }
 
 void modex_leave(modex_t *job, const char *reason)
@@ -83,7 +84,8 @@ void modex_leave(modex_t *job, const char *reason)
         return;
     struct mdx_pending *pending = &job->pending;
     bool claimed = !pending->begun && !atomic_exchange(&job->context->busy, true);
-    mdx_abandon_job(job->context, reason, !claimed);
+    mdx_abandon_job(job->context, reason,
+                    pending->begun ? pending->how == MDX_BY_THREAD : !claimed);
     job->interrupt = (struct mdx_interrupt){0};
     if (pending->begun)
         modex_wait(job, NULL);

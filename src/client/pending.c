@@ -5,6 +5,8 @@
 #include "client/cards.h"
 
 #include <poll.h>
+#include <sys/epoll.h>
+#include <sys/timerfd.h>
 
 modex_status_t mdx_pending_prepare(modex_t *job, enum mdx_kind kind, int root)
 {
@@ -50,12 +52,18 @@ static void arrive(modex_t *job)
     mdx_records_clear(&pending->contribution.records);
 }
 
-static void await_round(modex_t *job)
+static modex_status_t await_round(modex_t *job)
 {
-    if (job->context->top->failure != MODEX_OK)
-        return;
-    modex_status_t status =
-        mdx_context_await_round(job->context, &job->pending.contribution, &job->pending.table);
+    struct mdx_pending *pending = &job->pending;
+    return job->context->top->failure != MODEX_OK
+               ? MODEX_OK
+               : mdx_context_await_round(job->context, &pending->contribution, &pending->table);
+}
+
+/* A failure is kept in the context. */
+static void finish_round(modex_t *job)
+{
+    modex_status_t status = await_round(job);
     if (status != MODEX_OK)
         mdx_context_break(job->context, status, mdx_error());
 }
@@ -85,39 +93,153 @@ modex_status_t mdx_pending_run(modex_t *job, modex_cards_t **cards)
     modex_status_t status = check_records(job);
     if (status != MODEX_OK)
         return call_off(job, status);
-    job->pending.contribution.interrupt = job->interrupt;
     arrive(job);
-    await_round(job);
+    job->pending.contribution.wait.interrupt = job->interrupt;
+    finish_round(job);
     return take_result(job, cards);
 }
 
-static void *await_and_ring(void *context)
+static modex_status_t watch(const struct mdx_pending *pending, int operation, int fd,
+                            uint32_t events)
+{
+    return epoll_ctl(pending->poll_fd, operation, fd, &(struct epoll_event){.events = events}) == 0
+               ? MODEX_OK
+               : mdx_fail_system("watch for the round's end");
+}
+
+/* The timer is due when a wait for the hub would give up at the latest. 0 stops it. */
+static void set_timer(const struct mdx_pending *pending, uint32_t timeout_ms)
+{
+    int64_t ms = timeout_ms ? timeout_ms + mdx_wait_for_hub(timeout_ms).overtime_ms : 0;
+    if (pending->timer >= 0)
+        timerfd_settime(pending->timer, 0,
+                        &(struct itimerspec){.it_value = {ms / 1000, ms % 1000 * 1000000}}, NULL);
+}
+
+/* The channel is watched only during this handle's round, since other handles share it. */
+static modex_status_t watch_hub(modex_t *job)
+{
+    struct mdx_pending *pending = &job->pending;
+    modex_status_t status = MODEX_OK;
+    if (pending->poll_fd < 0 && (pending->poll_fd = epoll_create1(EPOLL_CLOEXEC)) < 0)
+        return mdx_fail_system("create an event descriptor");
+    if (pending->timer < 0 && job->timeout_ms) {
+        pending->timer = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+        status = pending->timer < 0 ? mdx_fail_system("create a timer")
+                                    : watch(pending, EPOLL_CTL_ADD, pending->timer, EPOLLIN);
+    }
+    if (status != MODEX_OK) {
+        mdx_close(&pending->timer);
+        return status;
+    }
+    return watch(pending, EPOLL_CTL_ADD, job->context->client.channel.fd, EPOLLIN);
+}
+
+/* After a failure, the socket's room to write is what makes the descriptor readable. */
+static modex_status_t begin_by_hub(modex_t *job)
+{
+    struct mdx_pending *pending = &job->pending;
+    modex_status_t status = watch_hub(job);
+    if (status != MODEX_OK)
+        return call_off(job, status);
+    pending->how = MDX_BY_HUB;
+    pending->begun = true;
+    arrive(job);
+    set_timer(pending, job->timeout_ms);
+    if (job->context->top->failure != MODEX_OK)
+        watch(pending, EPOLL_CTL_MOD, job->context->client.channel.fd, EPOLLIN | EPOLLOUT);
+    return MODEX_OK;
+}
+
+static void *finish_and_wake(void *context)
 {
     modex_t *job = context;
-    await_round(job);
+    finish_round(job);
     job->pending.over = true;
-    mdx_wakeup_post(job->pending.wakeup);
+    mdx_wakeup_post(job->pending.poll_fd);
     return NULL;
 }
 
-/* The arrival leaves before the call returns, so the hub has it before any that the rank makes
- * through another door. Without a thread, the round ends within the call. */
-modex_status_t mdx_pending_begin(modex_t *job)
+/* Without its thread the round fails, since to finish it here could deadlock. */
+static modex_status_t begin_by_launcher(modex_t *job)
 {
     struct mdx_pending *pending = &job->pending;
-    modex_status_t status = check_records(job);
-    if (status == MODEX_OK && pending->wakeup < 0)
-        status = mdx_wakeup_create(&pending->wakeup);
+    modex_status_t status = pending->poll_fd < 0 ? mdx_wakeup_create(&pending->poll_fd) : MODEX_OK;
     if (status != MODEX_OK)
         return call_off(job, status);
+    pending->how = MDX_OVER_ALREADY;
     pending->over = false;
     pending->begun = true;
     arrive(job);
-    pending->on_thread = mdx_context_can_overlap(job->context) &&
-                         mdx_thread_start(&pending->thread, await_and_ring, job) == MODEX_OK;
-    if (!pending->on_thread)
-        await_and_ring(job);
+    if (mdx_context_can_overlap(job->context)) {
+        status = mdx_thread_start(&pending->thread, finish_and_wake, job);
+        if (status == MODEX_OK)
+            pending->how = MDX_BY_THREAD;
+        else
+            mdx_context_break(job->context, status, mdx_error());
+    }
+    if (pending->how == MDX_OVER_ALREADY)
+        finish_and_wake(job);
     return MODEX_OK;
+}
+
+/* The arrival leaves before the call returns, so the hub has it before any that the rank makes
+ * through another door. */
+modex_status_t mdx_pending_begin(modex_t *job)
+{
+    modex_status_t status = check_records(job);
+    if (status != MODEX_OK)
+        return call_off(job, status);
+    job->pending.contribution.must_not_block = true;
+    return mdx_context_only_waits(job->context) ? begin_by_hub(job) : begin_by_launcher(job);
+}
+
+/* False if interrupted. */
+static bool end_by_hub(modex_t *job)
+{
+    struct mdx_pending *pending = &job->pending;
+    pending->contribution.wait.interrupt = job->interrupt;
+    mdx_clock_rest(&pending->contribution.wait.clock, MDX_NEVER);
+    modex_status_t status = await_round(job);
+    if (status == MODEX_INTERRUPTED)
+        return false;
+    mdx_context_break(job->context, status, mdx_error());
+    watch(pending, EPOLL_CTL_DEL, job->context->client.channel.fd, 0);
+    set_timer(pending, 0);
+    return true;
+}
+
+static bool end_by_launcher(modex_t *job)
+{
+    struct mdx_pending *pending = &job->pending;
+    struct mdx_wait wait = {MDX_NEVER, -1, .interrupt = job->interrupt};
+    if (job->interrupt.is_due &&
+        mdx_await(pending->poll_fd, POLLIN, &wait, "the round") == MODEX_INTERRUPTED)
+        return false;
+    if (pending->how == MDX_BY_THREAD)
+        pthread_join(pending->thread, NULL);
+    mdx_wakeup_clear(pending->poll_fd);
+    return true;
+}
+
+/* Nobody watches the clock between the caller's tests, so all of that time counts. */
+static bool is_over(modex_t *job)
+{
+    struct mdx_pending *pending = &job->pending;
+    const struct mdx_channel *channel = &job->context->client.channel;
+    if (pending->how != MDX_BY_HUB)
+        return pending->over;
+    if (job->context->top->failure != MODEX_OK || mdx_is_readable(channel->fd))
+        return true;
+    mdx_clock_rest(&pending->contribution.wait.clock, MDX_NEVER);
+    bool over = mdx_wait_is_over(&pending->contribution.wait) &&
+                !mdx_channel_extend(channel, &pending->contribution.wait);
+    /* The whole job may have been suspended meanwhile, so the hub gets another moment. */
+    if (!over && pending->timer >= 0 && mdx_is_readable(pending->timer)) {
+        pending->contribution.wait.overtime_ms = 0;
+        set_timer(pending, 1);
+    }
+    return over;
 }
 
 static modex_status_t check_begun(const modex_t *job, bool present, const char *what)
@@ -134,15 +256,9 @@ modex_status_t modex_wait(modex_t *job, modex_cards_t **cards)
     modex_status_t status = check_begun(job, true, "");
     if (status != MODEX_OK)
         return status;
-    struct mdx_pending *pending = &job->pending;
-    struct mdx_wait wait = {MDX_NEVER, -1, .interrupt = job->interrupt};
-    if (job->interrupt.is_due &&
-        mdx_await(pending->wakeup, POLLIN, &wait, "the round") == MODEX_INTERRUPTED)
+    if (!(job->pending.how == MDX_BY_HUB ? end_by_hub(job) : end_by_launcher(job)))
         return MODEX_INTERRUPTED;
-    if (pending->on_thread)
-        pthread_join(pending->thread, NULL);
-    mdx_wakeup_clear(pending->wakeup);
-    pending->begun = false;
+    job->pending.begun = false;
     return take_result(job, cards);
 }
 
@@ -151,7 +267,7 @@ modex_status_t modex_test(modex_t *job, bool *done, modex_cards_t **cards)
     modex_status_t status = check_begun(job, done, "done");
     if (status != MODEX_OK)
         return status;
-    bool over = job->pending.over;
+    bool over = is_over(job);
     status = over ? modex_wait(job, cards) : MODEX_OK;
     if (status == MODEX_OK)
         *done = over;
@@ -160,5 +276,5 @@ modex_status_t modex_test(modex_t *job, bool *done, modex_cards_t **cards)
 
 int modex_poll_fd(const modex_t *job)
 {
-    return job ? job->pending.wakeup : -1;
+    return job ? job->pending.poll_fd : -1;
 }

@@ -1,4 +1,4 @@
-/* Running a handle's round: at once, or in two halves with a thread between them. */
+/* Running a handle's round: at once, or in two halves. */
 #ifndef MDX_CLIENT_PENDING_H
 #define MDX_CLIENT_PENDING_H
 

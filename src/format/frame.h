@@ -54,15 +54,9 @@ enum mdx_frame_type {
     MDX_START = 32,        /* body: the rank's variables, each ended by NUL; with its PMI socket */
     MDX_STOP = 33,         /* end the rank */
     MDX_END = 34,          /* the wrapper may go */
-    MDX_PMIX_CLIENT = 35,  /* a rank has opened or closed PMIx */
     MDX_EXITED = 38,       /* from a wrapper: its rank has ended. body: why it could not start */
     MDX_LEND_STREAMS = 39, /* to a wrapper, with a descriptor */
     MDX_SIGNALLED = 47,    /* from a wrapper: its rank has been asked from outside to end */
-
-    /* For the PMIx helper, whose ranks are processes of any job. */
-    MDX_MEET = 40, /* as an ask. body: a name, NUL, runs of members, the host's bytes */
-    MDX_JOB = 41,  /* body: a spawned job's hosts, its id, NUL, its description */
-    MDX_JOB_GONE = 42,
 };
 
 /* A hub of version 1 checks no version, but refuses these numbers. */
@@ -107,16 +101,16 @@ struct mdx_frame {
             uint32_t kind, handle, root, timeout_ms, last_handle;
         } arrive;
         struct {
-            uint32_t has_table, ticket;
+            uint32_t has_table;
         } result;
         struct {
             uint32_t status, reach;
         } fail;
         struct {
-            uint32_t kind, handle, timeout_ms, rank, ticket; /* the last from the PMIx helper */
+            uint32_t kind, handle, timeout_ms, rank;
         } ask;
         struct {
-            uint32_t status, ticket;
+            uint32_t status;
         } answer;
         struct {
             uint32_t code, rank;
@@ -145,12 +139,6 @@ struct mdx_frame {
         struct {
             uint32_t ending, code;
         } end;
-        struct {
-            uint32_t rank, open;
-        } pmix_client;
-        struct {
-            uint32_t first, parent;
-        } job;
         struct {
             uint32_t to, from, group_low, group_high, number;
         } link; /* see link.h */

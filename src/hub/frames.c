@@ -33,14 +33,14 @@ bool mdx_native_next(struct mdx_connection *connection, struct mdx_span *in, uin
 
 void mdx_native_deliver(struct mdx_connection *connection, struct mdx_delivery delivery)
 {
-    struct mdx_frame frame = {.type = MDX_RESULT, .result = {delivery.table >= 0, delivery.ticket}};
+    struct mdx_frame frame = {.type = MDX_RESULT, .result = {delivery.table >= 0}};
     mdx_connection_send_frame(connection, &frame, delivery.table);
 }
 
 void mdx_native_answer(struct mdx_connection *connection, uint32_t ticket,
                        const struct mdx_request *ask, modex_status_t status, struct mdx_span value)
 {
-    (void)ask;
-    struct mdx_frame frame = {.type = MDX_ANSWER, .answer = {status, ticket}, .body = value};
+    (void)ticket, (void)ask;
+    struct mdx_frame frame = {.type = MDX_ANSWER, .answer = {status}, .body = value};
     mdx_connection_send_frame(connection, &frame, -1);
 }

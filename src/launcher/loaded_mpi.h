@@ -16,7 +16,6 @@ struct mdx_mpi {
     bool initialized, finalized;
 };
 
-/* An MPI loaded with RTLD_LOCAL stays unseen. */
 struct mdx_mpi mdx_find_mpi(void);
 /* Whether a libpmi2 has opened the connection already. */
 bool mdx_libpmi2_is_initialized(void);

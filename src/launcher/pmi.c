@@ -1,11 +1,13 @@
 /* Puts, barriers and gets over PMI-1 and PMI-2. */
 #include "launcher/pmi.h"
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "launcher/loaded_mpi.h"
 
 #include <stdlib.h>
+#include <sys/socket.h>
 
 enum { GOODBYE_MS = 5000 };
 
@@ -165,6 +167,11 @@ static bool goodbye_is_ours(const struct mdx_pmi_uplink *pmi)
 static void pmi_close(struct mdx_uplink *uplink, bool goodbye)
 {
     struct mdx_pmi_uplink *pmi = uplink->state;
+    if (pmi->decoy >= 0 && recv(pmi->decoy, &(char){0}, 1, MSG_DONTWAIT) > 0)
+        mdx_say("rank %d has started an MPI after modex_init, and Slurm answers one PMI init per "
+                "task; " MDX_MPI_ORDER_CURE,
+                uplink->rank);
+    mdx_close(&pmi->decoy);
     if (goodbye && goodbye_is_ours(pmi)) {
         struct mdx_wait wait = mdx_wait_for(GOODBYE_MS);
         struct mdx_pmi_writer request = mdx_pmi_request(&pmi->channel, "finalize");

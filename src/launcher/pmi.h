@@ -12,6 +12,7 @@ struct mdx_pmi_uplink {
     enum mdx_pmi_server server;
     bool sole_client;
     bool joined;      /* another library sent the init, and will send the finalize */
+    int decoy;        /* our end of the socket that has taken the place of PMI_FD, or -1 */
     bool asked_ahead; /* the opening's requests have all been sent */
     char store[257];  /* PMI-1's kvsname, PMI-2's jobid */
     size_t key_max;

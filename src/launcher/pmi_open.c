@@ -1,17 +1,20 @@
 /* The opening of PMI-1 and PMI-2, and what each launcher can really take. */
 #include "launcher/pmi.h"
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/settings.h"
 #include "base/text.h"
 #include "launcher/loaded_mpi.h"
 #include "launcher/pmi_peer.h"
 
+#include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 enum {
     CLASSIC_LIMIT = 1024,     /* of a value with its NUL; on Slurm's PMI-1, of the whole line */
@@ -257,6 +260,29 @@ static modex_status_t mind_loaded_mpi(struct mdx_pmi_uplink *pmi, bool *pmi2)
     return MODEX_OK;
 }
 
+/* Slurm never answers a task's second init, so an MPI that is loaded later would hang. It finds a
+ * socket at PMI_FD that refuses it instead, and closing the uplink then says why. */
+static modex_status_t refuse_later_clients(struct mdx_uplink *uplink)
+{
+    static const char refusal[] = "cmd=response_to_init rc=-1 pmi_version=0 pmi_subversion=0\n";
+    struct mdx_pmi_uplink *pmi = uplink->state;
+    int pair[2] = {-1, -1};
+    int moved = fcntl(pmi->channel.fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    bool done = moved >= 0 && socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair) == 0 &&
+                send(pair[0], refusal, strlen(refusal), MSG_NOSIGNAL) > 0 &&
+                shutdown(pair[0], SHUT_WR) == 0 && dup2(pair[1], pmi->channel.fd) >= 0;
+    modex_status_t status =
+        done ? MODEX_OK : mdx_fail_system("take the launcher's connection over");
+    pmi->decoy = pair[0];
+    mdx_close(&pair[1]);
+    if (done)
+        pmi->channel.fd = moved;
+    else
+        mdx_close(&moved);
+    uplink->has_replaced_pmi_fd = done;
+    return status;
+}
+
 modex_status_t mdx_pmi_open(struct mdx_uplink *uplink, const struct mdx_uplink_request *request,
                             struct mdx_wait *wait)
 {
@@ -264,6 +290,7 @@ modex_status_t mdx_pmi_open(struct mdx_uplink *uplink, const struct mdx_uplink_r
     if (!pmi)
         return mdx_no_memory();
     *pmi = (struct mdx_pmi_uplink){.channel.fd = -1,
+                                   .decoy = -1,
                                    .server = mdx_pmi_server(),
                                    .sole_client = request->sole_client,
                                    .key_max = MDX_LAUNCHER_KEY_ROOM,
@@ -290,5 +317,8 @@ modex_status_t mdx_pmi_open(struct mdx_uplink *uplink, const struct mdx_uplink_r
     status = pmi->channel.pmi2 ? start_pmi2(uplink, wait) : start_pmi1(uplink, wait);
     apply_quirks(uplink, version);
     name_job(uplink);
+    if (status == MODEX_OK && pmi->server == MDX_SLURM && pmi->channel.inherited &&
+        !pmi->sole_client && !pmi->joined && !mdx_find_mpi().initialized)
+        status = refuse_later_clients(uplink);
     return status;
 }

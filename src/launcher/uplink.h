@@ -67,6 +67,7 @@ struct mdx_uplink {
     /* The same for the ranks that one daemon of the launcher has started for this job, and for no
      * other process of this machine. Empty where that cannot be assured. */
     char job_key[512];
+    bool has_replaced_pmi_fd;
     bool text_only;
     bool resends_keys; /* every barrier carries all that was ever put */
     size_t value_max;

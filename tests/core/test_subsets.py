@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness import LAUNCHERS, MODEX, modex_run, ok, our_lines, program, run, under
+from harness import LAUNCHERS, MODEX, SANITIZED, modex_run, ok, our_lines, program, run, under
 
 SUBSETS = program("subsets")
 SCENARIOS = [["halves"], ["refusals"], ["ends", 30, 5000], ["on-demand"], ["name-bytes"]]
@@ -78,3 +78,19 @@ def test_a_host_says_once_that_its_ranks_wait_for_a_card():
     assert ok(done) == "ok 5\n"
     (line,) = (line for line in our_lines(done) if "card" in line)
     assert 'still waiting for the card "slow" of rank 4' in line
+
+
+@pytest.mark.skipif(SANITIZED, reason="sanitizers need the address space")
+def test_hundreds_of_rounds_begin_in_opposite_orders_with_no_room_for_threads():
+    limited = ["sh", "-c", 'ulimit -v 1000000; exec "$@"', "-", SUBSETS, "opposite-orders", 280]
+    assert ok(modex_run(2, *limited)) == "ok 2\n"
+    assert ok(under("hydra4", *limited, hosts=(0, 1), env=LINKS)) == "ok 2\n"
+
+
+@pytest.mark.parametrize("size", [16_000, 5_000_001])
+def test_a_begin_does_not_wait_for_the_hub(size):
+    assert ok(modex_run(2, SUBSETS, "stopped-hub", size)) == "ok 2\n"
+
+
+def test_a_finalize_that_frees_its_handle_never_says_bad_state():
+    assert ok(run(SUBSETS, "finalize-after-leave")) == "MODEX_PEER_LOST\n"

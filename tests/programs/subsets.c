@@ -1,7 +1,9 @@
 /* Subsets, cards on demand, names and interrupts: subsets SCENARIO [ARGUMENT...] */
 #include "scenario.h"
 
+#include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <unistd.h>
 
 enum { MOST_RANKS = 256 };
@@ -374,6 +376,64 @@ static void interrupts(modex_t *job, char **arguments)
     OK(modex_finalize(other));
 }
 
+/* Ranks begin them in opposite orders, so a begin that waited would deadlock. */
+static void opposite_orders(modex_t *job, char **arguments)
+{
+    int count = (int)number(arguments[0]);
+    int rank = modex_rank(job);
+    modex_t **subsets = calloc((size_t)count, sizeof(void *));
+    CHECK(subsets != NULL);
+    for (int i = 0; i < count; i++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d", i);
+        OK(modex_subset(job, (int[]){0, 1}, 2, name, &subsets[i]));
+    }
+    for (int step = 0; step < count; step++) {
+        int i = rank ? count - 1 - step : step;
+        OK(modex_allgather_begin(subsets[i], &i, sizeof i));
+    }
+    for (int i = 0; i < count; i++) {
+        modex_cards_t *cards;
+        struct pollfd end = {modex_poll_fd(subsets[i]), POLLIN, 0};
+        bool done = false;
+        CHECK(poll(&end, 1, -1) == 1);
+        OK(modex_test(subsets[i], &done, &cards));
+        CHECK(done && *(const int *)modex_card(cards, 1 - rank).data == i && poll(&end, 1, 0) == 0);
+        modex_cards_free(cards);
+        OK(modex_finalize(subsets[i]));
+    }
+    free(subsets);
+}
+
+/* Under modex run, whose process is the parent and runs the hub. */
+static void begin_beside_a_stopped_hub(modex_t *job, char **arguments)
+{
+    size_t size = (size_t)number(arguments[0]);
+    uint8_t *card = make_card(modex_rank(job), size);
+    modex_cards_t *cards;
+    if (modex_rank(job) == 0)
+        CHECK(kill(getppid(), SIGSTOP) == 0);
+    OK(modex_allgather_begin(job, card, size));
+    if (modex_rank(job) == 0)
+        CHECK(kill(getppid(), SIGCONT) == 0);
+    free(card);
+    OK(modex_wait(job, &cards));
+    for (int rank = 0; rank < modex_size(job); rank++)
+        CHECK(is_card(modex_card(cards, rank), rank, size));
+    modex_cards_free(cards);
+}
+
+static void finalize_after_leave(modex_t *job, char **arguments)
+{
+    (void)arguments;
+    modex_t *subset;
+    OK(modex_subset(job, (int[]){modex_rank(job)}, 1, NULL, &subset));
+    modex_leave(subset, NULL);
+    CHECK(modex_fence(job) == MODEX_BAD_STATE);
+    puts(modex_status_name(modex_finalize(job)));
+    exit(EXIT_SUCCESS);
+}
+
 int main(int argc, char **argv)
 {
     (void)argc;
@@ -391,6 +451,9 @@ int main(int argc, char **argv)
                                                 {"disagreement", disagreement},
                                                 {"names-beside-a-round", names_beside_a_round},
                                                 {"many", many},
+                                                {"opposite-orders", opposite_orders},
+                                                {"stopped-hub", begin_beside_a_stopped_hub},
+                                                {"finalize-after-leave", finalize_after_leave},
                                                 {"slow-publisher", slow_publisher},
                                                 {0}};
     return run_scenario(scenarios, argv);
