@@ -33,7 +33,7 @@ foreach(source IN LISTS targets)
     endif()
 endforeach()
 
-file(GLOB pmi_door CONFIGURE_DEPENDS ../src/door/pmi.c ../src/door/pmi_*.c)
+file(GLOB pmi_door CONFIGURE_DEPENDS ../src/door/pmi.c ../src/door/topology.c ../src/door/pmi_*.c)
 target_sources(fuzz_pmi_door PRIVATE ${pmi_door} ../src/door/job_layout.c)
 # These two choose addresses from their input, so the calls that would use one are replaced.
 target_link_options(fuzz_hub PRIVATE LINKER:--wrap=mdx_listen)

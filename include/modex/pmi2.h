@@ -36,7 +36,7 @@ extern "C" {
 #define PMI2_ERR_INVALID_SIZE 13
 #define PMI2_ERR_OTHER 14
 
-/** Only PMI2_Job_Spawn() looks inside the first, which it takes to be as in Slurm's pmi2.h. */
+/** Only PMI2_Job_Spawn() looks inside the first, as Slurm's pmi2.h defines it. */
 struct MPID_Info;
 typedef struct PMI2_Connect_comm PMI2_Connect_comm_t;
 
@@ -97,11 +97,16 @@ int PMI2_Nameserv_unpublish(const char service[], const struct MPID_Info *info);
 
 /* ---- Spawning ----------------------------------------------------------------------------- */
 
-/** Needs `modex run` or `modex exec`. The info keys are `wdir`, `path` and `host`. */
+/**
+ * Needs `modex run` or `modex exec`. The info keys are `wdir`, `path` and `host`.
+ *
+ * `infos` has a pointer to an array for each program. In Slurm's form those are arrays of
+ * `struct MPID_Info`, and `preputs` is an array of pointers to it. In MPICH's, all are arrays of
+ * `struct { const char *key, *val; }`, and the first key must be printable ASCII.
+ */
 int PMI2_Job_Spawn(int count, const char *commands[], int argcs[], const char **argvs[],
-                   const int maxprocs[], const int info_sizes[], const struct MPID_Info *infos[],
-                   int preput_size, const struct MPID_Info *preputs[], char job_id[],
-                   int job_id_size, int errors[]);
+                   const int maxprocs[], const int info_sizes[], const void *infos, int preput_size,
+                   const void *preputs, char job_id[], int job_id_size, int errors[]);
 
 /* ---- Not supported: these say so on standard error and return PMI2_ERR_OTHER. ------------- */
 

@@ -3,6 +3,7 @@
 #include "base/attributes.h"
 #include "base/log.h"
 #include "door/pmix.h"
+#include "door/topology.h"
 
 #include <modex.h>
 #include <stdio.h>
@@ -20,6 +21,7 @@ static const struct command {
     {"conform", mdx_conform_main, "check a launcher's PMI-1, PMI-2 and PMIx service"},
     {"bench", mdx_bench_main, "time the exchange under a launcher, or simulate a large job"},
     {"conform-probe", mdx_conform_probe_main, NULL},
+    {MDX_TOPOLOGY_COMMAND, mdx_topology_main, NULL},
 #if MDX_HAVE_PMIX
     {MDX_PMIX_HELPER_COMMAND, mdx_pmix_helper_main, NULL},
 #endif

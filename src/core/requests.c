@@ -1,6 +1,7 @@
 #include "core/requests.h"
 
 #include "core/round.h"
+#include "core/transport.h"
 
 #include <stdlib.h>
 
@@ -185,7 +186,7 @@ static bool is_for_store(const struct mdx_request *request)
 
 static bool asks_launcher(const struct mdx_core *core)
 {
-    return core->transport.ops->kind == MDX_THROUGH_LAUNCHER;
+    return !mdx_can_reach_each_host(core);
 }
 
 /* The host that can answer. Without links, the launcher stands in for host 0. */

@@ -4,10 +4,14 @@
 #include "base/error.h"
 #include "base/settings.h"
 #include "base/text.h"
+#include "base/thread.h"
+#include "door/proc_info.h"
 
+#include <event2/event.h>
 #include <fcntl.h>
 #include <link.h>
 #include <spawn.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -248,4 +252,93 @@ void mdx_linkage_find(struct mdx_linkage *linkage, struct mdx_span program, cons
          i < WRAPPER_WORDS_MAX && words.size > 0 && !*linkage->libmpi && !*linkage->libpmix; i++)
         examine(mdx_read_token(&words, ' '), folder, linkage);
     linkage->only_pmi = only_pmi;
+}
+
+struct mdx_linkage_search {
+    atomic_int users; /* the thread and the loop */
+    atomic_bool is_done;
+    int wakeup;
+    struct event *woken;
+    void (*found)(void *context, const struct mdx_linkage *);
+    void *context;
+    struct mdx_linkage linkage;
+    size_t size;
+    uint8_t proc_infos[];
+};
+
+static void leave(struct mdx_linkage_search *search)
+{
+    if (--search->users > 0)
+        return;
+    mdx_close(&search->wakeup);
+    free(search);
+}
+
+/* The first program that may need PMIx speaks for the host. */
+static void *search_programs(void *context)
+{
+    struct mdx_linkage_search *search = context;
+    struct mdx_span rest = mdx_span(search->proc_infos, search->size);
+    struct mdx_proc_info last = {0};
+    for (struct mdx_span bytes;
+         (!last.folder || search->linkage.only_pmi) && mdx_read_sized(&rest, &bytes);) {
+        struct mdx_proc_info info = mdx_proc_info_read(bytes);
+        if (!last.folder || strcmp(info.folder, last.folder) != 0 ||
+            !mdx_equal(info.program, last.program))
+            mdx_linkage_find(&search->linkage, info.program, info.arguments, info.folder);
+        last = info;
+    }
+    search->is_done = true;
+    mdx_wakeup_post(search->wakeup);
+    leave(search);
+    return NULL;
+}
+
+static void on_wakeup(evutil_socket_t fd, short events, void *context)
+{
+    (void)fd, (void)events;
+    struct mdx_linkage_search *search = context;
+    if (search->is_done) /* reading it orders our reads after the thread's writes */
+        search->found(search->context, &search->linkage);
+    mdx_linkage_abandon(search);
+}
+
+modex_status_t mdx_linkage_search(struct event_base *loop, struct mdx_span proc_infos,
+                                  void (*found)(void *context, const struct mdx_linkage *),
+                                  void *context, struct mdx_linkage_search **search)
+{
+    struct mdx_linkage_search *made = calloc(1, sizeof *made + proc_infos.size);
+    pthread_t thread;
+    if (!made)
+        return mdx_no_memory();
+    made->users = 2;
+    made->wakeup = -1;
+    made->found = found;
+    made->context = context;
+    made->size = proc_infos.size;
+    memcpy(made->proc_infos, proc_infos.data, proc_infos.size);
+    modex_status_t status = mdx_wakeup_create(&made->wakeup);
+    if (status == MODEX_OK)
+        made->woken = event_new(loop, made->wakeup, EV_READ, on_wakeup, made);
+    if (status == MODEX_OK)
+        status = made->woken && event_add(made->woken, NULL) == 0
+                     ? mdx_thread_start(&thread, search_programs, made)
+                     : mdx_no_memory();
+    if (status == MODEX_OK) {
+        pthread_detach(thread);
+        *search = made;
+    } else {
+        made->users = 1;
+        mdx_linkage_abandon(made);
+    }
+    return status;
+}
+
+void mdx_linkage_abandon(struct mdx_linkage_search *search)
+{
+    if (!search)
+        return;
+    if (search->woken)
+        event_free(search->woken);
+    leave(search);
 }

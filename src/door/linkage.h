@@ -29,6 +29,19 @@ struct mdx_linkage {
     char libmpi[PATH_MAX]; /* empty if it links no MPI */
 };
 
+struct event_base;
+struct mdx_linkage_search;
+
+/* Examines a host's programs together, on a thread, since their libraries may lie on a slow file
+ * system. `proc_infos` has one for each rank, behind its size as mdx_write_sized has it; they are
+ * copied. `found` is called from the loop, and the search is then gone. */
+MDX_MUST_USE modex_status_t mdx_linkage_search(struct event_base *loop, struct mdx_span proc_infos,
+                                               void (*found)(void *context,
+                                                             const struct mdx_linkage *),
+                                               void *context, struct mdx_linkage_search **search);
+/* In place of the call of `found`. Does not wait. Takes NULL. */
+void mdx_linkage_abandon(struct mdx_linkage_search *search);
+
 /* `folder` is the one in which it starts. `arguments` have spaces between them. */
 void mdx_linkage_find(struct mdx_linkage *linkage, struct mdx_span program, const char *arguments,
                       const char *folder);

@@ -91,6 +91,9 @@ static void closed(struct mdx_connection *connection)
     struct mdx_pmi_client *client = connection->state;
     if (mdx_hub_is_open(connection->hub))
         mdx_rank_hang_up(mdx_hub_core(connection->hub), connection->rank, MDX_DOOR_PMI);
+    if (client->topology_reply)
+        LIST_REMOVE(client, topology_link);
+    mdx_buffer_free(&client->topology_thread);
     mdx_puts_clear(&client->puts);
     mdx_buffer_free(&client->reply);
     mdx_buffer_free(&client->fence_thread);
@@ -161,17 +164,13 @@ modex_status_t mdx_pmi_door_add(struct mdx_pmi_door *door, struct mdx_hub *hub,
     if (!space)
         return mdx_no_memory();
     space->job = job;
+    space->kvs.release = mdx_pmi_unmap_table;
     LIST_INSERT_HEAD(&door->spaces, space, link);
     modex_status_t status = write_mapping(&space->mapping, &job->world->layout);
     if (!job->spawned)
         return status;
     const struct mdx_job *parents = mdx_job_of(mdx_hub_core(hub), job->spawned->parent);
     memcpy(space->parents_id, (parents ? parents : job)->id, sizeof space->parents_id);
-    struct mdx_span pairs = job->spawned->request.pairs;
-    for (struct mdx_entry pair = {0}; status == MODEX_OK &&
-                                      mdx_read_until(&pairs, '\0', &pair.key) &&
-                                      mdx_read_until(&pairs, '\0', &pair.value);)
-        status = mdx_dict_set(&space->store, pair);
     return status;
 }
 
@@ -181,7 +180,13 @@ void mdx_pmi_door_remove(struct mdx_pmi_door *door, const struct mdx_job *job)
     if (!space)
         return;
     LIST_REMOVE(space, link);
-    mdx_dict_clear(&space->store);
+    mdx_kvs_clear(&space->kvs);
     mdx_buffer_free(&space->mapping);
     free(space);
+}
+
+void mdx_pmi_door_close(struct mdx_pmi_door *door)
+{
+    door->closed = true;
+    mdx_topology_close(&door->topology);
 }

@@ -2,13 +2,15 @@
 #ifndef MDX_DOOR_PMI_H
 #define MDX_DOOR_PMI_H
 
+#include "door/topology.h"
+#include "format/pmi_kvs.h"
 #include "hub/hub.h"
 
 /* The keys of one job. */
 struct mdx_pmi_space {
     LIST_ENTRY(mdx_pmi_space) link;
     const struct mdx_job *job;
-    struct mdx_dict store; /* what its parent and the barriers have brought */
+    struct mdx_kvs kvs;
     uint64_t stored_round;
     struct mdx_buffer mapping; /* empty if it would be too long */
     char parents_id[MDX_JOB_ID_LENGTH + 1];
@@ -20,6 +22,9 @@ struct mdx_pmi_door {
     int universe;  /* the user's, or 0 */
     bool serves_mpich, closed;
     LIST_HEAD(, mdx_pmi_space) spaces;
+    const char *folder; /* for the topology's file; may be NULL */
+    struct mdx_topology topology;
+    LIST_HEAD(, mdx_pmi_client) topology_waiters;
 };
 
 /* For a job with ranks on this host. Remove it after a failure too. */
@@ -27,6 +32,8 @@ MDX_MUST_USE modex_status_t mdx_pmi_door_add(struct mdx_pmi_door *door, struct m
                                              const struct mdx_job *job);
 /* Once no client of the job is heard any more. */
 void mdx_pmi_door_remove(struct mdx_pmi_door *door, const struct mdx_job *job);
+/* Hears no client any more. */
+void mdx_pmi_door_close(struct mdx_pmi_door *door);
 
 /* Makes a connection for the process `rank`. The caller closes `*fd`, the rank's end. */
 MDX_MUST_USE modex_status_t mdx_pmi_door_connect(struct mdx_pmi_door *door, struct mdx_hub *hub,

@@ -13,7 +13,9 @@ struct mdx_pmi_client {
     struct mdx_connection *connection;
     enum mdx_pmi_dialect dialect;
     struct mdx_puts puts; /* only this client sees them before the barrier */
-    struct mdx_buffer reply, fence_thread;
+    struct mdx_buffer reply, fence_thread, topology_thread;
+    const char *topology_reply; /* the command, while it waits for the topology */
+    LIST_ENTRY(mdx_pmi_client) topology_link;
     size_t scanned; /* of a line that has not ended yet */
     bool discarding, in_spawn;
     struct mdx_buffer spawn; /* the lines of PMI-1's request so far */
@@ -41,6 +43,9 @@ void mdx_pmi_send_reply(const struct mdx_pmi_call *call, struct mdx_pmi_writer *
 /* Replies with no fields. */
 void mdx_pmi_confirm(const struct mdx_pmi_call *call);
 MDX_PRINTF(2, 3) void mdx_pmi_refuse(const struct mdx_pmi_call *call, const char *format, ...);
+
+/* The `release` of a space's store. */
+void mdx_pmi_unmap_table(void *mapping);
 
 void mdx_pmi_barrier(const struct mdx_pmi_call *call);
 void mdx_pmi_ring(const struct mdx_pmi_call *call);

@@ -1,6 +1,7 @@
 /* One handler for each request of PMI-1 and PMI-2. */
 #include "door/pmi_client.h"
 
+#include "core/transport.h"
 #include "format/pmi_attribute.h"
 #include "hub/progress.h"
 #include "hub/refusal.h"
@@ -10,6 +11,8 @@
 
 /* MPICH and Intel MPI crash on larger ones. */
 enum { STORE_NAME_MAX = 256, ADVERTISED_KEY_MAX = 64 };
+
+static const char topology_key[] = "PMI_hwloc_xmlfile";
 
 static struct mdx_hub *hub_of(const struct mdx_pmi_call *call)
 {
@@ -47,7 +50,7 @@ static void reply_with_number(const struct mdx_pmi_call *call, const char *name,
 static bool offers_groups(const struct mdx_pmi_call *call)
 {
     int asked;
-    return mdx_hub_core(hub_of(call))->transport.ops->kind != MDX_THROUGH_LAUNCHER &&
+    return mdx_can_reach_each_host(mdx_hub_core(hub_of(call))) &&
            (call->client->door->serves_mpich ||
             mdx_parse_int(field(call, "pmi_subversion"), 2, INT_MAX, &asked));
 }
@@ -184,18 +187,6 @@ static void reply_with_value(const struct mdx_pmi_call *call, struct mdx_span va
     }
 }
 
-static void get(const struct mdx_pmi_call *call)
-{
-    const struct mdx_pmi_space *space = call->client->space;
-    struct mdx_span key = field(call, "key");
-    const struct mdx_entry *entry = mdx_dict_find(&call->client->puts.cards, key);
-    if (!entry)
-        entry = mdx_dict_find(&space->store, key);
-    reply_with_value(call, mdx_is(key, MDX_MAPPING_KEY) ? mdx_buffer_span(&space->mapping)
-                           : entry                      ? entry->value
-                                                        : mdx_span(NULL, 0));
-}
-
 /* Frees `value`, which is empty for a miss. */
 static void reply_with_attribute(const struct mdx_pmi_call *call, struct mdx_buffer *value)
 {
@@ -206,12 +197,84 @@ static void reply_with_attribute(const struct mdx_pmi_call *call, struct mdx_buf
     mdx_buffer_free(value);
 }
 
+static void reply_with_topology(const struct mdx_pmi_call *call)
+{
+    const char *file = call->client->door->topology.file;
+    bool fits = *file && strlen(file) < (size_t)call->client->door->value_max;
+    reply_with_value(call, fits ? mdx_text(file) : mdx_span(NULL, 0));
+}
+
+static void answer_topology_waiters(void *context)
+{
+    struct mdx_pmi_door *door = context;
+    for (struct mdx_pmi_client *client; (client = LIST_FIRST(&door->topology_waiters));) {
+        struct mdx_pmi_call call = {client, .reply = client->topology_reply,
+                                    .thread = mdx_buffer_span(&client->topology_thread)};
+        LIST_REMOVE(client, topology_link);
+        client->topology_reply = NULL;
+        reply_with_topology(&call);
+    }
+}
+
+/* A rank that is alone on its host is quicker by itself. With a miss, MPICH does the discovery. */
+static void get_topology(const struct mdx_pmi_call *call)
+{
+    struct mdx_pmi_client *client = call->client;
+    struct mdx_pmi_door *door = client->door;
+    if (door->topology.state == MDX_TOPOLOGY_UNASKED && door->folder &&
+        job_of(call)->local_size > 1)
+        mdx_topology_discover(&door->topology, mdx_hub_loop(hub_of(call)), door->folder,
+                              answer_topology_waiters, door);
+    if (door->topology.state != MDX_TOPOLOGY_PENDING) {
+        reply_with_topology(call);
+    } else if (client->topology_reply) {
+        reply_with_value(call, mdx_span(NULL, 0));
+    } else {
+        client->topology_reply = call->reply;
+        mdx_write(&client->topology_thread, call->thread);
+        LIST_INSERT_HEAD(&door->topology_waiters, client, topology_link);
+    }
+}
+
 static void get_job_attribute(const struct mdx_pmi_call *call)
 {
     struct mdx_buffer known = {0};
+    if (mdx_is(field(call, "key"), topology_key)) {
+        get_topology(call);
+        return;
+    }
     mdx_pmi_job_attribute(&known, field(call, "key"), universe_of(call),
                           mdx_buffer_span(&call->client->space->mapping));
     reply_with_attribute(call, &known);
+}
+
+/* The last that the job's parent has put under that key; no data if none. */
+static struct mdx_span parents_value(const struct mdx_job *job, struct mdx_span wanted)
+{
+    struct mdx_span found = {0};
+    struct mdx_span pairs = job->spawned ? job->spawned->request.pairs : found;
+    for (struct mdx_span key, value;
+         mdx_read_until(&pairs, '\0', &key) && mdx_read_until(&pairs, '\0', &value);)
+        if (mdx_equal(key, wanted))
+            found = value;
+    return found;
+}
+
+/* As with Hydra, a get finds the job's attributes too. */
+static void get(const struct mdx_pmi_call *call)
+{
+    struct mdx_span key = field(call, "key");
+    const struct mdx_entry *own = mdx_dict_find(&call->client->puts.cards, key);
+    bool is_mapping = mdx_is(key, MDX_MAPPING_KEY); /* which no put replaces */
+    struct mdx_record record;
+    struct mdx_span value = own ? own->value
+                            : mdx_kvs_find(&call->client->space->kvs, key, &record)
+                                ? record.card
+                                : parents_value(job_of(call), key);
+    if (value.data && !is_mapping)
+        reply_with_value(call, value);
+    else
+        get_job_attribute(call);
 }
 
 static void abort_job(const struct mdx_pmi_call *call)
@@ -225,7 +288,8 @@ static void abort_job(const struct mdx_pmi_call *call)
 }
 
 /* `value_name` is NULL for a request with no value. */
-static void ask(const struct mdx_pmi_call *call, enum mdx_request_kind kind, const char *value_name)
+static void send_request(const struct mdx_pmi_call *call, enum mdx_request_kind kind,
+                         const char *value_name)
 {
     const char *key_name = !mdx_request_is_name(kind) ? "key" : is_pmi2(call) ? "name" : "service";
     struct mdx_request request = {kind,
@@ -245,7 +309,7 @@ static void ask(const struct mdx_pmi_call *call, enum mdx_request_kind kind, con
 
 static void put_node_attribute(const struct mdx_pmi_call *call)
 {
-    ask(call, MDX_NOTE_POST, "value");
+    send_request(call, MDX_NOTE_POST, "value");
 }
 
 static void get_node_attribute(const struct mdx_pmi_call *call)
@@ -255,22 +319,23 @@ static void get_node_attribute(const struct mdx_pmi_call *call)
     if (mdx_pmi_node_attribute(&known, field(call, "key"), layout->local_ranks, layout->local_size))
         reply_with_attribute(call, &known);
     else
-        ask(call, mdx_is(field(call, "wait"), "TRUE") ? MDX_NOTE_AWAIT : MDX_NOTE_READ, NULL);
+        send_request(call, mdx_is(field(call, "wait"), "TRUE") ? MDX_NOTE_AWAIT : MDX_NOTE_READ,
+                     NULL);
 }
 
 static void publish(const struct mdx_pmi_call *call)
 {
-    ask(call, MDX_NAME_PUBLISH, "port");
+    send_request(call, MDX_NAME_PUBLISH, "port");
 }
 
 static void look_up(const struct mdx_pmi_call *call)
 {
-    ask(call, MDX_NAME_LOOKUP, NULL);
+    send_request(call, MDX_NAME_LOOKUP, NULL);
 }
 
 static void unpublish(const struct mdx_pmi_call *call)
 {
-    ask(call, MDX_NAME_UNPUBLISH, NULL);
+    send_request(call, MDX_NAME_UNPUBLISH, NULL);
 }
 
 /* Hydra's clients read `port`, and Slurm's read `value`. */

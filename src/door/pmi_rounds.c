@@ -153,37 +153,22 @@ static modex_status_t close_ring(const struct mdx_pmi_call *call, int fd)
     return status;
 }
 
-/* By rank, and a rank's own in the order of the table. */
-static int compare_records(const void *left, const void *right)
+void mdx_pmi_unmap_table(void *mapping)
 {
-    const struct mdx_record *a = left;
-    const struct mdx_record *b = right;
-    return a->rank != b->rank ? (int)a->rank - (int)b->rank
-                              : (a->card.data > b->card.data) - (a->card.data < b->card.data);
+    mdx_unmap(mapping);
+    free(mapping);
 }
 
-/* Each host's table has an order of its own. So that all read the same, the highest rank's put of a
- * key wins, as in the shims. */
 static modex_status_t store_table(struct mdx_pmi_space *space, int fd)
 {
-    struct mdx_mapping mapping = {0};
-    struct mdx_table table = {0};
-    struct mdx_buffer list = {0};
-    struct mdx_record record;
-    modex_status_t status = mdx_table_map(fd, &mapping, &table);
-    for (size_t at = MDX_TABLE_HEADER;
-         status == MODEX_OK && mdx_record_read(table.records, MDX_FENCE, &at, &record);)
-        mdx_write(&list, mdx_span(&record, sizeof record));
-    struct mdx_record *records = (void *)list.data;
-    size_t count = list.size / sizeof record;
-    if (count > 0)
-        qsort(records, count, sizeof record, compare_records);
-    status = list.failed ? mdx_no_memory() : status;
-    for (size_t i = 0; status == MODEX_OK && i < count; i++)
-        status = mdx_dict_set(&space->store,
-                              (struct mdx_entry){.key = records[i].key, .value = records[i].card});
-    mdx_buffer_free(&list);
-    mdx_unmap(&mapping);
+    struct mdx_table table;
+    struct mdx_mapping *mapping = calloc(1, sizeof *mapping);
+    if (!mapping)
+        return mdx_no_memory();
+    modex_status_t status = mdx_table_map(fd, mapping, &table);
+    if (status == MODEX_OK)
+        return mdx_kvs_add(&space->kvs, table.records, mapping);
+    mdx_pmi_unmap_table(mapping);
     return status;
 }
 

@@ -107,10 +107,10 @@ static modex_status_t read_message(struct reading *r, struct mdx_pmi_message mes
     return status;
 }
 
-static void refuse(const struct mdx_pmi_call *call, const struct mdx_request *ask,
+static void refuse(const struct mdx_pmi_call *call, const struct mdx_request *request,
                    struct mdx_fault why)
 {
-    mdx_door_explain(call->client->connection->hub, ask, why.status, mdx_text(why.text));
+    mdx_door_explain(call->client->connection->hub, request, why.status, mdx_text(why.text));
     mdx_pmi_refuse(call, "%s", why.text);
 }
 
@@ -119,28 +119,28 @@ void mdx_pmi_spawn(const struct mdx_pmi_call *call)
     struct mdx_pmi_client *client = call->client;
     struct mdx_connection *connection = client->connection;
     struct reading r = {0};
-    struct mdx_buffer request = {0};
+    struct mdx_buffer body = {0};
     modex_status_t status =
         client->dialect == MDX_PMI2 ? read_message(&r, call->message)
         : client->spawn.size > MODEX_CARD_MAX
             ? mdx_fail(MODEX_TOO_BIG, "a request has at most %d bytes", MODEX_CARD_MAX)
             : read_lines(&r, mdx_buffer_span(&client->spawn));
-    mdx_spawn_begin(&request, false, mdx_buffer_span(&r.pairs));
-    mdx_write(&request, mdx_buffer_span(&r.programs));
-    if (request.failed || r.pairs.failed || r.programs.failed || client->spawn.failed)
+    mdx_spawn_begin(&body, false, mdx_buffer_span(&r.pairs));
+    mdx_write(&body, mdx_buffer_span(&r.programs));
+    if (body.failed || r.pairs.failed || r.programs.failed || client->spawn.failed)
         status = mdx_no_memory();
-    struct mdx_request ask = {MDX_SPAWN,
-                              {.door = MDX_DOOR_PMI},
-                              .process = connection->rank,
-                              .key = mdx_text("spawn"),
-                              .value = mdx_buffer_span(&request),
-                              .echo = call->thread};
+    struct mdx_request request = {MDX_SPAWN,
+                                  {.door = MDX_DOOR_PMI},
+                                  .process = connection->rank,
+                                  .key = mdx_text("spawn"),
+                                  .value = mdx_buffer_span(&body),
+                                  .echo = call->thread};
     if (status == MODEX_OK)
         mdx_request_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
-                        &ask);
+                        &request);
     else
-        refuse(call, &ask, mdx_fault(status, false, "%s", mdx_error()));
-    mdx_buffer_free(&request);
+        refuse(call, &request, mdx_fault(status, false, "%s", mdx_error()));
+    mdx_buffer_free(&body);
     mdx_buffer_free(&r.programs);
     mdx_buffer_free(&r.pairs);
     mdx_buffer_free(&r.arguments);

@@ -5,7 +5,8 @@ add_library(modex_shim OBJECT kvs.c shim.c spawn.c
     ../base/index.c ../base/inet.c ../base/interfaces.c
     ../base/log.c ../base/notice.c ../base/settings.c ../base/socket.c
     ../base/text.c ../base/thread.c ../base/wait.c ../client/channel.c
-    ../format/frame.c ../format/mapping.c ../format/pmi_attribute.c ../format/spawn.c)
+    ../format/frame.c ../format/mapping.c ../format/pmi_attribute.c ../format/pmi_kvs.c
+    ../format/record.c ../base/dict.c ../format/spawn.c)
 modex_compile(modex_shim)
 set_target_properties(modex_shim PROPERTIES POSITION_INDEPENDENT_CODE ON C_VISIBILITY_PRESET hidden)
 target_include_directories(modex_shim PUBLIC ..)

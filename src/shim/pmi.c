@@ -127,7 +127,7 @@ static int check_space(const char *kvsname)
 int PMI_KVS_Put(const char kvsname[], const char key[], const char value[])
 {
     int code = check_space(kvsname);
-    return code == PMI_SUCCESS ? mdx_kvs_put(key, value) : code;
+    return code == PMI_SUCCESS ? mdx_shim_put(key, value) : code;
 }
 
 int PMI_KVS_Commit(const char kvsname[])
@@ -137,7 +137,7 @@ int PMI_KVS_Commit(const char kvsname[])
 
 int PMI_Barrier(void)
 {
-    return mdx_kvs_fence();
+    return mdx_shim_fence();
 }
 
 static int give_mapping(char *value, int length)
@@ -161,7 +161,7 @@ int PMI_KVS_Get(const char kvsname[], const char key[], char value[], int length
     if (key && strcmp(key, MDX_MAPPING_KEY) == 0)
         return give_mapping(value, length);
     struct mdx_span found;
-    code = mdx_kvs_get(key, -1, &found);
+    code = mdx_shim_get(key, -1, &found);
     return code == PMI_SUCCESS ? mdx_shim_give_text(value, length, found) : code;
 }
 
@@ -175,13 +175,13 @@ int PMI_KVS_Iter_first(const char kvsname[], char key[], int key_length, char va
 int PMI_KVS_Iter_next(const char kvsname[], char key[], int key_length, char value[],
                       int value_length)
 {
-    const char *found_key;
+    struct mdx_span found_key;
     struct mdx_span found_value;
     int code = check_space(kvsname);
     if (code == PMI_SUCCESS)
-        code = mdx_kvs_seek(&next_pair, &found_key, &found_value);
+        code = mdx_shim_seek(&next_pair, &found_key, &found_value);
     if (code == PMI_SUCCESS)
-        code = mdx_shim_give_text(key, key_length, mdx_text(found_key));
+        code = mdx_shim_give_text(key, key_length, found_key);
     if (code == PMI_SUCCESS)
         code = mdx_shim_give_text(value, value_length, found_value);
     next_pair += code == PMI_SUCCESS; /* after a failure, larger buffers get the same pair */

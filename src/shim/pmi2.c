@@ -7,6 +7,8 @@
 
 #include <limits.h>
 #include <modex/pmi2.h>
+#include <sys/uio.h>
+#include <unistd.h>
 
 _Static_assert(PMI2_MAX_KEYLEN == MDX_KVS_KEY_SIZE, "the header states the limit on keys");
 
@@ -63,12 +65,12 @@ int PMI2_Info_GetSize(int *size)
 
 int PMI2_KVS_Put(const char key[], const char value[])
 {
-    return as_pmi2(mdx_kvs_put(key, value));
+    return as_pmi2(mdx_shim_put(key, value));
 }
 
 int PMI2_KVS_Fence(void)
 {
-    return as_pmi2(mdx_kvs_fence());
+    return as_pmi2(mdx_shim_fence());
 }
 
 int PMI2_KVS_Get(const char *job_id, int source, const char key[], char value[], int size,
@@ -79,7 +81,7 @@ int PMI2_KVS_Get(const char *job_id, int source, const char key[], char value[],
     if (!length || (job_id && *job_id && strcmp(job_id, modex_job_id(mdx_shim.job)) != 0))
         return PMI2_ERR_INVALID_ARG;
     struct mdx_span found;
-    int code = mdx_kvs_get(key, source, &found);
+    int code = mdx_shim_get(key, source, &found);
     if (code != PMI_SUCCESS)
         return as_pmi2(code);
     code = mdx_shim_give_text(value, size, found);
@@ -114,7 +116,7 @@ int PMIX_Ring(const char value[], int *rank, int *ranks, char left[], char right
 
 int PMI2_Info_PutNodeAttr(const char name[], const char value[])
 {
-    int code = mdx_kvs_check_pair(name, value);
+    int code = mdx_shim_check_pair(name, value);
     if (code == PMI_SUCCESS)
         code = mdx_shim_code(modex_note_post(mdx_shim.job, name, value, strlen(value)));
     return as_pmi2(code);
@@ -141,7 +143,7 @@ static void read_note(struct attribute *attribute, const char *name, bool wait)
 
 static struct attribute node_attribute(const char *name, bool wait)
 {
-    struct attribute attribute = {.code = mdx_kvs_check_key(name), .found = true};
+    struct attribute attribute = {.code = mdx_shim_check_key(name), .found = true};
     if (attribute.code == PMI_SUCCESS &&
         !mdx_pmi_node_attribute(&attribute.text, mdx_text(name), modex_local_ranks(mdx_shim.job),
                                 modex_local_size(mdx_shim.job)))
@@ -151,7 +153,7 @@ static struct attribute node_attribute(const char *name, bool wait)
 
 static struct attribute job_attribute(const char *name)
 {
-    struct attribute attribute = {.code = mdx_kvs_check_key(name)};
+    struct attribute attribute = {.code = mdx_shim_check_key(name)};
     if (attribute.code != PMI_SUCCESS)
         return attribute;
     struct mdx_buffer mapping = {0};
@@ -258,8 +260,6 @@ int PMI2_Nameserv_unpublish(const char service[], const struct MPID_Info *info)
     return as_pmi2(mdx_shim_unpublish(service));
 }
 
-/* The signature is fixed, whatever we leave unwritten. */
-/* NOLINTBEGIN(readability-non-const-parameter) */
 /* As Slurm's pmi2.h has it. Ours leaves it to the caller, who may define it too. */
 struct MPID_Info {
     int handle, mutex, references;
@@ -267,33 +267,85 @@ struct MPID_Info {
     char *key, *value;
 };
 
+/* Slurm's pmi2.h and MPICH's give PMI2_Job_Spawn different types under one symbol. */
 struct pairs {
-    const struct MPID_Info **infos;   /* an array for each program */
-    const struct MPID_Info **preputs; /* a pointer for each key */
+    bool are_slurms;
+    const void *const *infos; /* for each program, an array of MPID_Info or of PMI_keyval_t */
+    const void *preputs;      /* an array of pointers to MPID_Info, or of PMI_keyval_t */
 };
+
+/* Reads what may be no memory at all. */
+static bool peek(const void *address, void *copy, size_t size)
+{
+    union {
+        const void *constant;
+        void *plain;
+    } from = {address};
+    return process_vm_readv(getpid(), &(struct iovec){copy, size}, 1,
+                            &(struct iovec){from.plain, size}, 1, 0) == (ssize_t)size;
+}
+
+/* 0 unless the bytes up to NUL are printable. Reads no further than an MPID_Info goes. */
+static size_t text_length(const char *text)
+{
+    size_t length = 0;
+    while (length < sizeof(void *) && text[length] >= ' ' && text[length] <= '~')
+        length++;
+    return length == sizeof(void *) || !text[length] ? length : 0;
+}
+
+/* In MPICH's form, the first word of a list points to a key. In Slurm's, that of the preputs points
+ * to an MPID_Info, and that of an info is two of its numbers. Callers leave those unset, so they
+ * may look like a short key. */
+static bool are_slurms(const struct pairs *pairs, int preput_size, int count, const int *info_sizes)
+{
+    struct MPID_Info info;
+    const char *first;
+    char byte;
+    if (preput_size > 0 && pairs->preputs) {
+        memcpy((void *)&first, pairs->preputs, sizeof first);
+        size_t length = first ? text_length(first) : 0;
+        return length == 0 || (length < sizeof(void *) && peek(first, &info, sizeof info) &&
+                               peek(info.key, &byte, 1) && peek(info.value, &byte, 1));
+    }
+    for (int i = 0; pairs->infos && info_sizes && i < count; i++)
+        if (info_sizes[i] > 0 && pairs->infos[i]) {
+            memcpy((void *)&first, pairs->infos[i], sizeof first);
+            return !peek(first, &byte, 1) || text_length(first) == 0;
+        }
+    return true;
+}
 
 static bool read_pair(const void *source, int program, int index, const char **key,
                       const char **value)
 {
     const struct pairs *pairs = source;
-    const struct MPID_Info **list = program < 0 ? pairs->preputs : pairs->infos;
-    const struct MPID_Info *pair = !list           ? NULL
-                                   : program < 0   ? list[index]
-                                   : list[program] ? &list[program][index]
-                                                   : NULL;
-    *key = pair ? pair->key : NULL;
-    *value = pair ? pair->value : NULL;
+    const void *list = program < 0 ? pairs->preputs : pairs->infos ? pairs->infos[program] : NULL;
+    if (!list)
+        return false;
+    if (pairs->are_slurms) {
+        const struct MPID_Info *info = program < 0 ? ((const struct MPID_Info *const *)list)[index]
+                                                   : (const struct MPID_Info *)list + index;
+        *key = info ? info->key : NULL;
+        *value = info ? info->value : NULL;
+    } else {
+        *key = ((const PMI_keyval_t *)list)[index].key;
+        *value = ((const PMI_keyval_t *)list)[index].val;
+    }
     return *key && *value;
 }
 
+/* The signature is fixed, whatever we leave unwritten. */
+/* NOLINTBEGIN(readability-non-const-parameter) */
 int PMI2_Job_Spawn(int count, const char *commands[], int argcs[], const char **argvs[],
-                   const int maxprocs[], const int info_sizes[], const struct MPID_Info *infos[],
-                   int preput_size, const struct MPID_Info *preputs[], char job_id[],
-                   int job_id_size, int errors[])
+                   const int maxprocs[], const int info_sizes[], const void *infos, int preput_size,
+                   const void *preputs, char job_id[], int job_id_size, int errors[])
 {
-    return as_pmi2(mdx_shim_spawn(&(struct mdx_shim_spawn){
-        count, commands, argvs, argcs, maxprocs, info_sizes, preput_size, read_pair,
-        &(struct pairs){infos, preputs}, errors, job_id, job_id_size}));
+    struct pairs pairs = {.infos = infos, .preputs = preputs};
+    pairs.are_slurms = are_slurms(&pairs, preput_size, count, info_sizes);
+    return as_pmi2(mdx_shim_spawn(&(struct mdx_shim_spawn){count, commands, argvs, argcs, maxprocs,
+                                                           info_sizes, preput_size, read_pair,
+                                                           &pairs, errors, job_id, job_id_size}));
 }
 /* NOLINTEND(readability-non-const-parameter) */
 

@@ -33,8 +33,7 @@ int mdx_shim_close(void)
     if (--mdx_shim.users > 0)
         return PMI_SUCCESS;
     int code = mdx_shim_code(modex_finalize(mdx_shim.job));
-    mdx_buffer_free(&mdx_shim.fresh);
-    mdx_index_clear(&mdx_shim.owners);
+    mdx_kvs_clear(&mdx_shim.kvs);
     mdx_shim = (struct mdx_shim){0};
     return code;
 }

@@ -3,17 +3,15 @@
 #ifndef MDX_SHIM_SHIM_H
 #define MDX_SHIM_SHIM_H
 
-#include "base/buffer.h"
-#include "base/index.h"
+#include "format/pmi_kvs.h"
 
 #include <modex/pmi.h>
 
 struct mdx_shim {
-    modex_t *job;            /* NULL outside init and finalize */
-    unsigned users;          /* two libraries of one program may each call init */
-    struct mdx_buffer fresh; /* the keys put since the last fence, each with its NUL */
-    uint64_t fences, fences_indexed;
-    struct mdx_index owners; /* each key, in the host's table, with the rank that put it */
+    modex_t *job;   /* NULL outside init and finalize */
+    unsigned users; /* two libraries of one program may each call init */
+    struct mdx_kvs kvs;
+    int index_code; /* of the last update of `kvs` */
 };
 
 extern struct mdx_shim mdx_shim;

@@ -196,6 +196,30 @@ static void spawn(void)
     EXPECT(!spawned && (rank > 0 || strlen(id) == 16));
 }
 
+#ifndef PMI2U_Info
+struct keyval {
+    const char *key, *value;
+};
+
+/* With a short first key, and an info that only a right reading refuses. */
+static void spawn_as_mpich(void)
+{
+    const char *commands[] = {own_name};
+    const char **arguments[] = {(const char *[]){"child"}};
+    const struct keyval preputs[] = {{"parent", "port 7"}, {"PARENT_ROOT_PORT_NAME", "x"}};
+    const struct keyval *good[] = {(struct keyval[]){{"a", "b"}, {"wdir", "/"}}};
+    const struct keyval *bad[] = {(struct keyval[]){{"a", "b"}, {"hostfile", "f"}}};
+    int one = 1;
+    int two = 2;
+    if (rank > 0)
+        return;
+    OK(PMI2_Job_Spawn(1, commands, &one, arguments, &two, &two, good, 2, preputs, NULL, 0, NULL));
+    for (int keys = 0; keys <= 1; keys++)
+        EXPECT(PMI2_Job_Spawn(1, commands, &one, arguments, &two, &two, bad, keys, preputs + 1,
+                              NULL, 0, NULL) == PMI2_ERR_OTHER);
+}
+#endif
+
 static void child(void)
 {
     char port[16];
@@ -219,6 +243,9 @@ int main(int argc, char **argv)
         {"extras", extras},
         {"abort", give_up},
         {"spawn", spawn},
+#ifndef PMI2U_Info
+        {"spawn-as-mpich", spawn_as_mpich},
+#endif
         {"child", child},
         {NULL, NULL},
     };

@@ -53,3 +53,9 @@ def test_abort(client, status):
     done = modex_run(4, program(client), "abort")
     assert done.returncode == status
     assert "out of luck" in done.stderr
+
+
+def test_spawn_takes_the_arguments_of_mpich_too():
+    done = modex_run(2, program("pmi2_client"), "spawn-as-mpich")
+    assert ok(done) == "done: 2 ranks\n" * 2
+    assert done.stderr.count("hostfile") == 2, done.stderr
