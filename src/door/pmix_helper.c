@@ -4,6 +4,7 @@
 
 #include "base/descriptor.h"
 #include "door/pmix_log.h"
+#include "door/pmix_port.h"
 #include "door/pmix_upcall.h"
 #include "hub/assembly.h"
 
@@ -259,6 +260,8 @@ static modex_status_t serve(void)
     mdx_pmix_serve_queries(&upcalls.module);
     mdx_pmix_serve_spawn(&upcalls.module);
     modex_status_t status = learn_first_job(&job);
+    if (status == MODEX_OK)
+        status = mdx_pmix_guard_port();
     if (status == MODEX_OK)
         status = mdx_pmix_server_start(&mdx_helper.server, &job.layout, &upcalls.module);
     if (status == MODEX_OK)

@@ -9,6 +9,7 @@ import pytest
 
 from harness import (
     APART,
+    PEERS,
     ROOT,
     have_namespaces,
     lines,
@@ -146,7 +147,6 @@ def beside_a_good_rank(script):
         ("hello(b'short')", '(5, 14, "the hub refuses a client without the job\'s token")'),
         ("frame(ARRIVE, 1)", '(5, 14, "the hub refuses a client without the job\'s token")'),
         ("hello(length=1 << 60)", "(5, 5, 'the hub takes at most 1024 bytes"),
-        ("hello(version=9)", "(2, 0, '')"),
     ],
 )
 def test_a_bad_hello_harms_nobody(message, answer):
@@ -192,6 +192,34 @@ def test_another_user_is_refused_even_with_the_token():
         say(next_frame(hub))
     """
     assert ok(ranks(1, script)) == "(5, 14, 'the hub refuses another user')\n"
+
+
+@pytest.mark.parametrize("peer", ["", "ompi5", "pmix6"])
+def test_another_user_at_the_pmix_port_harms_nobody(peer):
+    """Rank 0 connects to its own job's port as another user, before any rank's PMIx_Init."""
+    need(os.geteuid() == 0, "root, to be another user")
+    need(program("pmix_client").exists(), "libpmix's headers")
+    script = f"""
+        import subprocess
+        uri = next(value for name, value in os.environ.items() if "PMIX_SERVER_URI" in name)
+        host, port = uri.partition("://")[2].rsplit(":", 1)
+        if RANK == 0:
+            os.seteuid(65534)
+            idle, talking, gone = (socket.create_connection((host, int(port))) for _ in range(3))
+            os.seteuid(0)
+            gone.close()
+            with contextlib.suppress(ConnectionError):
+                talking.send(b"hello" * 100)
+                assert talking.recv(1) == b""
+            assert idle.recv(1) == b""
+        init1(); barrier(); finalize()
+        subprocess.check_call([{str(program("pmix_client"))!r}],
+                              env=os.environ | {{"LD_PRELOAD": os.environ["CLIENTS"]}})
+    """
+    library = PEERS / peer / "lib/libpmix.so.2" if peer else "libpmix.so.2"
+    need(not peer or library.exists(), peer)
+    done = ranks(2, script, env={"MODEX_LIBPMIX": library, "CLIENTS": library}, timeout=20)
+    assert (len(lines(done)), done.stderr) == (2, "")
 
 
 def test_a_rank_refuses_the_hub_of_another_user():

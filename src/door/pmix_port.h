@@ -1,0 +1,13 @@
+/* Keeping other users away from libpmix's port. */
+#ifndef MDX_DOOR_PMIX_PORT_H
+#define MDX_DOOR_PMIX_PORT_H
+
+#include "base/attributes.h"
+
+#include <modex.h>
+
+/* From now on, this process accepts TCP connections only from its own user on this host. Fails
+ * where the kernel cannot tell. */
+MDX_MUST_USE modex_status_t mdx_pmix_guard_port(void);
+
+#endif
