@@ -35,9 +35,6 @@ endforeach()
 
 file(GLOB pmi_door CONFIGURE_DEPENDS ../src/door/pmi.c ../src/door/topology.c ../src/door/pmi_*.c)
 target_sources(fuzz_pmi_door PRIVATE ${pmi_door} ../src/door/job_layout.c)
-# These two choose addresses from their input, so the calls that would use one are replaced.
+# It chooses addresses from its input, so the call that would use one is replaced.
 target_link_options(fuzz_hub PRIVATE LINKER:--wrap=mdx_listen)
-foreach(call IN ITEMS addresses listen connect)
-    target_link_options(fuzz_links PRIVATE LINKER:--wrap=mdx_tcp_${call})
-endforeach()
 target_link_options(fuzz_hub PRIVATE LINKER:--wrap=mdx_hub_end_ranks)

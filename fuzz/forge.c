@@ -2,7 +2,6 @@
 
 #include "core/group.h"
 #include "format/contact.h"
-#include "format/link.h"
 #include "format/node_map.h"
 #include "support.h"
 
@@ -56,12 +55,14 @@ void forge_records(struct mdx_span *choices, enum mdx_kind kind, uint32_t rank,
 static void forge_fault(struct mdx_span *choices, struct mdx_buffer *out)
 {
     struct mdx_fault fault = {.status = (modex_status_t)choose(choices, 20)};
-    uint32_t ending = choose(choices, 8);
-    fault.fatal = ending & 1;
-    fault.requested = ending & 2;
-    fault.is_abort = ending & 4;
-    fault.time_us = forge_number(choices);
-    mdx_fault_write(out, &fault);
+    uint8_t room[MDX_FAULT_MAX];
+    fault.fatal = choose(choices, 2);
+    fault.kind = (enum mdx_fault_kind)choose(choices, MDX_FAULT_KINDS + 1);
+    fault.circumstance = (enum mdx_circumstance)choose(choices, MDX_CIRCUMSTANCES);
+    fault.host = (int)forge_number(choices);
+    fault.ending.signal = (int)choose(choices, 16);
+    fault.earliest_us = fault.latest_us = forge_number(choices);
+    mdx_write(out, mdx_fault_pack(&fault, 0, room));
     mdx_write(out, choose_bytes(choices, SMALL));
 }
 
@@ -101,10 +102,8 @@ void forge_registration(struct mdx_span *choices, struct mdx_buffer *out)
     mdx_registration_write(out, &head, "forged", procs, count);
 }
 
-void write_frame(struct mdx_span *choices, struct mdx_frame frame, struct mdx_buffer *body,
-                 struct mdx_buffer *out)
+static void damage_body(struct mdx_span *choices, struct mdx_buffer *body)
 {
-    uint8_t header[MDX_FRAME_HEADER];
     uint32_t damage = choose(choices, 16);
     size_t at = damage >= 13 && body->size > 0 ? choose(choices, body->size) : 0;
     if (damage == 13 && body->size > 0)
@@ -113,6 +112,13 @@ void write_frame(struct mdx_span *choices, struct mdx_frame frame, struct mdx_bu
         body->size = at;
     if (damage == 15)
         mdx_write(body, choose_bytes(choices, BYTES_MAX));
+}
+
+void write_frame(struct mdx_span *choices, struct mdx_frame frame, struct mdx_buffer *body,
+                 struct mdx_buffer *out)
+{
+    uint8_t header[MDX_FRAME_HEADER];
+    damage_body(choices, body);
     frame.body = mdx_buffer_span(body);
     mdx_frame_header(&frame, header);
     mdx_write(out, mdx_span(header, sizeof header));
@@ -120,25 +126,17 @@ void write_frame(struct mdx_span *choices, struct mdx_frame frame, struct mdx_bu
     mdx_buffer_free(body);
 }
 
-static void forge_round(struct mdx_span *choices, uint32_t sequence, struct mdx_buffer *body)
+static void forge_round(struct mdx_span *choices, uint32_t sequence, bool has_counts,
+                        struct mdx_buffer *body)
 {
     struct mdx_bundle head = {forge_tag(choices), .number = sequence};
     mdx_tag_write(body, head.tag);
-    mdx_write32(body, forge_number(choices));
+    for (int host = 0; has_counts && head.tag.kind == MDX_ALLTOALL && host < SMALL - 1; host++)
+        mdx_write32(body, choose(choices, 2));
     for (uint32_t count = choose(choices, 3); count > 0; count--) {
         mdx_write32(body, forge_number(choices));
         forge_bundle(choices, head, body);
     }
-}
-
-static void forge_inquiry(struct mdx_span *choices, struct mdx_span members,
-                          struct mdx_buffer *body)
-{
-    mdx_write32(body, forge_number(choices));
-    mdx_write32(body, choose(choices, 2));
-    mdx_write64(body, forge_number(choices));
-    mdx_tag_write(body, forge_tag(choices));
-    mdx_write(body, members);
 }
 
 static void forge_request(struct mdx_span *choices, uint64_t group, struct mdx_buffer *body)
@@ -150,57 +148,83 @@ static void forge_request(struct mdx_span *choices, uint64_t group, struct mdx_b
     mdx_request_write(body, &ask);
 }
 
-static void forge_body(struct mdx_span *choices, const struct mdx_frame *frame,
+static void forge_sweep(struct mdx_span *choices, struct mdx_message *message,
+                        struct mdx_span members, struct mdx_buffer *body)
+{
+    message->sweep.purpose = (uint16_t)choose(choices, MDX_FOR_BLAME + 2);
+    message->sweep.fatal = message->sweep.waiting = (uint8_t)choose(choices, 2);
+    message->sweep.spent_us = forge_number(choices) << 18;
+    if (message->type != MDX_MSG_FOUND) {
+        mdx_tag_write(body, forge_tag(choices));
+        mdx_write(body, members);
+    } else if (message->sweep.purpose == MDX_FOR_BLAME) {
+        forge_fault(choices, body);
+    } else {
+        forge_members(choices, body);
+    }
+}
+
+static void forge_body(struct mdx_span *choices, struct mdx_message *message,
                        struct mdx_span members, struct mdx_buffer *body)
 {
-    switch (frame->type) {
-    case MDX_LINK_JOIN:
-    case MDX_LINK_REDIRECT:
-    case MDX_LINK_CALL:
+    switch (message->type) {
+    case MDX_MSG_JOIN:
+    case MDX_MSG_REDIRECT:
+    case MDX_MSG_CALL:
         mdx_endpoints_write(body, &(struct mdx_endpoints){{"forged"}, .count = choose(choices, 3)});
         break;
-    case MDX_LINK_PLAN:
-    case MDX_LINK_REGISTER:
+    case MDX_MSG_NODE_MAP:
+    case MDX_MSG_REGISTER:
         for (uint32_t count = 1 + choose(choices, SMALL); count > 0; count--)
             forge_registration(choices, body);
         break;
-    case MDX_LINK_GATHER:
-    case MDX_LINK_SPREAD:
-    case MDX_LINK_PIECES:
-        forge_round(choices, frame->link.number, body);
+    case MDX_MSG_GATHER:
+    case MDX_MSG_SPREAD:
+    case MDX_MSG_PIECES:
+        forge_round(choices, message->round.sequence, message->type != MDX_MSG_PIECES, body);
         break;
-    case MDX_LINK_INQUIRE:
-    case MDX_LINK_ROLL:
-        forge_inquiry(choices, members, body);
+    case MDX_MSG_QUERY:
+    case MDX_MSG_SWEEP:
+    case MDX_MSG_FOUND:
+        forge_sweep(choices, message, members, body);
         break;
-    case MDX_LINK_ABSENT:
-    case MDX_LINK_ANSWER:
-        forge_members(choices, body);
+    case MDX_MSG_OUTAGE:
+        message->outage.state = forge_number(choices);
+        forge_fault(choices, body);
         break;
-    case MDX_LINK_REQUEST:
-        forge_request(choices, mdx_link_group(frame), body);
+    case MDX_MSG_REQUEST:
+        forge_request(choices, message->round.group, body);
         break;
     default:
         forge_fault(choices, body);
     }
 }
 
+/* Most fields of most types lie where those of a round do. */
 void forge_message(struct mdx_span *choices, uint32_t to, struct mdx_buffer *out)
 {
     struct mdx_buffer members = {0};
     struct mdx_buffer body = {0};
-    uint32_t type = MDX_LINK_JOIN + choose(choices, 48);
+    struct mdx_message message = {.type = choose(choices, MDX_MSG_JOB_OVER + 2)};
+    uint8_t header[MDX_MESSAGE_HEADER];
     uint32_t form = choose(choices, 8);
-    if (form >= 5)
+    if (form >= 6)
         forge_members(choices, &members);
-    uint64_t group = form < 5    ? 0
-                     : form == 5 ? forge_number(choices)
-                                 : mdx_group_id(mdx_buffer_span(&members), mdx_text(""));
-    struct mdx_frame frame =
-        mdx_link_frame((enum mdx_link_message)type, group, forge_number(choices));
-    frame.link.to = choose(choices, 4) < 3 ? to : forge_number(choices);
-    frame.link.from = forge_number(choices);
-    forge_body(choices, &frame, mdx_buffer_span(&members), &body);
-    write_frame(choices, frame, &body, out);
+    message.round.group = form < 4   ? 0
+                          : form < 6 ? forge_number(choices)
+                                     : mdx_group_id(mdx_buffer_span(&members), mdx_text(""));
+    message.round.sequence = forge_number(choices);
+    message.to = choose(choices, 4) < 3 ? to : forge_number(choices);
+    message.from = forge_number(choices);
+    if (message.type == MDX_MSG_RESENT && choices->size > 0)
+        forge_message(choices, to, &body);
+    else
+        forge_body(choices, &message, mdx_buffer_span(&members), &body);
+    damage_body(choices, &body);
+    message.body = mdx_buffer_span(&body);
+    mdx_message_header(&message, header);
+    mdx_write(out, mdx_span(header, sizeof header));
+    mdx_write(out, message.body);
+    mdx_buffer_free(&body);
     mdx_buffer_free(&members);
 }

@@ -15,7 +15,7 @@ void forge_bundle(struct mdx_span *choices, struct mdx_bundle head, struct mdx_b
 /* Processes as u32. */
 void forge_members(struct mdx_span *choices, struct mdx_buffer *out);
 void forge_registration(struct mdx_span *choices, struct mdx_buffer *out);
-/* One of the types of format/link.h. */
+/* One of the types of format/message.h. */
 void forge_message(struct mdx_span *choices, uint32_t to, struct mdx_buffer *out);
 /* Appends `frame` with `body`, which may be damaged first, and which it frees. */
 void write_frame(struct mdx_span *choices, struct mdx_frame frame, struct mdx_buffer *body,

@@ -13,18 +13,17 @@ static void check_fault(struct mdx_span bytes)
 {
     struct mdx_fault fault;
     struct mdx_fault again;
-    if (!mdx_fault_read(bytes, &fault))
+    if (!mdx_fault_read(bytes, 0, &fault))
         return;
     REQUIRE(fault.status != MODEX_OK && memchr(fault.text, '\0', sizeof fault.text));
     for (const char *at = fault.text; *at; at++)
         REQUIRE((unsigned char)*at >= ' ' && *at != 0x7f);
-    struct mdx_buffer out = {0};
-    mdx_fault_write(&out, &fault);
-    REQUIRE(mdx_fault_read(mdx_buffer_span(&out), &again));
+    uint8_t room[MDX_FAULT_MAX];
+    REQUIRE(mdx_fault_read(mdx_fault_pack(&fault, 0, room), 0, &again));
     REQUIRE(again.status == fault.status && again.exit_code == fault.exit_code &&
-            again.fatal == fault.fatal && again.time_us == fault.time_us);
+            again.fatal == fault.fatal && again.kind == fault.kind &&
+            again.earliest_us == fault.earliest_us);
     REQUIRE(strncmp(again.text, fault.text, sizeof fault.text - CUT_MARGIN) == 0);
-    mdx_buffer_free(&out);
 }
 
 static void check_records(struct mdx_span run, enum mdx_kind kind)

@@ -163,7 +163,7 @@ static void forge_frame(struct scene *scene, const struct client *client, struct
         mdx_write_zeros(&body, 1);
         forge_members(choices, &body);
     } else if (frame.type == MDX_NODE_MAP) {
-        write_chain_plan(&body);
+        write_chain_map(&body);
     } else if (frame.type == MDX_GATHERED) {
         forge_gathered(choices, &body);
     } else if (frame.type == MDX_CONTACT) {
@@ -227,7 +227,7 @@ static void join_as_planned(struct scene *scene)
     mdx_buffer_free(&contact);
     for (uint32_t i = 0; i < count; i++)
         say_frame(scene, &scene->clients[i], (struct mdx_frame){.type = MDX_BARRIER_PASSED});
-    write_chain_plan(&plan);
+    write_chain_map(&plan);
     say_frame(scene, scene->clients,
               (struct mdx_frame){.type = MDX_NODE_MAP, .body = mdx_buffer_span(&plan)});
     REQUIRE(mdx_hub_is_open(scene->hub));

@@ -1,97 +1,126 @@
-/* A hub's real links, from growing the tree to direct links, against hubs and strangers that do
- * anything. The linker puts Unix sockets of our own in the place of TCP, so nothing is dialled. */
+/* A hub's real overlay, from the wire-up to direct links and its goodbye, against hubs and
+ * strangers that do anything, over connections that break at any time. */
 #include "driven_core.h"
-#include "overlay/links_state.h"
-#include "overlay/tcp.h"
+#include "overlay/cipher.h"
+#include "overlay/overlay.h"
 
-#include <event2/event.h>
-#include <sys/socket.h>
-#include <sys/un.h>
+enum { SOCKETS_MAX = 64, LINKS = 4 };
 
-enum { PEERS_MAX = 48, LARGE_JOB = 40, TURNS = 4 };
-
-struct peer {
-    int fd;
-    bool is_stranger;
-    struct mdx_handshake handshake;
+/* Both ends of a connection. */
+struct mdx_socket {
+    struct mdx_conn *conn; /* NULL once the hub has closed it */
+    bool is_stranger, was_dialled;
+    struct mdx_hello hello;
+    struct mdx_cipher cipher;
+    struct mdx_buffer in, out; /* of the other end */
 };
 
 static struct scene {
     struct mdx_span choices;
     struct mdx_settings settings;
-    struct mdx_links *links;
+    struct mdx_overlay_config config;
+    struct mdx_overlay *overlay;
     struct lone_core lone;
-    int endings; /* of the growing */
-    bool serves;
-    struct sockaddr_un address; /* where the hub has listened last */
-    socklen_t address_length;
-    struct peer peers[PEERS_MAX];
-    size_t peer_count;
+    int64_t now;
+    int endings; /* of the wire-up */
+    bool serves, listens, in_barrier;
+    struct mdx_socket sockets[SOCKETS_MAX];
+    size_t socket_count;
+    uint64_t sent[LINKS], received[LINKS];
 } scene;
 
 static const struct mdx_identity identity = {.link_secret = "secret"};
-static const struct mdx_endpoint own_endpoint = {.address = {1}};
 
-/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names */
-__typeof__(mdx_tcp_addresses) __wrap_mdx_tcp_addresses;
-__typeof__(mdx_tcp_listen) __wrap_mdx_tcp_listen;
-__typeof__(mdx_tcp_connect) __wrap_mdx_tcp_connect;
+/* ---- The network ---- */
 
-modex_status_t __wrap_mdx_tcp_addresses(const struct mdx_settings *settings,
-                                        struct mdx_endpoints *own)
-{
-    (void)settings;
-    *own = (struct mdx_endpoints){.count = 1, .list = {own_endpoint}};
-    return MODEX_OK;
-}
-
-/* Bound to no name, a socket gets a fresh one from the kernel. */
-modex_status_t __wrap_mdx_tcp_listen(const struct mdx_settings *settings,
-                                     struct mdx_endpoint *endpoint, int *fd)
-{
-    (void)settings, (void)endpoint;
-    struct sockaddr *address = (struct sockaddr *)&scene.address;
-    scene.address.sun_family = AF_UNIX;
-    scene.address_length = sizeof scene.address;
-    *fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
-    REQUIRE(*fd >= 0 && bind(*fd, address, sizeof(sa_family_t)) == 0 &&
-            listen(*fd, PEERS_MAX) == 0 && getsockname(*fd, address, &scene.address_length) == 0);
-    return MODEX_OK;
-}
-
-int __wrap_mdx_tcp_connect(const struct mdx_endpoint *endpoint,
-                           __attribute__((unused)) bool small_segments)
-{
-    int ends[2];
-    errno = ECONNREFUSED;
-    if (scene.peer_count == PEERS_MAX)
-        return -1;
-    REQUIRE(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends) == 0);
-    scene.peers[scene.peer_count++] =
-        (struct peer){ends[1], .handshake = {&identity, .dialled = *endpoint}};
-    return ends[0];
-}
-/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
-
-static void planned(void *context, struct mdx_span plan)
+static int64_t read_clock(void *context)
 {
     (void)context;
-    struct mdx_links *links = scene.links;
+    return scene.now;
+}
+
+static void wake(void *context, int64_t time)
+{
+    (void)context, (void)time;
+}
+
+static modex_status_t list_addresses(void *context, struct mdx_endpoints *own)
+{
+    (void)context;
+    *own = (struct mdx_endpoints){.count = 1, .list = {{.address = {1}}}};
+    return MODEX_OK;
+}
+
+static modex_status_t start_listening(void *context, struct mdx_endpoints *endpoints)
+{
+    (void)context, (void)endpoints;
+    scene.listens = true;
+    return MODEX_OK;
+}
+
+static void stop_listening(void *context)
+{
+    (void)context;
+    scene.listens = false;
+}
+
+static struct mdx_socket *connect_to(void *context, const struct mdx_endpoint *endpoint,
+                                     bool small_segments, struct mdx_conn *conn)
+{
+    (void)context, (void)endpoint, (void)small_segments;
+    errno = ECONNREFUSED;
+    if (scene.socket_count == SOCKETS_MAX)
+        return NULL;
+    scene.sockets[scene.socket_count] = (struct mdx_socket){conn, .was_dialled = true};
+    return &scene.sockets[scene.socket_count++];
+}
+
+/* A stranger must get not one byte. */
+static size_t send_bytes(struct mdx_socket *socket, struct mdx_span bytes)
+{
+    REQUIRE(socket->conn && !socket->is_stranger);
+    bytes.size -= choose(&scene.choices, 16) == 15 ? bytes.size / 2 : 0;
+    mdx_write(&socket->in, bytes);
+    return bytes.size;
+}
+
+static enum mdx_socket_state examine(struct mdx_socket *socket)
+{
+    REQUIRE(socket->conn);
+    return (enum mdx_socket_state)((MDX_SOCKET_IDLE + choose(&scene.choices, 4)) % 4);
+}
+
+static void keep_alive(struct mdx_socket *socket, int idle_s, int interval_s, int probes)
+{
+    REQUIRE(socket->conn && idle_s > 0 && interval_s > 0 && probes > 0);
+}
+
+static void close_socket(struct mdx_socket *socket, bool reset)
+{
+    (void)reset;
+    socket->conn = NULL;
+}
+
+/* ---- The hub ---- */
+
+static void mapped(void *context, struct mdx_span node_map)
+{
+    (void)context;
     modex_status_t status =
-        open_lone_core(&scene.lone, plan, links->config.size, links->config.hub_rank);
+        open_lone_core(&scene.lone, node_map, scene.config.size, scene.config.hub_rank);
     scene.serves = status == MODEX_OK;
     if (scene.serves)
-        status = mdx_links_serve(links, (const void *)scene.lone.node_map.hosts.data);
+        status = mdx_overlay_serve(scene.overlay, (const void *)scene.lone.node_map.hosts.data);
     scene.endings++;
     scene.serves = status == MODEX_OK;
     if (!scene.serves)
-        mdx_links_give_up(links, &(struct mdx_fault){.status = status});
+        mdx_overlay_give_up(scene.overlay, &(struct mdx_fault){.status = status});
 }
 
 static void fell_back(void *context, const char *why)
 {
     (void)context, (void)why;
-    REQUIRE(scene.links->config.has_launcher);
+    REQUIRE(scene.config.has_launcher && scene.in_barrier);
     scene.endings++;
 }
 
@@ -102,6 +131,13 @@ static void failed(void *context, const struct mdx_fault *fault)
     scene.endings++;
 }
 
+static void order_barrier(void *context)
+{
+    (void)context;
+    REQUIRE(scene.config.has_launcher && !scene.in_barrier);
+    scene.in_barrier = true;
+}
+
 static struct mdx_core *core_of(void *context)
 {
     (void)context;
@@ -109,189 +145,172 @@ static struct mdx_core *core_of(void *context)
     return &scene.lone.core;
 }
 
-static void say(const struct peer *peer, struct mdx_span bytes)
+/* ---- The other ends ---- */
+
+static void flush(struct mdx_socket *socket)
 {
-    if (peer->fd >= 0 && bytes.size > 0)
-        send(peer->fd, bytes.data, bytes.size, MSG_NOSIGNAL);
+    struct mdx_span rest = mdx_buffer_span(&socket->out);
+    if (rest.size > 0 && choose(&scene.choices, 32) == 31)
+        socket->out.data[choose(&scene.choices, rest.size)] ^= 1;
+    struct mdx_span first = mdx_span(rest.data, rest.size / (1 + choose(&scene.choices, 2)));
+    mdx_advance(&rest, first.size);
+    if (socket->conn && first.size > 0)
+        mdx_conn_receive(socket->conn, first);
+    if (socket->conn && rest.size > 0)
+        mdx_conn_receive(socket->conn, rest);
+    socket->out.size = 0;
 }
 
-static void speak(struct peer *peer)
+static void knock(void)
 {
-    uint8_t room[MDX_HANDSHAKE_MAX];
-    say(peer, mdx_handshake_speak(&peer->handshake, room));
-}
-
-/* A hub shakes hands as it should. A stranger must get not one byte. */
-static void listen_as(struct peer *peer)
-{
-    uint8_t room[4096];
-    ssize_t got = peer->fd < 0 ? 0 : recv(peer->fd, room, sizeof room, 0);
-    struct mdx_span in = mdx_span(room, got > 0 ? (size_t)got : 0);
-    REQUIRE(!peer->is_stranger || in.size == 0);
-    if (in.size == 0 || peer->handshake.step == MDX_STEP_DONE)
+    struct mdx_links *links = mdx_overlay_links(scene.overlay);
+    if (!scene.listens || scene.socket_count == SOCKETS_MAX || !mdx_links_have_room(links))
         return;
-    REQUIRE(mdx_handshake_hear(&peer->handshake, &in) == MDX_MESSAGE);
-    if (peer->handshake.step != MDX_STEP_DONE)
-        speak(peer);
+    struct mdx_socket *socket = &scene.sockets[scene.socket_count++];
+    uint32_t form = choose(&scene.choices, 8);
+    *socket = (struct mdx_socket){.is_stranger = form == 7,
+                                  .hello = {1 + choose(&scene.choices, LINKS - 1),
+                                            (uint32_t)scene.config.hub_rank,
+                                            (uint32_t)scene.socket_count, form == 6}};
+    socket->conn = mdx_links_accept(links, socket);
+    if (socket->is_stranger)
+        mdx_write(&socket->out, choose_bytes(&scene.choices, 255));
+    else
+        mdx_cipher_write_hello(&socket->cipher, &identity, socket->hello, &socket->out);
+    flush(socket);
 }
 
-static void settle(void)
+/* Reads what the hub has sent, as a hub would. Returns whether it may send records. */
+static bool listen_as(struct mdx_socket *socket, size_t link)
 {
-    for (int turn = 0; turn < TURNS; turn++) {
-        event_base_loop(scene.links->config.loop, EVLOOP_NONBLOCK);
-        if (scene.serves)
-            mdx_core_progress(&scene.lone.core);
-        for (size_t i = 0; i < scene.peer_count; i++)
-            if (scene.peers[i].handshake.step != MDX_STEP_DONE)
-                listen_as(&scene.peers[i]);
-    }
-    REQUIRE(scene.endings <= 1);
+    uint8_t bytes[MDX_RECORD_MAX];
+    struct mdx_cipher *cipher = &socket->cipher;
+    struct mdx_span in = mdx_buffer_span(&socket->in);
+    if (socket->was_dialled && cipher->stage == MDX_BEFORE_HELLO &&
+        mdx_cipher_read_hello(cipher, &identity, &in, &socket->hello) == MDX_MESSAGE)
+        mdx_cipher_answer(cipher, &identity, &socket->out);
+    while (cipher->stage != MDX_BEFORE_HELLO &&
+           mdx_cipher_open(cipher, &identity, &in, bytes, &socket->out) == MDX_MESSAGE)
+        scene.received[link] = cipher->head.offset + cipher->head.size;
+    mdx_buffer_consume(&socket->in, socket->in.size - in.size);
+    return cipher->stage >= MDX_AWAITING_HEADER;
 }
 
-/* NULL unless the hub listens. */
-static struct peer *connect_peer(bool is_stranger)
-{
-    if (scene.peer_count == PEERS_MAX || scene.links->network.listening.count == 0)
-        return NULL;
-    struct peer *peer = &scene.peers[scene.peer_count++];
-    *peer = (struct peer){socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0),
-                          is_stranger,
-                          {&identity, .dialled = own_endpoint}};
-    REQUIRE(connect(peer->fd, (struct sockaddr *)&scene.address, scene.address_length) == 0);
-    if (!is_stranger)
-        speak(peer);
-    return peer;
-}
-
-static void say_frame(const struct peer *peer, struct mdx_frame frame, struct mdx_buffer body)
-{
-    struct mdx_buffer bytes = {0};
-    write_frame(&(struct mdx_span){0}, frame, &body, &bytes);
-    say(peer, mdx_buffer_span(&bytes));
-    mdx_buffer_free(&bytes);
-}
-
-static void ask_for_adoption(uint32_t count)
-{
-    for (struct peer *peer; count-- > 0 && (peer = connect_peer(false));) {
-        struct mdx_buffer body = {0};
-        settle();
-        mdx_endpoints_write(&body, &(struct mdx_endpoints){.count = 1});
-        say_frame(peer, mdx_link_frame(MDX_LINK_JOIN, 0, count + 1), body);
-    }
-}
-
-static void act_as_peer(struct mdx_span *choices, struct peer *peer)
-{
-    enum { ADOPT, PLAN, CALL, DIRECT, NONSENSE, CLOSE };
-    struct mdx_buffer bytes = {0};
-    uint32_t deed = choose(choices, 16);
-    if (deed == CLOSE) {
-        mdx_close(&peer->fd);
-    } else if (deed == NONSENSE || peer->is_stranger) {
-        say(peer, choose_bytes(choices, 255));
-    } else if (deed == ADOPT) {
-        say_frame(peer, mdx_link_frame(MDX_LINK_ADOPTED, 0, 0), bytes);
-    } else if (deed == PLAN) {
-        write_chain_plan(&bytes);
-        say_frame(peer, mdx_link_frame(MDX_LINK_PLAN, 0, 0), bytes);
-    } else if (deed == CALL || deed == DIRECT) {
-        struct mdx_frame frame =
-            mdx_link_frame(deed == CALL ? MDX_LINK_CALL : MDX_LINK_DIRECT, 0, choose(choices, 2));
-        frame.link.to = (uint32_t)scene.lone.core.layout.here;
-        frame.link.from = choose(choices, CHAIN_HOSTS);
-        mdx_endpoints_write(&bytes, &(struct mdx_endpoints){.count = choose(choices, 3)});
-        say_frame(peer, frame, bytes);
-    } else {
-        forge_message(choices, (uint32_t)scene.lone.core.layout.here, &bytes);
-        say(peer, mdx_buffer_span(&bytes));
-        mdx_buffer_free(&bytes);
-    }
-}
-
-static void fire(struct mdx_timer *timer)
-{
-    if (evtimer_pending(timer->step, NULL))
-        mdx_timer_expire(timer);
-}
-
-static void act(struct mdx_span *choices)
-{
-    enum { CONNECT, JOIN, OWN_DEED, TIMERS };
-    struct mdx_links *links = scene.links;
-    uint32_t deed = choose(choices, 8);
-    if (deed == CONNECT) {
-        connect_peer(choose(choices, 2));
-    } else if (deed == JOIN) {
-        ask_for_adoption(choose(choices, 256) == 255 ? MDX_FAN_OUT + 1 : 1);
-    } else if (deed == OWN_DEED && scene.serves) {
-        drive_core(choices, &scene.lone);
-    } else if (deed == OWN_DEED) {
-        mdx_links_register(links, &(struct mdx_proc){.rank = (int)choose(choices, 4)}, 1);
-    } else if (deed == TIMERS) {
-        fire(&links->timer);
-        fire(&links->call_timer);
-        if (choose(choices, 2))
-            mdx_links_time_out(links);
-    } else if (scene.peer_count > 0) {
-        act_as_peer(choices, &scene.peers[choose(choices, scene.peer_count)]);
-    }
-}
-
-/* So that half of the inputs start in a job that has its links. */
-static void grow_as_planned(int hub_rank)
+/* The way to a tree is long, so the choices often take the step that is due. */
+static void write_message(uint32_t form, struct mdx_buffer *out)
 {
     struct mdx_buffer body = {0};
-    if (hub_rank == 0) {
-        ask_for_adoption(1);
-        mdx_links_register(scene.links, &(struct mdx_proc){0}, 1);
-        for (uint32_t hub = 1; hub <= 2; hub++, body = (struct mdx_buffer){0}) {
-            struct mdx_proc ranks[] = {{.rank = (int)hub}, {.rank = 3}};
-            mdx_registration_write(&body, &(struct mdx_registration){hub, .parent = hub - 1}, "n",
-                                   ranks, hub);
-            say_frame(scene.peers, mdx_link_frame(MDX_LINK_REGISTER, 0, 0), body);
-        }
-    } else {
-        say_frame(scene.peers, mdx_link_frame(MDX_LINK_ADOPTED, 0, 0), body);
-        write_chain_plan(&body);
-        say_frame(scene.peers, mdx_link_frame(MDX_LINK_PLAN, 0, 0), body);
+    struct mdx_message message = {MDX_MSG_JOIN + form % MDX_MSG_FALLBACK, .wire_up.hub = 3};
+    uint8_t header[MDX_MESSAGE_HEADER];
+    if (form >= MDX_MSG_FALLBACK) {
+        forge_message(&scene.choices, (uint32_t)scene.lone.core.layout.here, out);
+        return;
     }
-    settle();
-    REQUIRE(scene.serves);
+    if (message.type == MDX_MSG_NODE_MAP)
+        write_chain_map(&body);
+    else if (message.type == MDX_MSG_REGISTER)
+        forge_registration(&scene.choices, &body);
+    else
+        mdx_endpoints_write(&body, &(struct mdx_endpoints){{"n"}, .count = 1});
+    message.body = mdx_buffer_span(&body);
+    mdx_message_header(&message, header);
+    mdx_write(out, mdx_span(header, sizeof header));
+    mdx_write(out, message.body);
+    mdx_buffer_free(&body);
 }
 
-/* A hub may be sent on to us before our own adoption has reached us. */
-static void check_early_child(void)
+static void speak(struct mdx_socket *socket)
 {
-    ask_for_adoption(1);
-    settle();
-    REQUIRE(scene.links->child_count == 1 && scene.endings == 0);
+    size_t link = socket->was_dialled ? 0 : socket->hello.link;
+    struct mdx_buffer message = {0};
+    if (!socket->is_stranger && listen_as(socket, link)) {
+        uint32_t form = choose(&scene.choices, 64);
+        if (form % 16 != 15)
+            write_message(form % 16, &message);
+        struct mdx_record_head head = {scene.sent[link], scene.received[link],
+                                       (uint32_t)mdx_min(message.size, MDX_RECORD_MAX),
+                                       form >= 56 ? form % 4 : 0};
+        head.offset -= form == 47 ? forge_number(&scene.choices) : 0;
+        head.acknowledged += form == 31;
+        scene.sent[link] += head.size;
+        mdx_cipher_seal(&socket->cipher, head, message.data, &socket->out);
+    }
+    flush(socket);
+    mdx_buffer_free(&message);
+}
+
+static void act(void)
+{
+    static const int errors[] = {0, ECONNRESET, ETIMEDOUT, ECONNREFUSED, EHOSTUNREACH};
+    enum { KNOCK = 6, END, DRAIN, TIME, BARRIER, RANK, CORE, DEEDS = CORE + 2 };
+    struct mdx_span *choices = &scene.choices;
+    uint32_t deed = choose(choices, DEEDS);
+    size_t back = choose(choices, SOCKETS_MAX);
+    struct mdx_socket *socket =
+        &scene.sockets[back < scene.socket_count ? scene.socket_count - 1 - back : 0];
+    if (deed < KNOCK && socket->conn)
+        speak(socket);
+    else if (deed == KNOCK)
+        knock();
+    else if (deed == END && socket->conn)
+        mdx_conn_end(socket->conn, errors[choose(choices, MDX_COUNT(errors))]);
+    else if (deed == DRAIN && socket->conn)
+        mdx_conn_send(socket->conn);
+    else if (deed == TIME)
+        scene.now += (int64_t)1 << choose(choices, 16);
+    else if (deed == BARRIER && scene.in_barrier)
+        mdx_overlay_pass_barrier(scene.overlay);
+    else if (deed == RANK && scene.endings == 0)
+        mdx_overlay_register(scene.overlay, &(struct mdx_proc){(int)(back % CHAIN_RANKS), 0}, 1);
+    else if (deed >= CORE && scene.serves)
+        drive_core(choices, &scene.lone);
+    else if (deed >= CORE)
+        mdx_overlay_time_out(scene.overlay);
+    mdx_overlay_progress(scene.overlay);
+    if (scene.serves)
+        mdx_core_progress(&scene.lone.core);
+    REQUIRE(scene.endings <= 1);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    scene = (struct scene){{data, size}, .settings.stall_ms = LONE_STALL_MS};
-    struct mdx_span *choices = &scene.choices;
-    struct mdx_endpoints root = {{"root"}, .count = 2};
-    struct mdx_links_config config = {
-        event_base_new(), &scene.settings, &identity, .planned = planned,
-        fell_back,        failed,          core_of};
-    config.hub_rank = (int)choose(choices, CHAIN_RANKS);
-    config.size = choose(choices, 4) < 3 ? CHAIN_RANKS : LARGE_JOB;
-    config.has_launcher = choose(choices, 2);
-    REQUIRE(config.loop && mdx_links_create(&config, &scene.links) == MODEX_OK);
-    if (config.hub_rank == 0)
-        mdx_links_listen(scene.links, &root);
-    mdx_links_start(scene.links, &root);
-    settle();
-    if (choose(choices, 2))
-        config.size == CHAIN_RANKS ? grow_as_planned(config.hub_rank) : check_early_child();
-    for (; choices->size > 0; settle())
-        act(choices);
-    for (size_t i = 0; i < scene.peer_count; i++)
-        mdx_close(&scene.peers[i].fd);
-    mdx_links_free(scene.links);
+    struct mdx_endpoints root = {{"root"}, .count = 2, .slower = 1};
+    scene = (struct scene){mdx_span(data, size), {.link_timeout_ms = 20000}, .now = 1};
+    uint32_t form = choose(&scene.choices, 256);
+    scene.config = (struct mdx_overlay_config){{NULL, read_clock, wake, list_addresses,
+                                                start_listening, stop_listening, connect_to,
+                                                send_bytes, examine, keep_alive, close_socket},
+                                               &scene.settings,
+                                               &identity,
+                                               {"here"},
+                                               CHAIN_RANKS,
+                                               (int)(form % CHAIN_RANKS),
+                                               .fan_out = form & 4 ? 1 : 2,
+                                               .has_launcher = form & 8,
+                                               .may_be_stale = form & 16,
+                                               .context = &scene.lone,
+                                               mapped,
+                                               fell_back,
+                                               failed,
+                                               order_barrier,
+                                               lone_say,
+                                               core_of};
+    REQUIRE(mdx_overlay_create(&scene.config, &scene.overlay) == MODEX_OK);
+    if (scene.config.hub_rank == 0)
+        mdx_overlay_listen(scene.overlay, &root);
+    mdx_overlay_start(scene.overlay, &root);
+    mdx_overlay_progress(scene.overlay);
+    while (scene.choices.size > 0)
+        act();
+    mdx_overlay_finish(scene.overlay, form & 32);
+    for (int turn = 0; turn < 4; turn++, scene.now += scene.settings.link_timeout_ms)
+        mdx_overlay_progress(scene.overlay);
+    mdx_overlay_free(scene.overlay);
     close_lone_core(&scene.lone);
-    event_base_free(config.loop);
+    for (size_t i = 0; i < scene.socket_count; i++) {
+        REQUIRE(!scene.sockets[i].conn);
+        mdx_buffer_free(&scene.sockets[i].in);
+        mdx_buffer_free(&scene.sockets[i].out);
+    }
     return 0;
 }

@@ -55,8 +55,8 @@ static void hear_from_links(struct mdx_span *choices, struct lone_core *lone)
     int here = lone->core.layout.here;
     uint32_t form = choose(choices, 32);
     if (form >= 28)
-        mdx_tree_lose(&lone->core, (here + 1 + (int)form % 2) % CHAIN_HOSTS,
-                      form < 30 ? MDX_LINK_CLOSED : MDX_LINK_SILENT);
+        mdx_tree_set_link(&lone->core, (here + 1 + (int)choose(choices, 2)) % CHAIN_HOSTS,
+                          (enum mdx_link_state)(form % 4), choose(choices, 256) * INT64_C(100));
     else
         forge_message(choices, (uint32_t)here, &message);
     feed_tree(lone, mdx_buffer_span(&message));

@@ -18,13 +18,6 @@ int64_t mdx_now_ms(void)
     return mdx_now_ns() / 1000000;
 }
 
-uint64_t mdx_wall_clock_us(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_REALTIME, &now);
-    return (uint64_t)now.tv_sec * 1000000 + (uint64_t)now.tv_nsec / 1000;
-}
-
 void mdx_sleep_ms(uint32_t ms)
 {
     struct timespec left = {ms / 1000, (long)(ms % 1000) * 1000000};

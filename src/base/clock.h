@@ -8,8 +8,6 @@
 
 int64_t mdx_now_ns(void);
 int64_t mdx_now_ms(void);
-/* For comparing events between hosts, as well as their clocks allow. */
-uint64_t mdx_wall_clock_us(void);
 void mdx_sleep_ms(uint32_t ms);
 
 /* A stop must not count towards a limit, and a library cannot catch SIGCONT. So whoever keeps a

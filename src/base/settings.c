@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/interfaces.h"
+#include "base/limits.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -9,7 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SECONDS_MAX = 4000000, DEFAULT_STALL_MS = 60000, DEFAULT_LINK_TIMEOUT_MS = 15000 };
+enum { SECONDS_MAX = 4000000 };
 #define DEFAULT_ROUND_MAX ((uint64_t)4 << 30)
 
 const char *mdx_variable(const char *name)
@@ -117,7 +118,7 @@ static modex_status_t read_link_settings(struct mdx_settings *settings)
     size_t room = sizeof settings->interfaces;
     if (interfaces && (size_t)snprintf(settings->interfaces, room, "%s", interfaces) >= room)
         return mdx_fail(MODEX_INVALID, "MODEX_INTERFACE must be shorter than %zu bytes", room);
-    settings->link_timeout_ms = DEFAULT_LINK_TIMEOUT_MS;
+    settings->link_timeout_ms = MDX_LINK_TIMEOUT_MS;
     modex_status_t status = read_seconds("MODEX_LINK_TIMEOUT", &settings->link_timeout_ms);
     if (status == MODEX_OK)
         status = read_transport(&settings->transport);
@@ -128,7 +129,8 @@ static modex_status_t read_link_settings(struct mdx_settings *settings)
 
 modex_status_t mdx_settings_read(struct mdx_settings *settings)
 {
-    *settings = (struct mdx_settings){.stall_ms = DEFAULT_STALL_MS, .round_max = DEFAULT_ROUND_MAX};
+    *settings =
+        (struct mdx_settings){.stall_ms = MDX_STALL_NOTICE_MS, .round_max = DEFAULT_ROUND_MAX};
     modex_status_t status = read_seconds("MODEX_TIMEOUT", &settings->timeout_ms);
     if (status == MODEX_OK)
         status = read_seconds("MODEX_STALL_NOTICE", &settings->stall_ms);

@@ -20,6 +20,8 @@ struct mdx_settings {
     enum mdx_transport_choice transport; /* MODEX_TRANSPORT */
     uint32_t link_timeout_ms;            /* MODEX_LINK_TIMEOUT; 0 for none */
     uint16_t first_port, last_port;      /* MODEX_PORTS; 0 for any */
+    uint32_t grace_ms;                   /* of a supervisor: from SIGTERM to SIGKILL */
+    bool has_grace;                      /* the user has asked for that */
     char interfaces[256];                /* MODEX_INTERFACE; empty for all */
 };
 

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "bootstrap/backends.h"
 #include "client/proxy.h"
+#include "core/blame.h"
 #include "launcher/detection.h"
 #include "launcher/gather.h"
 #include "launcher/loaded_mpi.h"
@@ -142,7 +143,7 @@ void mdx_abort_job(struct mdx_context *context, int status, const char *message)
         int rank = context ? context->client.rank : mdx_find_task().rank;
         struct mdx_fault who =
             mdx_fault(MODEX_OK, false, "rank %d on %s", rank, mdx_this_host().text);
-        mdx_say("%s", mdx_abort_fault(who.text, status, text).text);
+        mdx_say("%s", mdx_word_abort(who.text, mdx_abort_fault(status, text)).text);
     }
     if (!asked && context && context->client.bootstrap.size > 1)
         asked = abort_unsupervised(context, status, text);

@@ -5,6 +5,7 @@
  * address, starts a hub for itself. Hubs of one host merge once they have the contact info. */
 #include "client/join.h"
 
+#include "base/limits.h"
 #include "base/log.h"
 #include "base/socket.h"
 #include "bootstrap/backends.h"
@@ -262,6 +263,8 @@ static modex_status_t pass_barrier(const struct joining *joining)
 {
     struct mdx_uplink *uplink = &joining->client->bootstrap.uplink;
     renew_deadline(joining);
+    if (joining->wait->deadline != MDX_NEVER) /* some host may still be dialling */
+        joining->wait->deadline += MDX_FALLBACK_MS;
     modex_status_t status = mdx_barrier_enter(uplink, joining->wait);
     if (status == MODEX_OK)
         status = mdx_pass_barrier(uplink, joining->wait);

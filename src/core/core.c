@@ -43,6 +43,17 @@ int64_t mdx_core_progress(struct mdx_core *core)
     return core->next_due;
 }
 
+bool mdx_core_has_failed(const struct mdx_core *core)
+{
+    if (mdx_is_healthy(core))
+        return false;
+    bool has_finalized = !mdx_is_supervised(core) && TAILQ_EMPTY(&core->rounds);
+    const struct mdx_rank *rank;
+    TAILQ_FOREACH (rank, &core->ranks, next)
+        has_finalized &= !rank->open[MDX_DOOR_NATIVE];
+    return !has_finalized;
+}
+
 void mdx_core_forget(struct mdx_core *core, const void *client)
 {
     struct mdx_round *round;

@@ -16,6 +16,14 @@ void mdx_core_close(struct mdx_core *core);
 
 /* Does all that is due. Returns when more will be, or MDX_NEVER. */
 int64_t mdx_core_progress(struct mdx_core *core);
+/* Once its ranks have ended, this host does not wait for those of other hosts. */
+static inline void mdx_core_leave(struct mdx_core *core)
+{
+    core->is_leaving = true;
+}
+/* False where this host's ranks are through their last finalize: hubs that leave after it are no
+ * failure of theirs, and the other hosts still need its result. */
+bool mdx_core_has_failed(const struct mdx_core *core);
 /* Clears every pointer to a client that has gone. */
 void mdx_core_forget(struct mdx_core *core, const void *client);
 

@@ -1,10 +1,11 @@
 #include "core/departure.h"
 
+#include "base/limits.h"
+#include "core/blame.h"
 #include "core/failure.h"
-#include "core/group.h"
+#include "core/round.h"
 
 #include <signal.h>
-#include <stdio.h>
 
 enum {
     GRACE_MS = 1000,     /* ranks that all skip finalize end at about one time, which is no fault */
@@ -17,9 +18,10 @@ static void set_state(struct mdx_core *core, struct mdx_rank *rank, enum mdx_ran
     core->hung_up += (state == MDX_RANK_HUNG_UP) - (rank->state == MDX_RANK_HUNG_UP);
     core->ended += state == MDX_RANK_ENDED;
     rank->job->ended += state == MDX_RANK_ENDED;
+    if (rank->state != MDX_RANK_HUNG_UP || state != MDX_RANK_ENDED)
+        rank->since_us = core->now_us;
     rank->state = state;
     rank->since = core->now;
-    rank->since_us = core->now_us;
 }
 
 static void set_open(struct mdx_rank *rank, enum mdx_door door, bool open)
@@ -51,7 +53,7 @@ void mdx_rank_leave_door(struct mdx_core *core, int process, enum mdx_door door)
 void mdx_rank_hang_up(struct mdx_core *core, int process, enum mdx_door door)
 {
     struct mdx_rank *rank = mdx_local_rank(core, process);
-    if (rank && rank->open[door] && rank->state != MDX_RANK_ENDED)
+    if (rank && rank->open[door] && rank->state == MDX_RANK_RUNNING)
         set_state(core, rank, MDX_RANK_HUNG_UP);
 }
 
@@ -77,15 +79,17 @@ void mdx_rank_abandon(struct mdx_core *core, int process, struct mdx_span reason
         return;
     core->abandoned.rank = mdx_local_rank(core, process);
     core->abandoned.at = core->now;
-    core->abandoned.fault = mdx_fault(MODEX_PEER_LOST, true, "%s left the job%s%s",
-                                      mdx_name_process(core, process).text, reason.size ? ": " : "",
-                                      mdx_escape(reason).text);
-    core->abandoned.fault.time_us = core->now_us;
+    struct mdx_fault *fault = &core->abandoned.fault;
+    *fault = mdx_fault(MODEX_PEER_LOST, true, "%s", mdx_escape(reason).text);
+    fault->kind = MDX_FAULT_RANK_LEFT;
+    fault->earliest_us = fault->latest_us = core->now_us;
+    mdx_fault_set_process(core, fault, process);
 }
 
 void mdx_rank_abort(struct mdx_core *core, int process, int code, struct mdx_span message)
 {
-    struct mdx_fault fault = mdx_abort_fault(mdx_name_process(core, process).text, code, message);
+    struct mdx_fault fault = mdx_abort_fault(code, message);
+    mdx_fault_set_process(core, &fault, process);
     mdx_failure_raise(core, &fault);
 }
 
@@ -102,19 +106,6 @@ static bool has_foreign_door_open(const struct mdx_rank *rank)
 static bool has_door_open(const struct mdx_rank *rank)
 {
     return rank->open[MDX_DOOR_NATIVE] || has_foreign_door_open(rank);
-}
-
-static struct mdx_phrase name_ending(const struct mdx_rank *rank)
-{
-    struct mdx_phrase phrase = {"ended"};
-    if (rank->state != MDX_RANK_ENDED)
-        snprintf(phrase.text, sizeof phrase.text, "closed its connection");
-    else if (rank->ending.signal)
-        snprintf(phrase.text, sizeof phrase.text, "was killed by %.40s",
-                 mdx_name_signal(rank->ending.signal).text);
-    else if (rank->ending.known)
-        snprintf(phrase.text, sizeof phrase.text, "exited with status %d", rank->ending.code);
-    return phrase;
 }
 
 static const struct mdx_round *round_of(const struct mdx_core *core, const struct mdx_rank *rank)
@@ -140,25 +131,27 @@ static struct mdx_fault blame(const struct mdx_core *core, const struct mdx_rank
                               bool awaited)
 {
     const struct mdx_round *inside = round_of(core, rank);
-    bool after_error = core->failure.ranks_told && rank->state == MDX_RANK_ENDED;
-    const char *circumstance = after_error           ? " after an error: "
-                               : !rank->joined       ? " before joining the exchange"
-                               : inside              ? " in "
-                               : has_door_open(rank) ? " without finalizing"
-                               : awaited             ? " while other ranks wait for it"
-                                                     : "";
-    struct mdx_phrase round = inside ? mdx_tag_name(inside->tag) : (struct mdx_phrase){""};
-    struct mdx_fault fault = mdx_fault(
-        MODEX_PEER_LOST, true, "%s %s%s%s", mdx_name_process(core, rank->process).text,
-        name_ending(rank).text, circumstance, after_error ? core->failure.fault.text : round.text);
-    if (ended_on_request(rank)) {
-        fault = mdx_fault(MODEX_PEER_LOST, true, "a signal from outside has ended %s",
-                          mdx_name_process(core, rank->process).text);
-        fault.requested = true;
-    }
+    bool has_ended = rank->state == MDX_RANK_ENDED;
+    bool on_request = ended_on_request(rank);
+    bool after_error = core->failure.ranks_told && has_ended && !on_request;
+    struct mdx_fault fault =
+        mdx_fault(MODEX_PEER_LOST, true, "%s", after_error ? core->failure.error : "");
+    fault.kind = on_request  ? MDX_FAULT_RANK_SIGNALLED
+                 : has_ended ? MDX_FAULT_RANK_ENDED
+                             : MDX_FAULT_RANK_HUNG_UP;
+    fault.circumstance = after_error           ? MDX_AFTER_ERROR
+                         : !rank->joined       ? MDX_BEFORE_JOINING
+                         : inside              ? MDX_IN_ROUND
+                         : has_door_open(rank) ? MDX_UNFINALIZED
+                         : awaited             ? MDX_WHILE_AWAITED
+                                               : MDX_AT_ANY_TIME;
+    if (inside)
+        fault.round = inside->tag;
     if (has_failed(rank))
         fault.exit_code = (uint8_t)mdx_ending_status(rank->ending);
-    fault.time_us = rank->since_us;
+    fault.ending = rank->ending;
+    fault.earliest_us = fault.latest_us = rank->since_us;
+    mdx_fault_set_process(core, &fault, rank->process);
     return fault;
 }
 
@@ -177,14 +170,6 @@ struct mdx_fault mdx_departure_fault(const struct mdx_core *core)
     return blame(core, first ? first : TAILQ_FIRST(&core->ranks), true);
 }
 
-static bool has_live_waiter(const struct mdx_round *round)
-{
-    for (int index = 0; round->arrived > 0 && index < round->group->layout.local_size; index++)
-        if (round->places[index].present && round->group->local[index]->state != MDX_RANK_ENDED)
-            return true;
-    return false;
-}
-
 /* Of the ranks that have gone and that a round needs, the first. A closed socket is usually
  * followed by an exit status, which says more. */
 static const struct mdx_rank *first_awaited(struct mdx_core *core)
@@ -192,7 +177,7 @@ static const struct mdx_rank *first_awaited(struct mdx_core *core)
     const struct mdx_rank *first = NULL;
     const struct mdx_round *round;
     TAILQ_FOREACH (round, &core->rounds, next) {
-        bool here = has_live_waiter(round);
+        bool here = mdx_round_has_waiter(round);
         for (int index = 0; index < round->group->layout.local_size; index++) {
             const struct mdx_rank *rank = round->group->local[index];
             bool awaited = here || (round->awaited_elsewhere && !round->places[index].present);
@@ -236,7 +221,7 @@ static bool ended_wrongly(struct mdx_core *core, const struct mdx_rank *rank, bo
 static void blame_abandoner(struct mdx_core *core)
 {
     const struct mdx_rank *rank = core->abandoned.rank;
-    if (mdx_is_supervised(core) && rank->state != MDX_RANK_ENDED &&
+    if (mdx_is_supervised(core) && rank->state != MDX_RANK_ENDED && mdx_is_healthy(core) &&
         !mdx_is_due(core, core->abandoned.at + LAST_WORDS_MS))
         return;
     if (has_failed(rank))
@@ -244,26 +229,72 @@ static void blame_abandoner(struct mdx_core *core)
     mdx_failure_raise(core, &core->abandoned.fault);
 }
 
+/* The job's round, if it is a finalize: a rank in it with its door closed has no handle left. */
+static const struct mdx_round *last_finalize_of(const struct mdx_core *core,
+                                                const struct mdx_rank *rank)
+{
+    const struct mdx_group *world = rank->job->world;
+    const struct mdx_round *round =
+        has_door_open(rank) ? NULL : mdx_round_find(core, world, world->completed);
+    int index =
+        round && round->tag.kind == MDX_FINALIZE ? mdx_group_local_index(world, rank->process) : -1;
+    return index >= 0 && round->places[index].present ? round : NULL;
+}
+
+/* That finalize cannot end before the subset's other members have come to it. */
+static void check_subsets(struct mdx_core *core)
+{
+    const struct mdx_round *round;
+    TAILQ_FOREACH (round, &core->rounds, next) {
+        bool awaited = mdx_group_is_subset(round->group) && round->tag.door == MDX_DOOR_NATIVE &&
+                       (round->arrived > 0 || round->awaited_elsewhere);
+        for (int index = 0; awaited && index < round->group->layout.local_size; index++) {
+            const struct mdx_rank *rank = round->group->local[index];
+            const struct mdx_round *finalize =
+                round->places[index].present ? NULL : last_finalize_of(core, rank);
+            if (!finalize || finalize->tag.handle < round->tag.handle)
+                continue;
+            struct mdx_fault fault = {MODEX_PEER_LOST, 1, false, MDX_FAULT_RANK_FINALIZING,
+                                      .round = round->tag};
+            mdx_fault_set_process(core, &fault, rank->process);
+            mdx_failure_raise(core, &fault);
+            return;
+        }
+    }
+}
+
+bool mdx_departure_is_unclear(struct mdx_core *core)
+{
+    const struct mdx_rank *rank;
+    TAILQ_FOREACH (rank, &core->ranks, next)
+        if (mdx_is_supervised(core) && rank->state == MDX_RANK_HUNG_UP &&
+            !mdx_is_due(core, rank->since + MDX_STATUS_MS))
+            return true;
+    return false;
+}
+
+/* Until the hosts have agreed, a rank that is seen to end later may still prove the cause. */
 void mdx_departure_progress(struct mdx_core *core)
 {
-    if (core->failure.fault.fatal || core->life == MDX_FINISHED)
+    if ((core->failure.fault.fatal && core->failure.state == MDX_SETTLED) ||
+        core->life == MDX_FINISHED)
         return;
     if (core->abandoned.rank) {
         blame_abandoner(core);
         return;
     }
+    if (mdx_is_healthy(core))
+        check_subsets(core);
     if (core->ended + core->hung_up == 0)
         return;
     const struct mdx_rank *awaited = mdx_is_healthy(core) ? first_awaited(core) : NULL;
-    const struct mdx_rank *culprit = awaited;
     const struct mdx_rank *rank;
     bool parting = someone_is_parting(core);
-    TAILQ_FOREACH (rank, &core->ranks, next)
-        if (rank->state == MDX_RANK_ENDED && left_before(rank, culprit) &&
-            ended_wrongly(core, rank, parting))
-            culprit = rank;
-    if (!culprit)
-        return;
-    struct mdx_fault fault = blame(core, culprit, culprit == awaited);
-    mdx_failure_raise(core, &fault);
+    TAILQ_FOREACH (rank, &core->ranks, next) {
+        if (rank != awaited &&
+            (rank->state != MDX_RANK_ENDED || !ended_wrongly(core, rank, parting)))
+            continue;
+        struct mdx_fault fault = blame(core, rank, rank == awaited);
+        mdx_failure_raise(core, &fault);
+    }
 }

@@ -18,6 +18,8 @@ void mdx_rank_abort(struct mdx_core *core, int process, int code, struct mdx_spa
 
 /* The fault that the first departure is, should anyone wait for that rank. */
 struct mdx_fault mdx_departure_fault(const struct mdx_core *core);
+/* Whether a rank has closed its connection, and its exit status may be about to follow. */
+bool mdx_departure_is_unclear(struct mdx_core *core);
 void mdx_departure_progress(struct mdx_core *core);
 
 #endif

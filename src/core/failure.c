@@ -1,5 +1,7 @@
 #include "core/failure.h"
 
+#include "core/blame.h"
+
 enum {
     UNTOLD_MS = 500,           /* for word of another host's fault, or for the launcher's kill */
     UNTOLD_TIME_OUT_MS = 1200, /* for each host to name its own missing ranks */
@@ -10,11 +12,18 @@ void mdx_failure_raise(struct mdx_core *core, const struct mdx_fault *fault)
 {
     struct mdx_failure *failure = &core->failure;
     bool worse = mdx_is_supervised(core) && fault->fatal && !failure->fault.fatal;
-    if (failure->state != MDX_HEALTHY && !worse)
+    struct mdx_fault raised = *fault;
+    if (!raised.latest_us)
+        raised.earliest_us = raised.latest_us = core->now_us;
+    bool is_first = failure->state == MDX_HEALTHY || worse;
+    if (!is_first && (failure->state != MDX_REPORTED || (failure->fault.fatal && !fault->fatal) ||
+                      !mdx_fault_precedes(&raised, &failure->fault)))
+        return;
+    mdx_fault_word(&raised, core);
+    failure->fault = raised;
+    if (!is_first)
         return;
     failure->state = MDX_REPORTED;
-    failure->fault = *fault;
-    failure->fault.time_us = fault->time_us ? fault->time_us : core->now_us;
     failure->at = core->now;
     core->changed = true;
     core->transport.ops->report(core->transport.state, &failure->fault);
@@ -37,6 +46,9 @@ void mdx_failure_settle(struct mdx_core *core, const struct mdx_fault *fault, bo
         ours && (failure->state != MDX_SETTLED || failure->unprinted || !failure->fault.fatal);
     failure->state = MDX_SETTLED;
     failure->fault = *fault;
+    mdx_fault_word(&failure->fault, core);
+    if (!fault->fatal)
+        memcpy(failure->error, failure->fault.text, sizeof failure->error);
     failure->reach = reach;
     failure->at = core->now;
     core->changed = true;
@@ -56,7 +68,7 @@ static void make_fatal_for_foreign_doors(struct mdx_core *core)
 
 static void print_once(struct mdx_core *core)
 {
-    if (core->failure.unprinted && !core->failure.fault.requested)
+    if (core->failure.unprinted && core->failure.fault.kind != MDX_FAULT_RANK_SIGNALLED)
         core->actions.say(core->actions.context, core->failure.fault.text);
     core->failure.unprinted = false;
 }
@@ -101,7 +113,8 @@ void mdx_failure_progress(struct mdx_core *core)
 {
     if (core->failure.state == MDX_SETTLED)
         act_on_fault(core);
-    if (core->ended < core->rank_count || core->life == MDX_FINISHED)
+    if (core->ended < core->rank_count || core->life == MDX_FINISHED ||
+        (core->failure.state == MDX_REPORTED && core->life < MDX_STOPPING))
         return;
     bool doomed = mdx_is_supervised(core) && core->failure.fault.fatal;
     if (core->life == MDX_STOPPING)

@@ -30,17 +30,23 @@ int mdx_spawned_appnum(const struct mdx_job *job, int rank)
     return appnum;
 }
 
+struct mdx_phrase mdx_name_rank(uint32_t job, int rank, const char *host)
+{
+    struct mdx_phrase phrase;
+    if (job)
+        snprintf(phrase.text, sizeof phrase.text, "rank %d of spawned job %u on %s", rank, job,
+                 host ? host : "?");
+    else
+        snprintf(phrase.text, sizeof phrase.text, "rank %d on %s", rank, host ? host : "?");
+    return phrase;
+}
+
 struct mdx_phrase mdx_name_process(const struct mdx_core *core, int process)
 {
     const struct mdx_job *job = mdx_job_of(core, process);
-    const char *host = mdx_core_host_name(core, mdx_host_of_process(core, process));
-    struct mdx_phrase phrase;
-    if (job && job->spawned)
-        snprintf(phrase.text, sizeof phrase.text, "rank %d of spawned job %u on %s",
-                 process - job->first, job->spawned->number, host ? host : "?");
-    else
-        snprintf(phrase.text, sizeof phrase.text, "rank %d on %s", process, host ? host : "?");
-    return phrase;
+    return mdx_name_rank(job && job->spawned ? job->spawned->number : 0,
+                         process - (job ? job->first : 0),
+                         mdx_core_host_name(core, mdx_host_of_process(core, process)));
 }
 
 static int compare_process(const void *process, const void *rank)

@@ -7,7 +7,8 @@
 /* Adds the job of `size` ranks that begins at the process `first`. It borrows `hosts`. */
 MDX_MUST_USE modex_status_t mdx_job_add(struct mdx_core *core, int first, int size,
                                         const int *hosts);
-/* Rests every group with a process of the job, unless one of them has a round open. */
+/* Frees the layouts of the groups that have a process of the job. False, and frees none, while one
+ * of them has a round open. */
 bool mdx_job_rest(struct mdx_core *core, const struct mdx_job *job);
 /* With the groups that cannot be used again. Takes NULL too. */
 void mdx_job_remove(struct mdx_core *core, struct mdx_job *job);
@@ -16,6 +17,7 @@ void mdx_groups_clear(struct mdx_core *core);
 struct mdx_job *mdx_job_of(const struct mdx_core *core, int process);
 int mdx_spawned_appnum(const struct mdx_job *job, int rank);
 /* For messages: "rank 3 on n1", or "rank 0 of spawned job 2 on n1". */
+struct mdx_phrase mdx_name_rank(uint32_t job, int rank, const char *host);
 struct mdx_phrase mdx_name_process(const struct mdx_core *core, int process);
 
 /* -1 for a process that does not exist. */

@@ -32,6 +32,14 @@ struct mdx_round *mdx_round_open(struct mdx_core *core, struct mdx_group *group,
     return round;
 }
 
+bool mdx_round_has_waiter(const struct mdx_round *round)
+{
+    for (int index = 0; round->arrived > 0 && index < round->group->layout.local_size; index++)
+        if (round->places[index].present && round->group->local[index]->state != MDX_RANK_ENDED)
+            return true;
+    return false;
+}
+
 void mdx_round_free(struct mdx_core *core, struct mdx_round *round)
 {
     TAILQ_REMOVE(&core->rounds, round, next);

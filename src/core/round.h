@@ -36,6 +36,9 @@ static inline bool mdx_round_is_full(const struct mdx_round *round)
     return round->arrived == round->group->layout.local_size;
 }
 
+/* Whether a rank of this host that has not ended is in it. */
+bool mdx_round_has_waiter(const struct mdx_round *round);
+
 /* Sequences wrap round. */
 static inline bool mdx_round_is_past(const struct mdx_group *group, uint32_t sequence)
 {

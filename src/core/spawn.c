@@ -5,7 +5,6 @@
 #include "core/group.h"
 #include "core/placement.h"
 #include "core/requests.h"
-#include "format/link.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -35,15 +34,15 @@ static void set_state(struct mdx_core *core, struct mdx_job *job, enum mdx_spawn
 }
 
 /* To host 0, or from it to all. */
-static void post(struct mdx_core *core, enum mdx_link_message type, uint32_t number,
+static void post(struct mdx_core *core, enum mdx_message_type type, uint32_t number,
                  modex_status_t result, struct mdx_span body)
 {
-    struct mdx_frame frame = mdx_link_frame(type, result, number);
-    bool upwards = type == MDX_LINK_JOB_READY || type == MDX_LINK_JOB_ENDED;
-    frame.body = body;
+    struct mdx_message message = {type, .job = {number, result}};
+    bool upwards = type == MDX_MSG_JOB_READY || type == MDX_MSG_JOB_ENDED;
+    message.body = body;
     if (core->layout.host_count > 1 && upwards != is_root(core))
-        core->transport.ops->post(core->transport.state, frame);
-    modex_status_t status = is_root(core) ? mdx_spawn_receive(core, &frame) : MODEX_OK;
+        core->transport.ops->post(core->transport.state, message);
+    modex_status_t status = is_root(core) ? mdx_spawn_receive(core, &message) : MODEX_OK;
     if (status != MODEX_OK)
         mdx_failure_raise_error(core, status, mdx_error());
 }
@@ -69,7 +68,7 @@ modex_status_t mdx_spawn_ask(struct mdx_core *core, uint32_t ticket, const struc
         status = mdx_buffer_status(&body);
     if (status == MODEX_OK) {
         uint32_t number = core->spawning.jobs + 1;
-        post(core, MDX_LINK_JOB, number, MODEX_OK, mdx_buffer_span(&body));
+        post(core, MDX_MSG_JOB, number, MODEX_OK, mdx_buffer_span(&body));
         struct mdx_job *job = find(core, number);
         if (job)
             job->spawned->ticket = ticket;
@@ -111,18 +110,18 @@ static modex_status_t read_job(const struct mdx_core *core, struct mdx_span in,
     return check_hosts(core, *hosts, &spawned->hosts_busy);
 }
 
-static modex_status_t add_job(struct mdx_core *core, const struct mdx_frame *frame)
+static modex_status_t add_job(struct mdx_core *core, const struct mdx_message *message)
 {
     struct mdx_span hosts;
-    struct mdx_spawned *spawned = calloc(1, sizeof *spawned + frame->body.size);
+    struct mdx_spawned *spawned = calloc(1, sizeof *spawned + message->body.size);
     if (!spawned)
         return mdx_no_memory();
-    if (frame->body.size > 0)
-        memcpy(spawned->bytes, frame->body.data, frame->body.size);
-    spawned->number = frame->link.number;
+    if (message->body.size > 0)
+        memcpy(spawned->bytes, message->body.data, message->body.size);
+    spawned->number = message->job.number;
     int first = core->layout.size + core->spawning.processes;
     modex_status_t status =
-        read_job(core, mdx_span(spawned->bytes, frame->body.size), spawned, &hosts);
+        read_job(core, mdx_span(spawned->bytes, message->body.size), spawned, &hosts);
     if (status == MODEX_OK)
         status = mdx_job_add(core, first, spawned->request.size, (const void *)hosts.data);
     if (status != MODEX_OK) {
@@ -161,27 +160,27 @@ static void start(struct mdx_core *core, struct mdx_job *job)
         mdx_request_answered(core, job->spawned->ticket, MODEX_OK, mdx_span(answer, sizeof answer));
 }
 
-static void take_readiness(struct mdx_spawned *spawned, const struct mdx_frame *frame)
+static void take_readiness(struct mdx_spawned *spawned, const struct mdx_message *message)
 {
     spawned->hosts_unready--;
-    if (frame->link.group_low != MODEX_OK && spawned->refusal.status == MODEX_OK)
-        spawned->refusal = mdx_fault(mdx_failure_from_wire(frame->link.group_low), false, "%.*s",
-                                     MDX_SPAN_ARGS(frame->body));
+    if (message->job.status != MODEX_OK && spawned->refusal.status == MODEX_OK)
+        spawned->refusal = mdx_fault(mdx_failure_from_wire(message->job.status), false, "%.*s",
+                                     MDX_SPAN_ARGS(message->body));
 }
 
-modex_status_t mdx_spawn_receive(struct mdx_core *core, const struct mdx_frame *frame)
+modex_status_t mdx_spawn_receive(struct mdx_core *core, const struct mdx_message *message)
 {
-    if (frame->type == MDX_LINK_JOB)
-        return add_job(core, frame);
-    struct mdx_job *job = find(core, frame->link.number);
+    if (message->type == MDX_MSG_JOB)
+        return add_job(core, message);
+    struct mdx_job *job = find(core, message->job.number);
     if (!job || job->spawned->state >= MDX_SPAWNED_OVER)
         return MODEX_OK;
     core->changed = true;
-    if (frame->type == MDX_LINK_JOB_READY) {
-        take_readiness(job->spawned, frame);
-    } else if (frame->type == MDX_LINK_JOB_ENDED) {
+    if (message->type == MDX_MSG_JOB_READY) {
+        take_readiness(job->spawned, message);
+    } else if (message->type == MDX_MSG_JOB_ENDED) {
         job->spawned->hosts_busy--;
-    } else if (frame->type == MDX_LINK_JOB_OVER) {
+    } else if (message->type == MDX_MSG_JOB_OVER) {
         if (job->spawned->state < MDX_SPAWNED_RUNNING)
             cancel_ranks(core, job);
         set_state(core, job, MDX_SPAWNED_OVER);
@@ -189,15 +188,6 @@ modex_status_t mdx_spawn_receive(struct mdx_core *core, const struct mdx_frame *
         start(core, job);
     }
     return MODEX_OK;
-}
-
-bool mdx_spawn_is_live(const struct mdx_core *core)
-{
-    const struct mdx_job *job;
-    TAILQ_FOREACH (job, &core->jobs, next)
-        if (job->spawned && job->spawned->state < MDX_SPAWNED_OVER)
-            return true;
-    return false;
 }
 
 static void check(struct mdx_core *core, struct mdx_job *job)
@@ -210,7 +200,7 @@ static void check(struct mdx_core *core, struct mdx_job *job)
                                 : mdx_fail(MODEX_PEER_LOST, "the job has failed");
     struct mdx_fault refusal = mdx_fault(status, false, "on %s, %s",
                                          mdx_core_host_name(core, core->layout.here), mdx_error());
-    post(core, MDX_LINK_JOB_READY, job->spawned->number, status,
+    post(core, MDX_MSG_JOB_READY, job->spawned->number, status,
          mdx_text(status == MODEX_OK ? "" : refusal.text));
 }
 
@@ -218,7 +208,7 @@ static void decide(struct mdx_core *core, struct mdx_job *job)
 {
     const struct mdx_spawned *spawned = job->spawned;
     bool cleared = spawned->refusal.status == MODEX_OK;
-    post(core, cleared ? MDX_LINK_JOB_START : MDX_LINK_JOB_OVER, spawned->number, MODEX_OK,
+    post(core, cleared ? MDX_MSG_JOB_START : MDX_MSG_JOB_OVER, spawned->number, MODEX_OK,
          mdx_span(NULL, 0));
     if (!cleared)
         mdx_request_answered(core, spawned->ticket, spawned->refusal.status,
@@ -230,10 +220,10 @@ static void watch(struct mdx_core *core, struct mdx_job *job)
     struct mdx_spawned *spawned = job->spawned;
     if (job->local_size > 0 && job->ended == job->local_size && !spawned->end_told) {
         spawned->end_told = true;
-        post(core, MDX_LINK_JOB_ENDED, spawned->number, MODEX_OK, mdx_span(NULL, 0));
+        post(core, MDX_MSG_JOB_ENDED, spawned->number, MODEX_OK, mdx_span(NULL, 0));
     }
     if (is_root(core) && spawned->hosts_busy == 0)
-        post(core, MDX_LINK_JOB_OVER, spawned->number, MODEX_OK, mdx_span(NULL, 0));
+        post(core, MDX_MSG_JOB_OVER, spawned->number, MODEX_OK, mdx_span(NULL, 0));
 }
 
 static void forget(struct mdx_core *core, struct mdx_job *job)

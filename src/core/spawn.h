@@ -8,10 +8,9 @@
 /* On host 0. Unless this fails, the request with that number is answered later. */
 MDX_MUST_USE modex_status_t mdx_spawn_ask(struct mdx_core *core, uint32_t ticket,
                                           const struct mdx_request *ask);
-/* The messages from MDX_LINK_JOB to MDX_LINK_JOB_OVER. */
-MDX_MUST_USE modex_status_t mdx_spawn_receive(struct mdx_core *core, const struct mdx_frame *frame);
-/* On host 0: whether a spawned job may still have ranks anywhere. */
-bool mdx_spawn_is_live(const struct mdx_core *core);
+/* The messages from MDX_MSG_JOB to MDX_MSG_JOB_OVER. */
+MDX_MUST_USE modex_status_t mdx_spawn_receive(struct mdx_core *core,
+                                              const struct mdx_message *message);
 /* After the transport's, which lets go of the groups that this has put to rest. */
 void mdx_spawn_progress(struct mdx_core *core);
 

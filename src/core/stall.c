@@ -9,7 +9,7 @@
 enum { NAMES_ROOM = MDX_ERROR_MAX - 300, HOSTS_SHOWN = 8 };
 
 int64_t mdx_stall_due(const struct mdx_core *core, const struct mdx_round *round,
-                      enum mdx_inquiry_purpose purpose, struct mdx_stall_report *report)
+                      enum mdx_sweep_purpose purpose, struct mdx_stall_report *report)
 {
     int64_t since = round->stall.since;
     *report = (struct mdx_stall_report){purpose, .tag = round->tag, .since = since};
@@ -21,9 +21,9 @@ int64_t mdx_stall_due(const struct mdx_core *core, const struct mdx_round *round
 }
 
 /* Where ranks wait unseen, we only know who has never come. */
-void mdx_stall_find_absentees(const struct mdx_core *core, const struct mdx_group *group,
-                              uint32_t sequence, const struct mdx_stall_report *report,
-                              struct mdx_buffer *absentees)
+void mdx_stall_find_missing(const struct mdx_core *core, const struct mdx_group *group,
+                            uint32_t sequence, const struct mdx_stall_report *report,
+                            struct mdx_buffer *missing)
 {
     const struct mdx_round *round = mdx_round_find(core, group, sequence);
     bool empty = !round || round->arrived == 0;
@@ -32,32 +32,32 @@ void mdx_stall_find_absentees(const struct mdx_core *core, const struct mdx_grou
         bool waits_unseen = empty && rank->joined && rank->job->unseen_waiters > 0 &&
                             rank->job->joined < rank->job->local_size;
         bool unknown = rank->joined && !report->tag.kind && !(round && round->awaited_elsewhere);
-        struct mdx_absentee absentee = {
+        struct mdx_missing member = {
             core->layout.here, rank->joined ? MDX_CONNECTED : MDX_NEVER_CONNECTED, rank->process};
         if ((empty || !round->places[index].present) && !waits_unseen && !unknown)
-            mdx_write(absentees, mdx_span(&absentee, sizeof absentee));
+            mdx_write(missing, mdx_span(&member, sizeof member));
     }
 }
 
 static int compare_processes(const void *left, const void *right)
 {
-    return ((const struct mdx_absentee *)left)->process -
-           ((const struct mdx_absentee *)right)->process;
+    return ((const struct mdx_missing *)left)->process -
+           ((const struct mdx_missing *)right)->process;
 }
 
-static int compare_places(const struct mdx_absentee *a, const struct mdx_absentee *b)
+static int compare_places(const struct mdx_missing *a, const struct mdx_missing *b)
 {
     return a->host != b->host ? a->host - b->host : (int)a->absence - (int)b->absence;
 }
 
-static int compare_absentees(const void *left, const void *right)
+static int compare_missing(const void *left, const void *right)
 {
     int order = compare_places(left, right);
     return order ? order : compare_processes(left, right);
 }
 
 /* They ascend. */
-static void name_processes(const struct mdx_core *core, const struct mdx_absentee *list,
+static void name_processes(const struct mdx_core *core, const struct mdx_missing *list,
                            size_t count, struct mdx_buffer *who)
 {
     for (size_t i = 0; i < count;) {
@@ -75,7 +75,7 @@ static void name_processes(const struct mdx_core *core, const struct mdx_absente
 }
 
 /* With too many hosts for a phrase each, the ranks count for more. */
-static void name_briefly(const struct mdx_core *core, struct mdx_absentee *list, size_t count,
+static void name_briefly(const struct mdx_core *core, struct mdx_missing *list, size_t count,
                          struct mdx_buffer *who)
 {
     struct mdx_buffer hosts = {0};
@@ -89,15 +89,14 @@ static void name_briefly(const struct mdx_core *core, struct mdx_absentee *list,
     mdx_buffer_free(&hosts);
 }
 
-void mdx_stall_name(const struct mdx_core *core, struct mdx_buffer *absentees,
-                    struct mdx_buffer *who)
+void mdx_stall_name(const struct mdx_core *core, struct mdx_buffer *missing, struct mdx_buffer *who)
 {
     static const char *const absences[] = {"never connected", "connected",
                                            "its hub does not answer"};
-    struct mdx_absentee *list = (void *)absentees->data;
-    size_t count = absentees->size / sizeof *list;
+    struct mdx_missing *list = (void *)missing->data;
+    size_t count = missing->size / sizeof *list;
     if (count > 0)
-        qsort(list, count, sizeof *list, compare_absentees);
+        qsort(list, count, sizeof *list, compare_missing);
     for (size_t first = 0, end = 0; first < count && who->size <= NAMES_ROOM; first = end) {
         while (end < count && compare_places(&list[first], &list[end]) == 0)
             end++;
@@ -135,10 +134,10 @@ struct mdx_fault mdx_stall_fault(const struct mdx_core *core, const struct mdx_s
 }
 
 void mdx_stall_conclude(struct mdx_core *core, const struct mdx_stall_report *report,
-                        struct mdx_buffer *absentees)
+                        struct mdx_buffer *missing)
 {
     struct mdx_buffer who = {0};
-    mdx_stall_name(core, absentees, &who);
+    mdx_stall_name(core, missing, &who);
     struct mdx_fault fault = mdx_stall_fault(core, report, mdx_buffer_span(&who));
     if (report->purpose == MDX_FOR_TIME_OUT)
         mdx_failure_raise(core, &fault);
@@ -148,15 +147,15 @@ void mdx_stall_conclude(struct mdx_core *core, const struct mdx_stall_report *re
 }
 
 static bool conclude_here(struct mdx_core *core, const struct mdx_round *round,
-                          enum mdx_inquiry_purpose purpose)
+                          enum mdx_sweep_purpose purpose)
 {
     struct mdx_stall_report report;
     if (!mdx_is_due(core, mdx_stall_due(core, round, purpose, &report)))
         return false;
-    struct mdx_buffer absentees = {0};
-    mdx_stall_find_absentees(core, round->group, round->sequence, &report, &absentees);
-    mdx_stall_conclude(core, &report, &absentees);
-    mdx_buffer_free(&absentees);
+    struct mdx_buffer missing = {0};
+    mdx_stall_find_missing(core, round->group, round->sequence, &report, &missing);
+    mdx_stall_conclude(core, &report, &missing);
+    mdx_buffer_free(&missing);
     return true;
 }
 

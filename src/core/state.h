@@ -14,6 +14,7 @@
 #include "format/fault.h"
 #include "format/frame.h"
 #include "format/layout.h"
+#include "format/message.h"
 #include "format/record.h"
 #include "format/spawn.h"
 
@@ -24,17 +25,6 @@ struct mdx_waiter {
     void *client; /* NULL once it has gone */
     uint32_t ticket;
 };
-
-struct mdx_ending_of_rank {
-    bool known; /* false where only its socket closed */
-    int code, signal;
-};
-
-/* As a shell gives it. */
-static inline int mdx_ending_status(struct mdx_ending_of_rank ending)
-{
-    return ending.signal ? 128 + ending.signal : ending.code;
-}
 
 enum mdx_rank_state {
     MDX_RANK_RUNNING,
@@ -48,11 +38,12 @@ struct mdx_rank {
     struct mdx_job *job;
     int process;
     enum mdx_rank_state state;
-    int64_t since; /* of the state */
-    uint64_t since_us;
+    int64_t since;             /* of the state */
+    int64_t since_us;          /* when it hung up, or else when it ended */
     bool joined;               /* has ever come through a door */
     bool open[MDX_DOOR_COUNT]; /* and has not finalized it */
     bool signalled;            /* has been asked from outside to end */
+    bool noticed;              /* its end has been said, though it is no fault */
     struct mdx_ending_of_rank ending;
     void *parting; /* the client that waits, in its exit handler, for the other ranks to end */
 };
@@ -112,12 +103,12 @@ enum mdx_round_state {
     MDX_ROUND_CONTRIBUTED, /* the transport has this host's part */
 };
 
-/* Why hosts ask each other who is missing. These numbers are on the wire. */
-enum mdx_inquiry_purpose {
-    MDX_FOR_DEPARTURES, /* some rank has ended, and the round may need it */
+/* Why the hosts are swept. These numbers are on the wire. */
+enum mdx_sweep_purpose {
+    MDX_FOR_DEPARTURES, /* a member may have ended, or be in its last finalize */
     MDX_FOR_NOTICE,
     MDX_FOR_TIME_OUT,
-    MDX_PURPOSE_COUNT,
+    MDX_FOR_BLAME, /* about no round */
 };
 
 struct mdx_round {
@@ -129,7 +120,7 @@ struct mdx_round {
     struct {
         int64_t since;    /* 0 while nobody is known to wait */
         int64_t deadline; /* the earliest that a member asked for */
-        int64_t inquired_at[MDX_PURPOSE_COUNT];
+        bool queried[MDX_FOR_BLAME];
         bool noticed;
     } stall;
 
@@ -153,11 +144,12 @@ enum mdx_failure_state {
 
 struct mdx_failure {
     enum mdx_failure_state state;
-    struct mdx_fault fault; /* the first; only a fatal one replaces one that is not */
+    struct mdx_fault fault; /* the likeliest cause; a fatal one replaces one that is not */
     int64_t at;
     enum mdx_reach reach;
-    bool unprinted;  /* and ours to print */
-    bool ranks_told; /* some may be handling the error */
+    char error[MDX_ERROR_MAX]; /* the words of one that was not fatal */
+    bool unprinted;            /* and ours to print */
+    bool ranks_told;           /* some may be handling the error */
 };
 
 enum mdx_life {
@@ -216,7 +208,7 @@ struct mdx_transport_ops {
     void (*progress)(void *);
     void (*free)(void *);
     /* For mdx_spawn_receive: from host 0 to every other, or from another to host 0. */
-    void (*post)(void *, struct mdx_frame);
+    void (*post)(void *, struct mdx_message);
 };
 
 struct mdx_transport {
@@ -231,8 +223,8 @@ struct mdx_core {
     struct mdx_transport transport;
     struct mdx_layout layout; /* of the first job, whose hosts are all that there are */
 
-    int64_t now;     /* in ms, above 0 */
-    uint64_t now_us; /* the wall clock */
+    int64_t now;    /* in ms, above 0 */
+    int64_t now_us; /* for ordering faults; no other host knows this clock */
     int64_t next_due;
     bool changed; /* since the last look at what is due */
 
@@ -256,7 +248,8 @@ struct mdx_core {
         struct mdx_fault fault;
     } abandoned; /* a rank that has left the job and is about to end */
     enum mdx_life life;
-    bool released; /* no other host needs this one any more */
+    bool is_leaving; /* once its ranks have ended, whatever other hosts may need later */
+    bool released;   /* no other host needs this one any more */
 };
 
 /* Within mdx_core_progress: whether that time has come. If not, there is more progress then. */

@@ -28,7 +28,7 @@ struct launcher {
     struct mdx_proxies proxies;
     enum barrier_state state;
     uint32_t number; /* of the next exchange of bundles */
-    int64_t last_at;
+    int64_t last_at, last_at_us;
     unsigned polls;   /* since the last round */
     bool share_clock; /* the next bundle tells how long we have waited */
     uint32_t asked;   /* the number of the request that the leader has, or 0 */
@@ -82,12 +82,11 @@ static void carry(struct launcher *launcher, enum barrier_state state, struct md
 static void carry_fault(struct launcher *launcher, enum barrier_state state,
                         const struct mdx_fault *fault)
 {
-    struct mdx_buffer payload = {0};
-    mdx_fault_write(&payload, fault);
+    uint8_t room[MDX_FAULT_MAX];
+    /* All hosts leave a barrier at about one time, so that stands in for a common clock. */
     carry(launcher, state,
           (struct mdx_bundle){.tag.kind = state == CARRYING_LEAVE ? MDX_LEAVE : MDX_FAULT},
-          mdx_buffer_span(&payload));
-    mdx_buffer_free(&payload);
+          mdx_fault_pack(fault, launcher->last_at_us, room));
 }
 
 static void carry_poll(struct launcher *launcher)
@@ -238,23 +237,23 @@ static void watch(void *context, struct mdx_round *round)
 }
 
 /* Another host has timed out: adds this host's missing ranks to the report. */
-static void name_own_absentees(const struct launcher *launcher)
+static void name_own_missing(const struct launcher *launcher)
 {
     struct mdx_core *core = launcher->core;
     struct mdx_group *world = TAILQ_FIRST(&core->jobs)->world;
     struct mdx_round *round = mdx_round_open(core, world, world->completed);
-    struct mdx_buffer absentees = {0};
+    struct mdx_buffer missing = {0};
     struct mdx_buffer who = {0};
     struct mdx_stall_report report;
     if (!round || mdx_round_is_full(round))
         return;
     round->awaited_elsewhere = true;
     mdx_stall_due(core, round, MDX_FOR_TIME_OUT, &report);
-    mdx_stall_find_absentees(core, world, round->sequence, &report, &absentees);
-    mdx_stall_name(core, &absentees, &who);
+    mdx_stall_find_missing(core, world, round->sequence, &report, &missing);
+    mdx_stall_name(core, &missing, &who);
     core->actions.say(core->actions.context,
                       mdx_stall_fault(core, &report, mdx_buffer_span(&who)).text);
-    mdx_buffer_free(&absentees);
+    mdx_buffer_free(&missing);
     mdx_buffer_free(&who);
 }
 
@@ -278,7 +277,7 @@ static void take_fault(struct launcher *launcher, const struct mdx_outcome *outc
     launcher->state = CLOSED;
     if (mdx_is_healthy(core) && outcome->fault.fatal && outcome->fault.status == MODEX_TIMED_OUT &&
         mdx_is_supervised(core))
-        name_own_absentees(launcher);
+        name_own_missing(launcher);
     mdx_failure_settle(core, &outcome->fault, outcome->reporter == core->layout.here, MDX_TOLD);
 }
 
@@ -310,6 +309,7 @@ static void take_bundles(struct launcher *launcher, struct mdx_span bundles)
     /* Ranks enter no barrier after a failed round, so only wrappers can pass a new fault on. */
     launcher->state = mdx_is_supervised(core) ? IDLE : CLOSED;
     launcher->last_at = core->now;
+    launcher->last_at_us = core->now_us;
     bool was_healthy = mdx_is_healthy(core);
     modex_status_t status = mdx_outcome_decide(&outcome, bundles, core, launcher->number++);
     if (status == MODEX_OK)
@@ -392,7 +392,7 @@ modex_status_t mdx_launcher_open(struct mdx_core *core, struct mdx_proxies proxi
     struct launcher *launcher = malloc(sizeof *launcher);
     if (!launcher)
         return mdx_no_memory();
-    *launcher = (struct launcher){core, proxies, .last_at = core->now};
+    *launcher = (struct launcher){core, proxies, .last_at = core->now, .last_at_us = core->now_us};
     core->transport = (struct mdx_transport){&ops, launcher};
     return MODEX_OK;
 }

@@ -21,7 +21,7 @@ static modex_status_t read_bundle(struct mdx_span *gathered, uint32_t number,
         return mdx_fail(MODEX_CORRUPT, "it is a finalize with cards");
     struct mdx_fault fault;
     if (status == MODEX_OK && (bundle->tag.kind == MDX_FAULT || bundle->tag.kind == MDX_LEAVE) &&
-        !mdx_fault_read(bundle->stored, &fault))
+        !mdx_fault_read(bundle->stored, 0, &fault))
         return mdx_fail(MODEX_CORRUPT, "it gives no cause");
     return status;
 }
@@ -32,8 +32,8 @@ static bool blame_first(struct mdx_outcome *outcome, int hosts, enum mdx_kind ki
     for (int host = 0; host < hosts; host++) {
         struct mdx_fault fault;
         if (outcome->bundles[host].tag.kind == kind &&
-            mdx_fault_read(outcome->bundles[host].stored, &fault) &&
-            (outcome->kind != MDX_FAILED || fault.time_us < outcome->fault.time_us)) {
+            mdx_fault_read(outcome->bundles[host].stored, 0, &fault) &&
+            (outcome->kind != MDX_FAILED || mdx_fault_precedes(&fault, &outcome->fault))) {
             outcome->kind = MDX_FAILED;
             outcome->fault = fault;
             outcome->reporter = host;

@@ -3,21 +3,25 @@
 #include "base/error.h"
 #include "base/settings.h"
 
-static const char magic[] = "MXI\001";
+static const char magic[] = "MXI\002";
 
 void mdx_endpoints_write(struct mdx_buffer *out, const struct mdx_endpoints *endpoints)
 {
     mdx_write_string(out, mdx_text(endpoints->host.text));
+    mdx_write(out, mdx_span(&(uint8_t){(uint8_t)endpoints->slower}, 1));
     mdx_write(out, mdx_span(endpoints->list, endpoints->count * sizeof *endpoints->list));
 }
 
 bool mdx_endpoints_read(struct mdx_span in, struct mdx_endpoints *endpoints)
 {
     struct mdx_span name;
+    struct mdx_span slower;
     if (!mdx_read_until(&in, '\0', &name) || name.size >= sizeof endpoints->host.text ||
+        !mdx_read_span(&in, 1, &slower) || *slower.data * sizeof *endpoints->list > in.size ||
         in.size > sizeof endpoints->list || in.size % sizeof *endpoints->list != 0)
         return false;
-    *endpoints = (struct mdx_endpoints){.count = in.size / sizeof *endpoints->list};
+    *endpoints =
+        (struct mdx_endpoints){.count = in.size / sizeof *endpoints->list, .slower = *slower.data};
     memcpy(endpoints->host.text, name.data, name.size);
     memcpy(endpoints->list, in.data, in.size);
     return true;

@@ -139,9 +139,6 @@ struct mdx_frame {
         struct {
             uint32_t ending, code;
         } end;
-        struct {
-            uint32_t to, from, group_low, group_high, number;
-        } link; /* see link.h */
     };
     struct mdx_span body;
 };

@@ -68,10 +68,10 @@ struct mdx_proc mdx_registration_proc(const struct mdx_registration *registratio
 
 static modex_status_t malformed(void)
 {
-    return mdx_fail(MODEX_CORRUPT, "the job's plan is malformed");
+    return mdx_fail(MODEX_CORRUPT, "the job's node map is malformed");
 }
 
-static modex_status_t add_host(struct mdx_node_map *plan, struct mdx_layout_builder *builder,
+static modex_status_t add_host(struct mdx_node_map *map, struct mdx_layout_builder *builder,
                                const struct mdx_registration *host)
 {
     uint32_t size = (uint32_t)builder->size;
@@ -80,24 +80,24 @@ static modex_status_t add_host(struct mdx_node_map *plan, struct mdx_layout_buil
                                 : malformed();
     if (status != MODEX_OK)
         return status;
-    if (host->appnums.size > 0 && !plan->appnums &&
-        !(plan->appnums = calloc(size, sizeof *plan->appnums)))
+    if (host->appnums.size > 0 && !map->appnums &&
+        !(map->appnums = calloc(size, sizeof *map->appnums)))
         return mdx_no_memory();
     for (size_t i = 0; i < host->appnums.size / INT; i++) {
         struct mdx_proc proc = mdx_registration_proc(host, i);
-        plan->appnums[proc.rank] = proc.appnum;
+        map->appnums[proc.rank] = proc.appnum;
     }
-    struct mdx_node planned = {(int)host->hub, (int)host->parent};
-    mdx_write(&plan->hosts, mdx_span(&planned, sizeof planned));
-    return mdx_buffer_status(&plan->hosts);
+    struct mdx_node node = {(int)host->hub, (int)host->parent};
+    mdx_write(&map->hosts, mdx_span(&node, sizeof node));
+    return mdx_buffer_status(&map->hosts);
 }
 
 /* Turns each parent from a hub's rank into a host, and refuses anything but a tree. */
-static modex_status_t link_hosts(struct mdx_node_map *plan)
+static modex_status_t link_hosts(struct mdx_node_map *map)
 {
-    struct mdx_node *hosts = (void *)plan->hosts.data;
+    struct mdx_node *hosts = (void *)map->hosts.data;
     struct mdx_layout layout;
-    modex_status_t status = mdx_layout_open(mdx_buffer_span(&plan->layout), &layout);
+    modex_status_t status = mdx_layout_open(mdx_buffer_span(&map->layout), &layout);
     if (status != MODEX_OK)
         return status;
     for (int host = 0; host < layout.host_count; host++)
@@ -110,33 +110,32 @@ static modex_status_t link_hosts(struct mdx_node_map *plan)
 }
 
 modex_status_t mdx_node_map_read(struct mdx_span in, int size, const char *job_id, int own_rank,
-                                 struct mdx_node_map *plan)
+                                 struct mdx_node_map *map)
 {
     struct mdx_layout_builder builder;
     size_t reasons = 0;
-    *plan = (struct mdx_node_map){0};
+    *map = (struct mdx_node_map){0};
     modex_status_t status = mdx_layout_begin(&builder, size);
     while (status == MODEX_OK && builder.next_leader < size) {
         struct mdx_registration host = {0};
-        status = mdx_registration_read(&in, &host) ? add_host(plan, &builder, &host) : malformed();
+        status = mdx_registration_read(&in, &host) ? add_host(map, &builder, &host) : malformed();
         if (status == MODEX_OK && host.reason.size > 0 && reasons++ < REASONS_SHOWN)
-            mdx_printf(&plan->reasons, "%s%s", reasons > 1 ? "; " : "",
+            mdx_printf(&map->reasons, "%s%s", reasons > 1 ? "; " : "",
                        mdx_escape(host.reason).text);
     }
     if (reasons > REASONS_SHOWN)
-        mdx_printf(&plan->reasons, "; and %zu more hosts", reasons - REASONS_SHOWN);
+        mdx_printf(&map->reasons, "; and %zu more hosts", reasons - REASONS_SHOWN);
     if (status == MODEX_OK)
-        status =
-            in.size ? malformed() : mdx_layout_write(&plan->layout, &builder, job_id, own_rank);
+        status = in.size ? malformed() : mdx_layout_write(&map->layout, &builder, job_id, own_rank);
     mdx_layout_builder_free(&builder);
-    return status == MODEX_OK ? link_hosts(plan) : status;
+    return status == MODEX_OK ? link_hosts(map) : status;
 }
 
-void mdx_node_map_free(struct mdx_node_map *plan)
+void mdx_node_map_free(struct mdx_node_map *map)
 {
-    mdx_buffer_free(&plan->layout);
-    mdx_buffer_free(&plan->hosts);
-    mdx_buffer_free(&plan->reasons);
-    free(plan->appnums);
-    plan->appnums = NULL;
+    mdx_buffer_free(&map->layout);
+    mdx_buffer_free(&map->hosts);
+    mdx_buffer_free(&map->reasons);
+    free(map->appnums);
+    map->appnums = NULL;
 }

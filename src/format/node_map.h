@@ -1,5 +1,5 @@
-/* A hub tells of its ranks in a registration. The plan is every host's registration, in the order
- * of their leaders; from it each hub builds the layout and learns the tree. */
+/* A hub tells of its ranks in a registration. The node map is every host's registration, in the
+ * order of their leaders; from it each hub builds the layout and learns the tree. */
 #ifndef MDX_FORMAT_NODE_MAP_H
 #define MDX_FORMAT_NODE_MAP_H
 
@@ -26,7 +26,7 @@ const char *mdx_registration_host(const struct mdx_registration *registration);
 size_t mdx_registration_count(const struct mdx_registration *registration);
 struct mdx_proc mdx_registration_proc(const struct mdx_registration *registration, size_t index);
 
-/* What a hub makes of the plan. All zero is an empty one. */
+/* What a hub makes of the node map. All zero is an empty one. */
 struct mdx_node_map {
     struct mdx_buffer layout;
     int *appnums;              /* by rank; NULL for all 0 */
@@ -38,9 +38,9 @@ struct mdx_node {
     int hub_rank, parent; /* the parent is a host, and -1 for host 0 */
 };
 
-/* As the host of `own_rank` sees it. Free the plan after a failure too. */
+/* As the host of `own_rank` sees it. Free the map after a failure too. */
 MDX_MUST_USE modex_status_t mdx_node_map_read(struct mdx_span in, int size, const char *job_id,
-                                              int own_rank, struct mdx_node_map *plan);
-void mdx_node_map_free(struct mdx_node_map *plan);
+                                              int own_rank, struct mdx_node_map *map);
+void mdx_node_map_free(struct mdx_node_map *map);
 
 #endif

@@ -19,6 +19,8 @@ enum mdx_kind {
 
 enum mdx_door { MDX_DOOR_NATIVE = 0, MDX_DOOR_PMI = 1, MDX_DOOR_PMIX = 2, MDX_DOOR_COUNT };
 
+enum { MDX_TAG_SIZE = 16 }; /* as written */
+
 struct mdx_tag {
     enum mdx_kind kind;
     enum mdx_door door;

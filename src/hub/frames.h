@@ -10,6 +10,7 @@ struct mdx_native_client {
     enum {
         MDX_CLIENT_GREETED,
         MDX_CLIENT_JOINED,
+        MDX_CLIENT_PAST_BARRIER,
         MDX_CLIENT_FALLING_BACK,
         MDX_CLIENT_WELCOMED
     } stage;

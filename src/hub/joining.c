@@ -1,6 +1,7 @@
 #include "hub/joining.h"
 
 #include "base/log.h"
+#include "base/notice.h"
 #include "base/socket.h"
 #include "core/transport.h"
 #include "fallback/launcher.h"
@@ -41,7 +42,7 @@ static void give_standing_order(struct mdx_connection *connection)
     const struct mdx_identity *identity = &hub->joining.contact.identity;
     if (hub->stage == MDX_HUB_MOVED)
         order(connection, MDX_MOVE, mdx_span(identity, sizeof *identity));
-    else if (hub->stage == MDX_HUB_FALLING_BACK)
+    else if (hub->joining.needs_barrier)
         order(connection, MDX_PASS_BARRIER, mdx_text(""));
 }
 
@@ -114,7 +115,7 @@ static modex_status_t open_transport(struct mdx_hub *hub)
         return MODEX_OK;
     }
     if (hub->stage == MDX_HUB_LINKING)
-        return mdx_links_serve(hub->joining.links, (const void *)hub->node_map.hosts.data);
+        return mdx_overlay_serve(hub->joining.overlay, (const void *)hub->node_map.hosts.data);
     snprintf(hub->joining.reason, sizeof hub->joining.reason, "%.*s",
              MDX_SPAN_ARGS(mdx_buffer_span(&hub->node_map.reasons)));
     return mdx_launcher_open(&hub->core,
@@ -127,13 +128,25 @@ static modex_status_t open_transport(struct mdx_hub *hub)
 static bool account_for_transport(struct mdx_hub *hub)
 {
     if (mdx_can_reach_each_host(&hub->core)) {
+        const char *obstacle = mdx_overlay_obstacle(hub->joining.overlay);
+        if (*obstacle && *hub->config.settings.interfaces &&
+            hub->config.settings.transport != MDX_LAUNCHER_ONLY)
+            mdx_notice(obstacle); /* a job on one host needs no link, but the next one may */
         *hub->joining.reason = '\0';
         mdx_trace("the job has %d hosts%s", hub->core.layout.host_count,
                   hub->core.layout.host_count > 1 ? ", with TCP links" : "");
         return true;
     }
+    enum mdx_transport_choice choice = hub->config.settings.transport;
     mdx_trace("the job goes through its launcher: %s", hub->joining.reason);
-    if (hub->config.settings.transport != MDX_LINKS_ONLY)
+    if (choice == MDX_ANY_TRANSPORT && hub->core.layout.here == 0)
+        mdx_notice(mdx_fault(MODEX_UNSUPPORTED, false,
+                             "%s; so the job goes through its launcher, more slowly and without "
+                             "spawn or subsets. Let the hosts reach each other by TCP "
+                             "(MODEX_PORTS, MODEX_INTERFACE), or set MODEX_TRANSPORT=launcher",
+                             hub->joining.reason)
+                       .text);
+    if (choice != MDX_LINKS_ONLY)
         return true;
     struct mdx_fault fault =
         mdx_fault(MODEX_UNSUPPORTED, true, "MODEX_TRANSPORT is tcp, but %s", hub->joining.reason);
@@ -145,14 +158,14 @@ static bool account_for_transport(struct mdx_hub *hub)
 }
 
 /* In a fallback, a rank is welcomed only after its MDX_FALLBACK, whose barrier it must enter. */
-static void take_plan(void *context, struct mdx_span plan)
+static void take_node_map(void *context, struct mdx_span node_map)
 {
     struct mdx_hub *hub = context;
     bool falling_back = hub->stage == MDX_HUB_FALLING_BACK;
     if (hub->stage == MDX_HUB_SEARCHING)
         hub->stage = MDX_HUB_LINKING; /* every rank is on this host */
     modex_status_t status =
-        mdx_node_map_read(plan, hub->config.size, hub->joining.contact.identity.job_id,
+        mdx_node_map_read(node_map, hub->config.size, hub->joining.contact.identity.job_id,
                           hub->config.own_rank, &hub->node_map);
     if (status == MODEX_OK)
         status = listen_at(hub, hub->joining.contact.identity.address);
@@ -184,11 +197,66 @@ static void take_plan(void *context, struct mdx_span plan)
     }
 }
 
+static void order_barrier(void *context)
+{
+    struct mdx_hub *hub = context;
+    hub->joining.needs_barrier = true;
+    enter_stage(hub, hub->stage);
+}
+
+/* The caller has passed a barrier that every rank enters only from its host's final hub, so the
+ * list of this host's ranks is complete. */
+static modex_status_t order_fallback(struct mdx_connection *caller)
+{
+    struct mdx_hub *hub = caller->hub;
+    struct mdx_buffer procs = {0};
+    struct mdx_buffer registration = {0};
+    /* A job may run several programs in turn on one launcher connection, each with fresh keys. */
+    uint32_t sequence = (uint32_t)strtoull(hub->joining.contact.identity.job_id, NULL, 16) >> 1 | 1;
+    struct mdx_frame frame = {.type = MDX_FALLBACK, .fallback = {0, UINT32_MAX, sequence}};
+    const struct mdx_connection *connection;
+    TAILQ_FOREACH (connection, &hub->connections, next)
+        if (joined_client(connection)) {
+            struct mdx_proc proc = {connection->rank, joined_client(connection)->appnum};
+            mdx_write(&procs, mdx_span(&proc, sizeof proc));
+            frame.fallback.local_size++;
+            frame.fallback.leader =
+                (uint32_t)mdx_min(frame.fallback.leader, (size_t)connection->rank);
+        }
+    if (!procs.failed && frame.fallback.leader == (uint32_t)caller->rank)
+        mdx_registration_write(&registration,
+                               &(struct mdx_registration){(uint32_t)hub->config.own_rank,
+                                                          .reason = mdx_text(hub->joining.reason)},
+                               mdx_this_host().text, (void *)procs.data, frame.fallback.local_size);
+    frame.body = mdx_buffer_span(&registration);
+    modex_status_t status = procs.failed ? mdx_no_memory() : mdx_buffer_status(&registration);
+    if (status == MODEX_OK)
+        mdx_connection_send_frame(caller, &frame, -1);
+    mdx_buffer_free(&procs);
+    mdx_buffer_free(&registration);
+    joined_client(caller)->stage = MDX_CLIENT_FALLING_BACK;
+    if (status == MODEX_OK && hub->stage == MDX_HUB_OPEN)
+        mdx_joining_welcome(caller, hub->layout_fd);
+    return status;
+}
+
 static void fall_back(void *context, const char *why)
 {
     struct mdx_hub *hub = context;
+    struct mdx_connection *connection;
     snprintf(hub->joining.reason, sizeof hub->joining.reason, "%s", why);
-    enter_stage(hub, MDX_HUB_FALLING_BACK);
+    hub->stage = MDX_HUB_FALLING_BACK;
+    TAILQ_FOREACH (connection, &hub->connections, next)
+        if (joined_client(connection) &&
+            joined_client(connection)->stage == MDX_CLIENT_PAST_BARRIER &&
+            order_fallback(connection) != MODEX_OK)
+            mdx_hub_fail(hub, MODEX_NO_MEMORY, mdx_error());
+}
+
+static void say(void *hub, const char *line)
+{
+    (void)hub;
+    mdx_notice(line);
 }
 
 static void fail(void *hub, const struct mdx_fault *fault)
@@ -209,35 +277,39 @@ static void register_ranks(int fd, short events, void *context)
     struct mdx_buffer procs = hub->joining.unregistered;
     hub->joining.unregistered = (struct mdx_buffer){0};
     if (hub->stage == MDX_HUB_SEARCHING && hub->config.size > 1)
-        mdx_links_prepare(hub->joining.links);
+        mdx_overlay_prepare(hub->joining.overlay);
     if (procs.failed)
         mdx_hub_fail(hub, MODEX_NO_MEMORY, "out of memory");
     else
-        mdx_links_register(hub->joining.links, (void *)procs.data,
-                           procs.size / sizeof(struct mdx_proc));
+        mdx_overlay_register(hub->joining.overlay, (void *)procs.data,
+                             procs.size / sizeof(struct mdx_proc));
     mdx_buffer_free(&procs);
 }
 
 static void start_linking(struct mdx_hub *hub)
 {
     hub->stage = MDX_HUB_LINKING;
-    mdx_links_start(hub->joining.links, &hub->joining.contact.root);
+    mdx_overlay_start(hub->joining.overlay, &hub->joining.contact.root);
 }
 
 static modex_status_t create_links(struct mdx_hub *hub)
 {
-    struct mdx_links_config config = {hub->loop,
-                                      &hub->config.settings,
-                                      &hub->joining.contact.identity,
-                                      hub->config.size,
-                                      hub->config.own_rank,
-                                      hub->config.has_launcher,
-                                      hub,
-                                      take_plan,
-                                      fall_back,
-                                      fail,
-                                      core_of};
-    return mdx_links_create(&config, &hub->joining.links);
+    struct mdx_overlay_config config = {.settings = &hub->config.settings,
+                                        .identity = &hub->joining.contact.identity,
+                                        .host = mdx_this_host(),
+                                        .size = hub->config.size,
+                                        .hub_rank = hub->config.own_rank,
+                                        .fan_out = MDX_FAN_OUT,
+                                        .has_launcher = hub->config.has_launcher,
+                                        .may_be_stale = hub->config.contact_may_be_stale,
+                                        .context = hub,
+                                        .mapped = take_node_map,
+                                        .fell_back = fall_back,
+                                        .failed = fail,
+                                        .order_barrier = order_barrier,
+                                        .say = say,
+                                        .core = core_of};
+    return mdx_sockets_open(hub->loop, config, &hub->joining.sockets, &hub->joining.overlay);
 }
 
 modex_status_t mdx_joining_begin(struct mdx_hub *hub)
@@ -248,7 +320,7 @@ modex_status_t mdx_joining_begin(struct mdx_hub *hub)
 
 void mdx_joining_end(struct mdx_hub *hub)
 {
-    mdx_links_free(hub->joining.links);
+    mdx_sockets_close(hub->joining.sockets, mdx_core_has_failed(&hub->core));
     mdx_buffer_free(&hub->joining.unregistered);
     if (hub->joining.registrar)
         event_free(hub->joining.registrar);
@@ -265,13 +337,13 @@ static void register_rank(const struct mdx_connection *connection)
 /* Forgets a root that has turned out to be an earlier attempt's. */
 static modex_status_t start_over(struct mdx_hub *hub)
 {
-    struct mdx_links *stale = hub->joining.links;
+    struct mdx_sockets *stale = hub->joining.sockets;
     if (hub->stage != MDX_HUB_LINKING)
         return MODEX_OK;
     modex_status_t status = create_links(hub);
     if (status != MODEX_OK)
         return status;
-    mdx_links_free(stale);
+    mdx_sockets_close(stale, true);
     hub->stage = MDX_HUB_SEARCHING;
     hub->joining.contact = (struct mdx_contact){0};
     mdx_buffer_free(&hub->joining.unregistered);
@@ -304,7 +376,7 @@ static modex_status_t become_root(struct mdx_connection *rank_0)
         status = claim_host(hub);
     if (status != MODEX_OK)
         return status;
-    mdx_links_listen(hub->joining.links, &contact->root);
+    mdx_overlay_listen(hub->joining.overlay, &contact->root);
     mdx_contact_write(&bytes, contact);
     status = mdx_buffer_status(&bytes);
     if (status == MODEX_OK)
@@ -368,40 +440,19 @@ static modex_status_t take_contact(struct mdx_hub *hub, struct mdx_span bytes)
     return status == MODEX_EXISTS ? MODEX_OK : status;
 }
 
-/* The caller has passed a barrier that every rank enters only from its host's final hub, so the
- * list of this host's ranks is complete. */
-static modex_status_t order_fallback(struct mdx_connection *caller)
+/* The job may have got its links meanwhile, and then the rank's welcome is on its way. */
+static modex_status_t take_barrier(struct mdx_connection *connection)
 {
-    struct mdx_hub *hub = caller->hub;
-    struct mdx_buffer procs = {0};
-    struct mdx_buffer registration = {0};
-    /* A job may run several programs in turn on one launcher connection, each with fresh keys. */
-    uint32_t sequence = (uint32_t)strtoull(hub->joining.contact.identity.job_id, NULL, 16) >> 1 | 1;
-    struct mdx_frame frame = {.type = MDX_FALLBACK, .fallback = {0, UINT32_MAX, sequence}};
-    const struct mdx_connection *connection;
-    TAILQ_FOREACH (connection, &hub->connections, next)
-        if (joined_client(connection)) {
-            struct mdx_proc proc = {connection->rank, joined_client(connection)->appnum};
-            mdx_write(&procs, mdx_span(&proc, sizeof proc));
-            frame.fallback.local_size++;
-            frame.fallback.leader =
-                (uint32_t)mdx_min(frame.fallback.leader, (size_t)connection->rank);
-        }
-    if (!procs.failed && frame.fallback.leader == (uint32_t)caller->rank)
-        mdx_registration_write(&registration,
-                               &(struct mdx_registration){(uint32_t)hub->config.own_rank,
-                                                          .reason = mdx_text(hub->joining.reason)},
-                               mdx_this_host().text, (void *)procs.data, frame.fallback.local_size);
-    frame.body = mdx_buffer_span(&registration);
-    modex_status_t status = procs.failed ? mdx_no_memory() : mdx_buffer_status(&registration);
-    if (status == MODEX_OK)
-        mdx_connection_send_frame(caller, &frame, -1);
-    mdx_buffer_free(&procs);
-    mdx_buffer_free(&registration);
-    joined_client(caller)->stage = MDX_CLIENT_FALLING_BACK;
-    if (status == MODEX_OK && hub->stage == MDX_HUB_OPEN)
-        mdx_joining_welcome(caller, hub->layout_fd);
-    return status;
+    struct mdx_hub *hub = connection->hub;
+    struct mdx_native_client *client = connection->state;
+    if (client->stage != MDX_CLIENT_JOINED)
+        return MODEX_OK;
+    if (hub->stage != MDX_HUB_LINKING)
+        return order_fallback(connection);
+    client->stage = MDX_CLIENT_PAST_BARRIER;
+    register_ranks(-1, 0, hub);
+    mdx_overlay_pass_barrier(hub->joining.overlay);
+    return MODEX_OK;
 }
 
 static void fail_with(struct mdx_hub *hub, modex_status_t status, struct mdx_span cause)
@@ -414,7 +465,7 @@ static void fail_with(struct mdx_hub *hub, modex_status_t status, struct mdx_spa
 static void take_time_out(struct mdx_hub *hub, struct mdx_span cause)
 {
     if (hub->stage == MDX_HUB_LINKING)
-        mdx_links_time_out(hub->joining.links);
+        mdx_overlay_time_out(hub->joining.overlay);
     else if (hub->stage == MDX_HUB_SEARCHING && !hub->config.has_launcher)
         order_elected_rank(hub, (struct mdx_frame){.type = MDX_FIND_ROOT, .find_root = {true}});
     else if (hub->stage != MDX_HUB_OPEN)
@@ -433,11 +484,10 @@ bool mdx_joining_receive(struct mdx_connection *connection, const struct mdx_fra
         return true;
     else if (frame->type == MDX_CONTACT && connection->rank == hub->config.own_rank)
         status = take_contact(hub, frame->body);
-    else if (frame->type == MDX_BARRIER_PASSED && client->stage == MDX_CLIENT_JOINED &&
-             (is_open || hub->stage == MDX_HUB_FALLING_BACK))
-        status = order_fallback(connection);
+    else if (frame->type == MDX_BARRIER_PASSED && hub->joining.needs_barrier)
+        status = take_barrier(connection);
     else if (frame->type == MDX_NODE_MAP && hub->stage == MDX_HUB_FALLING_BACK)
-        take_plan(hub, frame->body);
+        take_node_map(hub, frame->body);
     else if (frame->type == MDX_JOIN_TIMED_OUT)
         take_time_out(hub, frame->body);
     else if (frame->type == MDX_PROXY_FAILED)

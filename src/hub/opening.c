@@ -44,7 +44,7 @@ static void answer(void *context, struct mdx_waiter waiter, const struct mdx_req
 static bool fail(void *context, const struct mdx_fault *fault, enum mdx_reach reach)
 {
     struct mdx_hub *hub = context;
-    if (fault->is_abort && !hub->config.supervisor)
+    if (fault->kind == MDX_FAULT_RANK_ABORTED && !hub->config.supervisor)
         mdx_hub_end_ranks(hub, fault->exit_code);
     return mdx_connections_fail(&hub->connections, hub->config.own_rank, fault, reach);
 }

@@ -8,7 +8,7 @@
 static void set_clock(struct mdx_hub *hub)
 {
     hub->core.now = mdx_clock_read(&hub->progress.clock);
-    hub->core.now_us = mdx_wall_clock_us();
+    hub->core.now_us = mdx_now_ns() / 1000;
 }
 
 static void ask_for_progress(struct mdx_hub *hub)
@@ -34,8 +34,8 @@ void mdx_hub_fail(struct mdx_hub *hub, modex_status_t status, const char *cause)
     if (hub->stage != MDX_HUB_FAILED)
         hub->joining.fault = mdx_fault(status, true, "%s", cause);
     hub->stage = MDX_HUB_FAILED;
-    if (hub->joining.links)
-        mdx_links_give_up(hub->joining.links, &hub->joining.fault);
+    if (hub->joining.overlay)
+        mdx_overlay_give_up(hub->joining.overlay, &hub->joining.fault);
     ask_for_progress(hub);
 }
 

@@ -5,7 +5,7 @@
 #include "base/sealed.h"
 #include "hub/connection.h"
 #include "hub/hub.h"
-#include "overlay/links.h"
+#include "overlay/sockets.h"
 
 enum mdx_hub_stage {
     MDX_HUB_SEARCHING, /* it has no contact info yet */
@@ -39,12 +39,13 @@ struct mdx_hub {
 
     struct {
         struct mdx_contact contact; /* its size is 0 until there is one */
-        struct mdx_links *links;
+        struct mdx_sockets *sockets;
+        struct mdx_overlay *overlay;
         struct event *registrar;
         struct mdx_buffer unregistered; /* procs */
         char reason[MDX_ERROR_MAX]; /* why there are no links: this host's word, then the job's */
         struct mdx_fault fault;
-        bool is_root;
+        bool is_root, needs_barrier;
         int welcomed;
     } joining;
 

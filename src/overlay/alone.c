@@ -1,15 +1,21 @@
 #include "overlay/alone.h"
 
+#include "core/departure.h"
 #include "core/failure.h"
 
+/* Its progress settles the fault, once no likelier cause is about to show. */
 static void report(void *core, const struct mdx_fault *fault)
 {
-    mdx_failure_settle(core, fault, true, MDX_TOLD);
+    (void)core, (void)fault;
 }
 
-static void progress(void *core)
+static void progress(void *context)
 {
-    mdx_core_release(core);
+    struct mdx_core *core = context;
+    if (core->failure.state == MDX_REPORTED && !mdx_departure_is_unclear(core))
+        mdx_failure_settle(core, &core->failure.fault, true, MDX_TOLD);
+    if (core->failure.state != MDX_REPORTED)
+        mdx_core_release(core);
 }
 
 void mdx_alone_open(struct mdx_core *core)

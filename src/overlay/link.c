@@ -1,372 +1,571 @@
 #include "overlay/link.h"
 
-#include "base/descriptor.h"
-#include "base/error.h"
-#include "base/timer.h"
-#include "base/wait.h"
-#include "overlay/tcp.h"
-
-#include <event2/event.h>
-#include <stdio.h>
-#include <sys/socket.h>
+#include "base/clock.h"
+#include "base/limits.h"
 
 enum {
-    STRANGERS_MAX = 64,  /* connections that have shown nothing; the oldest makes room */
-    GREETING_MAX = 512,  /* those that are no peers yet; more wait in the kernel's queue */
-    HANDSHAKE_MS = 5000, /* for the other side of an accepted connection */
-    WATCHDOG_MS = 500,
-    LINGER_MS = 1000,
-    REASONS_SHOWN = 3,
+    STRANGERS_MAX = 64,   /* connections that have shown nothing; the oldest makes room */
+    HANDSHAKES_MAX = 512, /* more wait in the kernel's queue */
+    ACK_FROM = 32 * 1024, /* fewer bytes wait for a record to ride on */
+    SEAL_AHEAD = 4 * MDX_RECORD_MAX,
+    DAMAGE_MAX = 8,
+    KEEPALIVE_IDLE_S = 2,
+    KEEPALIVE_PROBES = 5, /* a second apart */
+    /* Often enough for a firewall to remember it, and for as long as Linux allows. */
+    LIFELINE_IDLE_S = 60,
+    LIFELINE_PROBES = 127,
 };
 
-struct mdx_dial {
-    TAILQ_ENTRY(mdx_dial) next;
-    struct mdx_network *network;
-    int purpose, attempts_open, failures;
-    struct mdx_timer timer;
-    struct mdx_host_name host;
-    struct mdx_buffer reasons;
-};
-
-static void arm_watchdog(struct mdx_network *network)
+static void read_clock(struct mdx_links *links)
 {
-    if (!evtimer_pending(network->watchdog, NULL))
-        evtimer_add(network->watchdog, &(struct timeval){.tv_usec = WATCHDOG_MS * 1000L});
+    links->now = links->network.now(links->network.context);
 }
 
-void mdx_link_send(struct mdx_link *link, const struct mdx_slice *parts, size_t count)
+static void wake_at(const struct mdx_links *links, int64_t time)
 {
-    mdx_stream_send(&link->stream, parts, count, -1);
-    arm_watchdog(link->network);
+    links->network.wake(links->network.context, time);
 }
 
-void mdx_link_send_frame(struct mdx_link *link, const struct mdx_frame *frame,
-                         struct mdx_blob *blob)
+bool mdx_links_is_due(struct mdx_links *links, int64_t time)
 {
-    uint8_t header[MDX_FRAME_HEADER];
-    mdx_frame_header(frame, header);
-    mdx_link_send(link, (struct mdx_slice[]){{NULL, {header, sizeof header}}, {blob, frame->body}},
-                  2);
+    if (time > links->now && time < links->next_due)
+        links->next_due = time;
+    return time <= links->now;
 }
 
+static void fail(struct mdx_link *link, modex_status_t status)
+{
+    if (link->stage == MDX_LINK_OPEN)
+        link->links->owner.fail(link->links->owner.context, link, status);
+}
+
+/* ---- Making and closing. Memory is freed in the next turn, so no event pulls it away. ---- */
+
+struct mdx_conn *mdx_conn_new(struct mdx_links *links)
+{
+    struct mdx_conn *conn = calloc(1, sizeof *conn);
+    if (conn) {
+        conn->links = links;
+        conn->since = links->now;
+        TAILQ_INSERT_TAIL(&links->conns, conn, next);
+    }
+    return conn;
+}
+
+void mdx_conn_close(struct mdx_conn *conn, bool reset)
+{
+    if (!conn || !conn->socket)
+        return;
+    conn->links->network.close(conn->socket, reset);
+    conn->socket = NULL;
+    if (conn->link && conn->link->conn == conn)
+        conn->link->conn = NULL;
+    if (conn->link && conn->link->lifeline == conn)
+        conn->link->lifeline = NULL;
+    wake_at(conn->links, conn->links->now);
+}
+
+struct mdx_link *mdx_link_new(struct mdx_links *links, uint64_t id)
+{
+    struct mdx_link *link = malloc(sizeof *link);
+    if (!link)
+        return NULL;
+    read_clock(links);
+    *link = (struct mdx_link){.links = links, .id = id, .silent_since = links->now};
+    if (!id)
+        randombytes_buf(&link->id, sizeof link->id);
+    STAILQ_INIT(&link->outbox.queue);
+    TAILQ_INSERT_TAIL(&links->links, link, next);
+    wake_at(links, links->now);
+    return link;
+}
+
+/* A FIN would be taken for our death, unless a goodbye is sure to come before it. */
 void mdx_link_close(struct mdx_link *link)
 {
-    if (!link)
+    if (!link || link->stage == MDX_LINK_CLOSED)
         return;
-    link->closed = true;
-    link->dial = NULL;
-    mdx_stream_drop(&link->stream, 0);
+    struct mdx_links *links = link->links;
+    link->stage = MDX_LINK_CLOSED;
+    if (link->lifeline && link->lifeline->out.size == 0)
+        mdx_conn_close(link->lifeline,
+                       links->network.send(link->lifeline->socket, mdx_text("\n")) == 0);
+    struct mdx_conn *conn;
+    TAILQ_FOREACH (conn, &links->conns, next)
+        if (conn->link == link)
+            mdx_conn_close(conn, !conn->said_goodbye || conn->out.size > 0);
+    wake_at(links, links->now);
 }
 
-static bool is_up(const struct mdx_link *link)
+static void lose(struct mdx_link *link, enum mdx_link_state fate)
 {
-    return link->handshake.step == MDX_STEP_DONE;
+    if (link->stage == MDX_LINK_OPEN)
+        link->links->owner.lose(link->links->owner.context, link, fate);
+    mdx_link_close(link);
 }
 
-static void free_dial(struct mdx_dial *dial)
+/* ---- Sending ---- */
+
+static bool has_news(const struct mdx_conn *conn)
 {
-    TAILQ_REMOVE(&dial->network->dials, dial, next);
-    mdx_timer_close(&dial->timer);
-    mdx_buffer_free(&dial->reasons);
-    free(dial);
+    const struct mdx_link *link = conn->link;
+    return link && link->conn == conn &&
+           (link->outbox.unsent || link->owes_ack ||
+            (link->stage == MDX_LINK_FINISHING && !conn->said_goodbye));
 }
 
-static void record_failure(struct mdx_dial *dial, const struct mdx_endpoint *endpoint,
-                           const char *reason)
+/* Only as the socket takes them, so that a bundle for 32 children is in memory once. */
+static void seal_record(struct mdx_conn *conn)
 {
-    if (dial->failures++ < REASONS_SHOWN)
-        mdx_printf(&dial->reasons, "%s%s: %s", dial->reasons.size ? ", " : "",
-                   mdx_endpoint_name(endpoint).text, reason);
+    struct mdx_link *link = conn->link;
+    uint8_t bytes[MDX_RECORD_MAX];
+    struct mdx_record_head head = {link->outbox.sent, link->received, .flags = 0};
+    head.size = (uint32_t)mdx_outbox_take(&link->outbox, bytes, sizeof bytes);
+    if (link->silent_since && head.size > 0)
+        head.flags |= MDX_WANTS_ACK;
+    conn->said_goodbye = link->stage == MDX_LINK_FINISHING && !link->outbox.unsent;
+    if (conn->said_goodbye)
+        head.flags |= MDX_GOODBYE;
+    link->reported = link->received;
+    link->owes_ack = false;
+    mdx_cipher_seal(&conn->cipher, head, bytes, &conn->out);
 }
 
-static void record_error(struct mdx_dial *dial, const struct mdx_endpoint *endpoint, int error)
+void mdx_conn_send(struct mdx_conn *conn)
 {
-    char text[128];
-    record_failure(dial, endpoint,
-                   error && error != EPROTO ? strerror_r(error, text, sizeof text)
-                                            : "not this job's hub");
-}
-
-static void end_dial(struct mdx_dial *dial, struct mdx_link *winner)
-{
-    struct mdx_network *network = dial->network;
-    struct mdx_link *link;
-    TAILQ_FOREACH (link, &network->links, next)
-        if (link->dial == dial && link != winner) {
-            record_failure(dial, &link->handshake.dialled, "no answer");
-            mdx_link_close(link);
+    struct mdx_links *links = conn->links;
+    while (conn->socket) {
+        while (conn->out.size < SEAL_AHEAD && !conn->out.failed && has_news(conn))
+            seal_record(conn);
+        if (conn->out.failed) {
+            mdx_conn_end(conn, ENOMEM);
+            return;
         }
-    char why[MDX_ERROR_MAX];
-    int purpose = dial->purpose;
-    snprintf(why, sizeof why, "%s cannot reach %s (%.*s)", network->listening.host.text,
-             mdx_escape(mdx_text(dial->host.text)).text,
-             MDX_SPAN_ARGS(mdx_buffer_span(&dial->reasons)));
-    if (winner)
-        winner->dial = NULL;
-    free_dial(dial);
-    network->ops->dialled(network->owner, purpose, winner, why);
+        if (conn->out.size == 0)
+            return;
+        if (!conn->watch_at && conn->link && conn->link->conn == conn) {
+            read_clock(links);
+            conn->watch_at = links->now + MDX_LINK_WATCH_MS;
+            wake_at(links, conn->watch_at);
+        }
+        mdx_buffer_consume(&conn->out,
+                           links->network.send(conn->socket, mdx_buffer_span(&conn->out)));
+        if (conn->out.size > 0)
+            return;
+    }
 }
 
-static void speak(struct mdx_link *link)
+void mdx_link_send_parts(struct mdx_link *link, struct mdx_message message,
+                         const struct mdx_slice *parts, size_t count)
 {
-    uint8_t room[MDX_HANDSHAKE_MAX];
-    mdx_link_send(link, &(struct mdx_slice){NULL, mdx_handshake_speak(&link->handshake, room)}, 1);
+    if (!link || link->stage != MDX_LINK_OPEN)
+        return;
+    if (!mdx_outbox_add(&link->outbox, message, parts, count))
+        fail(link, MODEX_NO_MEMORY);
+    else if (link->conn && link->conn->out.size == 0)
+        mdx_conn_send(link->conn);
 }
 
-static bool shake_hands(struct mdx_link *link, struct mdx_span *in)
+void mdx_link_send(struct mdx_link *link, struct mdx_message message, struct mdx_blob *blob)
 {
-    enum mdx_step step = mdx_handshake_hear(&link->handshake, in);
-    if (step == MDX_MALFORMED)
-        mdx_stream_drop(&link->stream, EPROTO);
-    if (step != MDX_MESSAGE)
+    mdx_link_send_parts(link, message, &(struct mdx_slice){blob, message.body}, 1);
+}
+
+bool mdx_link_owes(const struct mdx_link *link)
+{
+    return link && link->outbox.acknowledged < link->outbox.needed;
+}
+
+void mdx_link_finish(struct mdx_link *link, bool is_patient)
+{
+    if (!link || link->stage != MDX_LINK_OPEN)
+        return;
+    read_clock(link->links);
+    link->stage = MDX_LINK_FINISHING;
+    link->finish_at = link->links->now;
+    link->is_patient = is_patient;
+    wake_at(link->links, link->links->now);
+    if (link->conn)
+        mdx_conn_send(link->conn);
+}
+
+/* ---- Receiving ---- */
+
+uint64_t mdx_link_delivered(const struct mdx_link *link)
+{
+    return link->received - (link->in ? link->in->bytes.size : 0);
+}
+
+/* An owner that has kept part of the input keeps all of it, and we go on in a new blob. */
+static bool keep_only(struct mdx_link *link, struct mdx_span rest)
+{
+    struct mdx_blob *old = link->in;
+    if (old->owners == 1) {
+        mdx_buffer_consume(&old->bytes, old->bytes.size - rest.size);
+        return true;
+    }
+    link->in = mdx_blob_new();
+    if (link->in)
+        mdx_write(&link->in->bytes, rest);
+    mdx_blob_drop(old);
+    return link->in && !link->in->bytes.failed;
+}
+
+static modex_status_t deliver(struct mdx_link *link, struct mdx_span bytes)
+{
+    const struct mdx_link_owner *owner = &link->links->owner;
+    if (!link->in && !(link->in = mdx_blob_new()))
+        return MODEX_NO_MEMORY;
+    mdx_write(&link->in->bytes, bytes);
+    if (link->in->bytes.failed)
+        return MODEX_NO_MEMORY;
+    link->received += bytes.size;
+    struct mdx_span rest = mdx_buffer_span(&link->in->bytes);
+    struct mdx_message message;
+    enum mdx_step step;
+    while ((step = mdx_message_step(&rest, &message)) == MDX_MESSAGE)
+        if (link->stage == MDX_LINK_OPEN)
+            owner->receive(owner->context, link, &message, link->in);
+    /* Only whole messages are freed at the other end. */
+    link->owes_ack |=
+        rest.size < link->in->bytes.size && link->received - link->reported >= ACK_FROM;
+    return step != MDX_NEED_MORE   ? MODEX_CORRUPT
+           : keep_only(link, rest) ? MODEX_OK
+                                   : MODEX_NO_MEMORY;
+}
+
+static void take_record(struct mdx_link *link, struct mdx_record_head head, const uint8_t *plain)
+{
+    struct mdx_outbox *outbox = &link->outbox;
+    struct mdx_span bytes = mdx_span(plain, head.size);
+    modex_status_t status = MODEX_CORRUPT;
+    if (head.acknowledged <= outbox->end && head.offset <= link->received) {
+        bool heard = head.acknowledged > outbox->acknowledged || head.acknowledged == outbox->end;
+        if (heard && (link->silent_since || link->stage == MDX_LINK_FINISHING))
+            wake_at(link->links, link->links->now);
+        link->silent_since = heard ? 0 : link->silent_since;
+        mdx_outbox_acknowledge(outbox, head.acknowledged);
+        link->owes_ack |= (head.flags & MDX_WANTS_ACK) != 0;
+        mdx_advance(&bytes, (size_t)(link->received - head.offset)); /* sent before, too */
+        link->damage = bytes.size > 0 ? 0 : link->damage;
+        status = bytes.size > 0 ? deliver(link, bytes) : MODEX_OK;
+    }
+    if (status != MODEX_OK)
+        fail(link, status);
+    if (status != MODEX_OK || head.flags & MDX_GOODBYE) {
+        if (status == MODEX_OK && link->conn)
+            link->conn->said_goodbye = true; /* our FIN is the answer */
+        lose(link, MDX_LINK_LEFT);
+    }
+}
+
+static struct mdx_link *find(const struct mdx_links *links, uint64_t id)
+{
+    struct mdx_link *link;
+    TAILQ_FOREACH (link, &links->links, next)
+        if (link->id == id && !link->dial && link->stage != MDX_LINK_CLOSED)
+            break;
+    return link;
+}
+
+static int keepalive_probes(const struct mdx_links *links)
+{
+    size_t seconds = mdx_max(links->timeout_ms / 1000, 1);
+    return links->timeout_ms ? (int)mdx_min(seconds, KEEPALIVE_PROBES) : KEEPALIVE_PROBES;
+}
+
+/* The other end has proved itself, so this is the link's connection from now on. */
+static bool attach(struct mdx_conn *conn)
+{
+    struct mdx_links *links = conn->links;
+    struct mdx_link *link = conn->link ? conn->link : find(links, conn->hello.link);
+    if (!link && conn->cipher.head.offset == 0 && conn->cipher.head.acknowledged == 0)
+        link = mdx_link_new(links, conn->hello.link);
+    if (!link || (!link->dial && conn->hello.attempt <= link->newest_conn))
         return false;
-    if (!is_up(link))
-        speak(link);
-    if (is_up(link))
-        mdx_tcp_keep_alive(link->stream.fd, link->network->settings->link_timeout_ms);
-    if (link->dial)
-        end_dial(link->dial, link);
+    struct mdx_conn *other;
+    TAILQ_FOREACH (other, &links->conns, next)
+        if (other->link == link && other != conn && other != link->lifeline)
+            mdx_conn_close(other, true);
+    conn->link = link;
+    link->conn = conn;
+    link->newest_conn = conn->hello.attempt;
+    link->silent_since = link->was_up ? link->silent_since : 0;
+    link->was_up = true;
+    link->owes_ack = link->dial; /* which is our proof */
+    mdx_outbox_rewind(&link->outbox);
+    links->network.keep_alive(conn->socket, KEEPALIVE_IDLE_S, 1, keepalive_probes(links));
+    wake_at(links, links->now);
     return true;
 }
 
-/* The sizes of a round are checked as its bundles are read; this only stops nonsense early. */
-static bool step(void *context, struct mdx_span *in)
+void mdx_conn_watch_lifeline(struct mdx_conn *conn)
 {
-    struct mdx_link *link = context;
-    struct mdx_network *network = link->network;
-    struct mdx_frame frame;
-    if (!is_up(link))
-        return shake_hands(link, in);
-    enum mdx_step result = mdx_frame_step(in, 2 * MDX_ROUND_CEILING, &frame, &link->stream.wanted);
-    if (result == MDX_MESSAGE)
-        network->ops->received(network->owner, link, &frame, link->stream.in);
-    else if (result != MDX_NEED_MORE)
-        mdx_stream_drop(&link->stream, EPROTO);
-    return result == MDX_MESSAGE;
+    mdx_conn_close(conn->link->lifeline, true);
+    conn->link->lifeline = conn;
+    conn->links->network.keep_alive(conn->socket, LIFELINE_IDLE_S, LIFELINE_IDLE_S,
+                                    LIFELINE_PROBES);
 }
 
-static void set_accepting(struct mdx_network *network, bool accepting)
+/* A hello that is replayed holds one place at most. */
+static bool is_replay(const struct mdx_conn *conn)
 {
-    for (size_t i = 0; network->accepting != accepting && i < network->listening.count; i++)
-        accepting ? event_add(network->acceptors[i], NULL) : event_del(network->acceptors[i]);
-    network->accepting = accepting;
-}
-
-static void free_link(struct mdx_link *link)
-{
-    TAILQ_REMOVE(&link->network->links, link, next);
-    mdx_stream_close(&link->stream);
-    free(link);
-}
-
-static void ended(void *context, int error)
-{
-    struct mdx_link *link = context;
-    struct mdx_network *network = link->network;
-    struct mdx_dial *dial = link->dial;
-    if (dial)
-        record_error(dial, &link->handshake.dialled, error);
-    else if (is_up(link) && !link->closed)
-        network->ops->lost(network->owner, link, error);
-    free_link(link);
-    set_accepting(network, true);
-    if (dial && --dial->attempts_open == 0)
-        end_dial(dial, NULL);
-}
-
-/* Takes `fd`. NULL without memory. */
-static struct mdx_link *add_link(struct mdx_network *network, int fd, struct mdx_endpoint dialled)
-{
-    static const struct mdx_stream_ops ops = {step, .ended = ended};
-    struct mdx_link *link = malloc(sizeof *link);
-    if (!link) {
-        mdx_close(&fd);
-        return NULL;
-    }
-    *link =
-        (struct mdx_link){.network = network, .handshake = {network->identity, .dialled = dialled}};
-    TAILQ_INSERT_TAIL(&network->links, link, next);
-    if (mdx_stream_open(&link->stream, network->loop, fd, &ops, link) == MODEX_OK)
-        return link;
-    free_link(link);
-    return NULL;
-}
-
-static bool is_greeting(const struct mdx_link *link)
-{
-    return !is_up(link) && !link->dial;
-}
-
-/* Whether there is room for one more. Strangers must not keep hubs out, nor use up descriptors. */
-static bool make_room(struct mdx_network *network)
-{
-    struct mdx_link *oldest = NULL;
-    struct mdx_link *link;
-    int strangers = 0;
-    int greeting = 0;
-    TAILQ_FOREACH (link, &network->links, next) {
-        greeting += !link->peer && !link->dial;
-        if (is_greeting(link) && link->handshake.step == MDX_STEP_HELLO && strangers++ == 0)
-            oldest = link;
-    }
-    if (strangers >= STRANGERS_MAX)
-        free_link(oldest);
-    return greeting < GREETING_MAX;
-}
-
-static void accept_hubs(int listener, short events, void *context)
-{
-    (void)events;
-    struct mdx_network *network = context;
-    size_t index = 0;
-    while (event_get_fd(network->acceptors[index]) != listener)
-        index++;
-    bool has_room = make_room(network);
-    int fd = has_room ? accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
-    if (fd < 0 && (!has_room || errno == EMFILE || errno == ENFILE))
-        set_accepting(network, false); /* until a link ends, or the watchdog comes */
-    struct mdx_link *link =
-        fd < 0 ? NULL : add_link(network, mdx_mark_private(fd), network->listening.list[index]);
-    arm_watchdog(network);
-    if (link)
-        mdx_stream_read(&link->stream);
-}
-
-static void watch_links(int fd, short events, void *context)
-{
-    (void)fd, (void)events;
-    struct mdx_network *network = context;
-    uint32_t limit = network->settings->link_timeout_ms;
-    struct mdx_link *link;
-    set_accepting(network, true);
-    TAILQ_FOREACH (link, &network->links, next) {
-        enum mdx_tcp_health health =
-            is_up(link) && limit ? mdx_tcp_health(link->stream.fd, limit) : MDX_TCP_IDLE;
-        if (health == MDX_TCP_SILENT ||
-            (is_greeting(link) && ++link->watches > HANDSHAKE_MS / WATCHDOG_MS))
-            mdx_stream_drop(&link->stream, ETIMEDOUT);
-        else if (health == MDX_TCP_SENDING || is_greeting(link))
-            arm_watchdog(network);
-    }
-}
-
-void mdx_network_stop_listening(struct mdx_network *network)
-{
-    for (size_t i = 0; i < network->listening.count; i++) {
-        int fd = event_get_fd(network->acceptors[i]);
-        event_free(network->acceptors[i]);
-        mdx_close(&fd);
-    }
-    network->listening.count = 0;
-    struct mdx_link *link;
-    TAILQ_FOREACH (link, &network->links, next)
-        if (is_greeting(link))
-            mdx_link_close(link);
-}
-
-/* An address that cannot be used, such as an IPv6 one that is not yet confirmed, is left out. */
-modex_status_t mdx_network_listen(struct mdx_network *network)
-{
-    struct mdx_endpoints *listening = &network->listening;
-    modex_status_t status = MODEX_OK;
-    if (listening->count > 0)
-        return MODEX_OK;
-    for (size_t i = 0; i < network->addresses.count; i++) {
-        int fd;
-        listening->list[listening->count] = network->addresses.list[i];
-        status = mdx_tcp_listen(network->settings, &listening->list[listening->count], &fd);
-        if (status != MODEX_OK)
-            continue;
-        struct event *acceptor =
-            event_new(network->loop, fd, EV_READ | EV_PERSIST, accept_hubs, network);
-        if (!acceptor) {
-            mdx_close(&fd);
-            return mdx_no_memory();
-        }
-        network->acceptors[listening->count++] = acceptor;
-    }
-    network->accepting = false;
-    set_accepting(network, true);
-    return listening->count > 0 ? MODEX_OK : status;
-}
-
-static void give_up_dial(void *dial)
-{
-    end_dial(dial, NULL);
-}
-
-/* Hosts often share a useless address, such as docker0's. */
-static bool is_ours_too(const struct mdx_network *network, const struct mdx_endpoint *endpoint)
-{
-    for (size_t i = 0; i < network->addresses.count; i++)
-        if (memcmp(network->addresses.list[i].address, endpoint->address,
-                   sizeof endpoint->address) == 0)
+    const struct mdx_conn *other;
+    TAILQ_FOREACH (other, &conn->links->conns, next)
+        if (other != conn && other->socket && other->hello.link == conn->hello.link &&
+            other->hello.attempt == conn->hello.attempt)
             return true;
     return false;
 }
 
-static void attempt(struct mdx_dial *dial, const struct mdx_endpoint *endpoint)
+static void take_hello(struct mdx_conn *conn, struct mdx_span *in)
 {
-    if (is_ours_too(dial->network, endpoint)) {
-        record_failure(dial, endpoint, "both hosts have this address");
+    struct mdx_links *links = conn->links;
+    const struct mdx_hello *hello = &conn->hello;
+    enum mdx_step step = mdx_cipher_read_hello(&conn->cipher, links->identity, in, &conn->hello);
+    if (step == MDX_NEED_MORE)
         return;
+    struct mdx_link *link = find(links, hello->link);
+    bool is_ours = hello->hub == links->hub || (hello->hub == MDX_ROOT_HUB && links->is_root);
+    if (step != MDX_MESSAGE || !is_ours || is_replay(conn) ||
+        (hello->is_lifeline ? !link || hello->attempt <= link->newest_lifeline
+                            : link && hello->attempt <= link->newest_conn)) {
+        mdx_conn_close(conn, true);
+    } else if (hello->is_lifeline) {
+        conn->link = link;
+        link->newest_lifeline = hello->attempt;
+        mdx_conn_watch_lifeline(conn);
+    } else {
+        struct mdx_record_head head = {.acknowledged = link ? link->received : 0};
+        mdx_cipher_answer(&conn->cipher, links->identity, &conn->out);
+        mdx_cipher_seal(&conn->cipher, head, NULL, &conn->out);
     }
-    int fd = mdx_tcp_connect(endpoint, false);
-    struct mdx_link *link = fd < 0 ? NULL : add_link(dial->network, fd, *endpoint);
-    if (!link) {
-        record_error(dial, endpoint, fd < 0 ? errno : ENOMEM);
-        return;
-    }
-    link->dial = dial;
-    dial->attempts_open++;
-    speak(link);
 }
 
-modex_status_t mdx_network_dial(struct mdx_network *network, const struct mdx_endpoints *endpoints,
-                                int purpose, uint32_t patience_ms)
+/* Each hello counts once, so that nobody can do damage by replaying one. */
+static void take_damage(struct mdx_conn *conn)
 {
-    struct mdx_dial *dial = malloc(sizeof *dial);
-    if (!dial)
-        return mdx_no_memory();
-    *dial = (struct mdx_dial){.network = network, .purpose = purpose, .host = endpoints->host};
-    TAILQ_INSERT_TAIL(&network->dials, dial, next);
-    if (mdx_timer_open(&dial->timer, network->loop, give_up_dial, dial) != MODEX_OK ||
-        !mdx_timer_set(&dial->timer, patience_ms)) {
-        free_dial(dial);
-        return mdx_no_memory();
-    }
-    for (size_t i = 0; i < endpoints->count; i++)
-        attempt(dial, &endpoints->list[i]);
-    if (dial->attempts_open == 0)
-        mdx_timer_expire(&dial->timer);
-    return MODEX_OK;
-}
-
-modex_status_t mdx_network_open(struct mdx_network *network)
-{
-    TAILQ_INIT(&network->links);
-    TAILQ_INIT(&network->dials);
-    network->watchdog = evtimer_new(network->loop, watch_links, network);
-    modex_status_t status = network->watchdog ? mdx_handshake_prepare() : mdx_no_memory();
-    return status == MODEX_OK ? mdx_tcp_addresses(network->settings, &network->addresses) : status;
-}
-
-void mdx_network_close(struct mdx_network *network)
-{
-    struct mdx_wait wait = mdx_wait_for(LINGER_MS);
-    if (!network->watchdog)
+    struct mdx_link *link = conn->link ? conn->link : find(conn->links, conn->hello.link);
+    mdx_conn_end(conn, EBADMSG);
+    if (!link || !link->was_up)
         return;
-    mdx_network_stop_listening(network);
-    for (struct mdx_link *link = TAILQ_FIRST(&network->links), *later; link; link = later) {
-        later = TAILQ_NEXT(link, next);
-        if (is_up(link))
-            mdx_stream_flush(&link->stream, &wait);
-        free_link(link);
+    link->newest_conn = (uint32_t)mdx_max(link->newest_conn, conn->hello.attempt);
+    if (++link->damage == DAMAGE_MAX)
+        fail(link, MODEX_CORRUPT);
+}
+
+static void take_bytes(struct mdx_conn *conn, struct mdx_span *in)
+{
+    uint8_t plain[MDX_RECORD_MAX];
+    if (conn->cipher.stage == MDX_BEFORE_HELLO && !conn->link)
+        take_hello(conn, in);
+    if (conn->socket && conn->hello.is_lifeline && in->size > 0) {
+        conn->link->fate = MDX_LINK_LEFT; /* the one byte that it ever carries */
+        in->size = 0;
     }
-    for (struct mdx_dial *dial = TAILQ_FIRST(&network->dials), *later; dial; dial = later) {
-        later = TAILQ_NEXT(dial, next);
-        free_dial(dial);
+    while (conn->socket && conn->cipher.stage != MDX_BEFORE_HELLO && in->size > 0) {
+        enum mdx_step step =
+            mdx_cipher_open(&conn->cipher, conn->links->identity, in, plain, &conn->out);
+        if (step == MDX_NEED_MORE)
+            return;
+        if (step != MDX_MESSAGE)
+            take_damage(conn);
+        else if ((conn->link && conn->link->conn == conn) || attach(conn))
+            take_record(conn->link, conn->cipher.head, plain);
+        else
+            mdx_conn_close(conn, true);
     }
-    event_free(network->watchdog);
-    network->watchdog = NULL;
+}
+
+void mdx_conn_receive(struct mdx_conn *conn, struct mdx_span bytes)
+{
+    bool has_rest = conn->in.size > 0;
+    read_clock(conn->links);
+    if (has_rest) {
+        mdx_write(&conn->in, bytes);
+        bytes = mdx_buffer_span(&conn->in);
+    }
+    take_bytes(conn, &bytes);
+    if (has_rest)
+        mdx_buffer_consume(&conn->in, conn->in.size - bytes.size);
+    else
+        mdx_write(&conn->in, bytes);
+    if (conn->in.failed && conn->socket)
+        mdx_conn_end(conn, ENOMEM);
+    mdx_conn_send(conn);
+}
+
+/* ---- Connections that end ---- */
+
+void mdx_conn_end(struct mdx_conn *conn, int error)
+{
+    struct mdx_links *links = conn->links;
+    struct mdx_link *link = conn->link;
+    bool was_lifeline = link && link->lifeline == conn;
+    bool was_conn = link && link->conn == conn;
+    read_clock(links);
+    mdx_conn_close(conn, true);
+    if (was_lifeline && error == 0) {
+        link->fate = link->fate ? link->fate : MDX_LINK_DEAD;
+        link->fate_at = links->now;
+    } else if (was_conn && error == 0) {
+        lose(link, link->fate ? link->fate : MDX_LINK_DEAD);
+    } else if (was_conn) {
+        int64_t probed = error == ETIMEDOUT ? 1000 * keepalive_probes(links) : 0;
+        int64_t since = conn->stuck_since ? conn->stuck_since : links->now - probed;
+        link->silent_since = link->silent_since ? link->silent_since : since > 0 ? since : 1;
+        if (link->dial)
+            link->dial->next_at = links->now + randombytes_uniform(MDX_LINK_WATCH_MS);
+    } else if (link && !was_lifeline) {
+        mdx_dial_record(conn, error);
+    }
+    if (link && error == ENOMEM)
+        fail(link, MODEX_NO_MEMORY);
+}
+
+bool mdx_links_have_room(struct mdx_links *links)
+{
+    struct mdx_conn *oldest = NULL;
+    struct mdx_conn *conn;
+    int strangers = 0;
+    int handshakes = 0;
+    TAILQ_FOREACH (conn, &links->conns, next) {
+        handshakes += conn->socket && (!conn->link || !conn->link->peer);
+        if (conn->socket && conn->cipher.stage == MDX_BEFORE_HELLO && !conn->link &&
+            strangers++ == 0)
+            oldest = conn;
+    }
+    if (strangers >= STRANGERS_MAX)
+        mdx_conn_close(oldest, true);
+    return handshakes < HANDSHAKES_MAX;
+}
+
+struct mdx_conn *mdx_links_accept(struct mdx_links *links, struct mdx_socket *socket)
+{
+    read_clock(links);
+    struct mdx_conn *conn = mdx_conn_new(links);
+    if (conn)
+        conn->socket = socket;
+    else
+        links->network.close(socket, true);
+    wake_at(links, links->now + MDX_FALLBACK_MS);
+    return conn;
+}
+
+/* ---- Time ---- */
+
+static void watch_sending(struct mdx_conn *conn)
+{
+    struct mdx_links *links = conn->links;
+    struct mdx_link *link = conn->link;
+    if (!conn->watch_at || !mdx_links_is_due(links, conn->watch_at))
+        return;
+    enum mdx_socket_state state = links->network.examine(conn->socket);
+    conn->examined_at = links->now;
+    if (state != MDX_SOCKET_STUCK && conn->stuck_since && link->silent_since == conn->stuck_since)
+        link->silent_since = 0;
+    /* A stopped hub acknowledges nothing, but its host is not silent. */
+    if (state == MDX_SOCKET_IDLE)
+        link->silent_since = 0;
+    conn->stuck_since = state != MDX_SOCKET_STUCK ? 0
+                        : conn->stuck_since       ? conn->stuck_since
+                                                  : links->now;
+    if (!link->silent_since)
+        link->silent_since = conn->stuck_since;
+    conn->watch_at = state == MDX_SOCKET_IDLE ? 0 : links->now + MDX_LINK_WATCH_MS;
+    if (conn->stuck_since && links->now - conn->stuck_since >= MDX_REDIAL_MS)
+        mdx_conn_end(conn, ECONNABORTED);
+    else if (conn->watch_at)
+        mdx_links_is_due(links, conn->watch_at);
+}
+
+/* What the other host's kernel has acknowledged, and no reset has followed, even a stopped hub will
+ * read one day. */
+static bool has_finished(struct mdx_link *link)
+{
+    struct mdx_links *links = link->links;
+    const struct mdx_conn *conn = link->conn;
+    bool is_out = conn && conn->said_goodbye && conn->out.size == 0;
+    if (is_out && link->outbox.acknowledged == link->outbox.end)
+        return true;
+    if (!link->is_patient || !mdx_link_owes(link))
+        return (!conn && (!link->was_up || !link->peer)) ||
+               mdx_links_is_due(links, (link->silent_since ? link->silent_since : link->finish_at) +
+                                           MDX_LINGER_MS);
+    if (is_out && !conn->watch_at && !link->silent_since)
+        return mdx_links_is_due(links, conn->examined_at + MDX_SILENCE_NOTICE_MS);
+    int64_t since = link->silent_since > link->finish_at ? link->silent_since : link->finish_at;
+    return link->silent_since && links->timeout_ms &&
+           mdx_links_is_due(links, since + links->timeout_ms);
+}
+
+static void advance(struct mdx_link *link)
+{
+    struct mdx_links *links = link->links;
+    if (link->conn)
+        watch_sending(link->conn);
+    if (link->fate_at &&
+        (!link->conn || mdx_links_is_due(links, link->fate_at + MDX_LINK_WATCH_MS)))
+        lose(link, link->fate);
+    else if (link->stage == MDX_LINK_FINISHING ? has_finished(link)
+                                               : link->was_up && !link->peer && !link->conn)
+        mdx_link_close(link);
+    else if (link->dial)
+        mdx_dial_progress(link);
+}
+
+static void free_closed(struct mdx_links *links)
+{
+    for (struct mdx_conn *at = TAILQ_FIRST(&links->conns), *later; at; at = later) {
+        later = TAILQ_NEXT(at, next);
+        if (at->socket)
+            continue;
+        TAILQ_REMOVE(&links->conns, at, next);
+        mdx_buffer_free(&at->in);
+        mdx_buffer_free(&at->out);
+        free(at);
+    }
+    for (struct mdx_link *at = TAILQ_FIRST(&links->links), *later; at; at = later) {
+        later = TAILQ_NEXT(at, next);
+        if (at->stage != MDX_LINK_CLOSED)
+            continue;
+        TAILQ_REMOVE(&links->links, at, next);
+        mdx_outbox_acknowledge(&at->outbox, at->outbox.end);
+        mdx_blob_drop(at->in);
+        free(at->dial);
+        free(at);
+    }
+}
+
+void mdx_links_progress(struct mdx_links *links)
+{
+    read_clock(links);
+    links->next_due = MDX_NEVER;
+    struct mdx_link *link;
+    TAILQ_FOREACH (link, &links->links, next)
+        if (link->stage != MDX_LINK_CLOSED)
+            advance(link);
+    /* A hub whose handshake is cut short only dials again. */
+    struct mdx_conn *conn;
+    TAILQ_FOREACH (conn, &links->conns, next)
+        if (conn->socket && !conn->link && mdx_links_is_due(links, conn->since + MDX_FALLBACK_MS))
+            mdx_conn_close(conn, true);
+    free_closed(links);
+}
+
+void mdx_links_init(struct mdx_links *links)
+{
+    TAILQ_INIT(&links->links);
+    TAILQ_INIT(&links->conns);
+}
+
+void mdx_links_clear(struct mdx_links *links)
+{
+    struct mdx_link *link;
+    TAILQ_FOREACH (link, &links->links, next)
+        mdx_link_close(link);
+    struct mdx_conn *conn;
+    TAILQ_FOREACH (conn, &links->conns, next)
+        mdx_conn_close(conn, true);
+    free_closed(links);
 }

@@ -1,72 +1,134 @@
-/* Authenticated TCP connections between hubs: listening for them, dialling them, and noticing when
- * the other host has gone. What they carry is the caller's business. */
+/* Links between hubs, without sockets or a clock. A link delivers each message once and in order,
+ * over as many TCP connections as that takes: the end that dialled it dials again.
+ *
+ * Only one thing shows that a hub has died: a FIN without a goodbye, which its kernel sends for it.
+ * Firewalls reset connections, and so do we. But a kernel also resets one that has unread bytes,
+ * so a link of the tree has a second connection, its lifeline, which carries none. */
 #ifndef MDX_OVERLAY_LINK_H
 #define MDX_OVERLAY_LINK_H
 
 #include "base/settings.h"
-#include "base/stream.h"
-#include "format/frame.h"
-#include "overlay/handshake.h"
+#include "format/fault.h"
+#include "overlay/cipher.h"
+#include "overlay/network.h"
+#include "overlay/outbox.h"
 
-struct mdx_link;
+/* One TCP connection. */
+struct mdx_conn {
+    TAILQ_ENTRY(mdx_conn) next;
+    struct mdx_links *links;
+    struct mdx_socket *socket; /* NULL once it is closed */
+    struct mdx_link *link;     /* for an accepted one, NULL until the dialer has proved itself */
+    struct mdx_hello hello;
+    struct mdx_cipher cipher;
+    struct mdx_buffer in, out;
+    size_t endpoint; /* which of the link's it has dialled */
+    int64_t since, examined_at;
+    int64_t watch_at;    /* 0 while the kernel has nothing to send */
+    int64_t stuck_since; /* 0 while it is not */
+    bool said_goodbye;
+};
 
-/* `purpose` is what the caller has attached to a dial or a link. */
-struct mdx_network_ops {
-    /* A dial has ended, in a link or else for the reason `why`. */
-    void (*dialled)(void *owner, int purpose, struct mdx_link *link, const char *why);
-    /* The frame's body lies in `blob`. */
-    void (*received)(void *owner, struct mdx_link *, const struct mdx_frame *,
-                     struct mdx_blob *blob);
-    /* The last word of a link that we have not closed. `error` is an errno, or 0. */
-    void (*lost)(void *owner, struct mdx_link *, int error);
+/* The end of a link that dials. */
+struct mdx_dial {
+    struct mdx_endpoints endpoints;
+    uint32_t hub, attempts, rounds;
+    int64_t next_at, lifeline_at;
+    int64_t answered_at;           /* by the other host's kernel, at least */
+    int errors[MDX_ENDPOINTS_MAX]; /* the last for each; 0 for no answer */
+    bool refused[MDX_ENDPOINTS_MAX];
 };
 
 struct mdx_link {
     TAILQ_ENTRY(mdx_link) next;
-    struct mdx_network *network;
-    struct mdx_stream stream;
-    struct mdx_handshake handshake;
-    struct mdx_dial *dial; /* while it is one of a dial's attempts */
-    int watches; /* the handshake is timed in turns of the watchdog, which a stop does not add to */
-    bool closed;
-    void *peer; /* the caller's */
+    struct mdx_links *links;
+    void *peer; /* the owner's */
+    uint64_t id;
+    struct mdx_dial *dial; /* NULL at the end that listens */
+    struct mdx_conn *conn, *lifeline;
+    uint32_t newest_conn, newest_lifeline; /* attempts, against replays and latecomers */
+    bool was_up, wants_lifeline;
+
+    struct mdx_outbox outbox;
+    struct mdx_blob *in; /* the start of the next message */
+    uint64_t received, reported;
+    bool owes_ack;
+
+    int64_t silent_since;     /* 0 while it is not */
+    int damage;               /* connections in a row that brought damaged records, and no byte */
+    enum mdx_link_state fate; /* from the lifeline, while the last bytes may be on their way */
+    int64_t fate_at;
+    enum { MDX_LINK_OPEN, MDX_LINK_FINISHING, MDX_LINK_CLOSED } stage;
+    int64_t finish_at;
+    bool is_patient; /* in finishing */
 };
 
-struct mdx_network {
-    /* The caller sets these and listening.host, and zeroes the rest. */
-    struct event_base *loop;
-    const struct mdx_settings *settings;
+struct mdx_link_owner {
+    void *context;
+    /* The body lies in `blob`. A link that another hub has opened has no peer at first. */
+    void (*receive)(void *context, struct mdx_link *, const struct mdx_message *,
+                    struct mdx_blob *blob);
+    /* The other hub has left, or is dead. The link is closed after the call. */
+    void (*lose)(void *context, struct mdx_link *, enum mdx_link_state);
+    void (*fail)(void *context, struct mdx_link *, modex_status_t); /* no memory, or damage */
+};
+
+struct mdx_links {
+    /* The owner sets these, and calls mdx_links_init. */
+    struct mdx_network network;
+    struct mdx_link_owner owner;
     const struct mdx_identity *identity;
-    const struct mdx_network_ops *ops;
-    void *owner;
+    uint32_t hub; /* that hellos must be for */
+    bool is_root;
+    uint32_t timeout_ms;
 
     struct mdx_endpoints addresses; /* this host's */
-    struct mdx_endpoints listening;
-    struct event *acceptors[MDX_ENDPOINTS_MAX];
-    bool accepting;
     TAILQ_HEAD(, mdx_link) links;
-    TAILQ_HEAD(, mdx_dial) dials;
-    struct event *watchdog;
+    TAILQ_HEAD(, mdx_conn) conns;
+    int64_t now, next_due;
 };
 
-/* Fails if this host has no address. Close the network after a failure too. */
-MDX_MUST_USE modex_status_t mdx_network_open(struct mdx_network *network);
-/* Gives what is still queued a moment to leave. */
-void mdx_network_close(struct mdx_network *network);
+void mdx_links_init(struct mdx_links *links);
+/* Begins a turn, and frees what was closed. The owner's own timers follow, by mdx_links_is_due. */
+void mdx_links_progress(struct mdx_links *links);
+/* Whether that time has come. If not, `next_due` is no later. */
+bool mdx_links_is_due(struct mdx_links *links, int64_t time);
+void mdx_links_clear(struct mdx_links *links);
 
-/* At `listening`, unless it does already. */
-MDX_MUST_USE modex_status_t mdx_network_listen(struct mdx_network *network);
-void mdx_network_stop_listening(struct mdx_network *network);
-/* Tries all endpoints side by side, and keeps the first whose hub holds the secret. */
-MDX_MUST_USE modex_status_t mdx_network_dial(struct mdx_network *network,
-                                             const struct mdx_endpoints *endpoints, int purpose,
-                                             uint32_t patience_ms);
-
-void mdx_link_send(struct mdx_link *link, const struct mdx_slice *parts, size_t count);
-/* The body lies in `blob`, which may be NULL. */
-void mdx_link_send_frame(struct mdx_link *link, const struct mdx_frame *frame,
-                         struct mdx_blob *blob);
-/* NULL is allowed. The caller hears no more of it. */
+/* A link that waits to be dialled, with a random id for 0. NULL without memory. */
+struct mdx_link *mdx_link_new(struct mdx_links *links, uint64_t id);
+/* The body is `parts`. */
+void mdx_link_send_parts(struct mdx_link *link, struct mdx_message message,
+                         const struct mdx_slice *parts, size_t count);
+/* The body lies in `blob`, which may be NULL. `link` may be NULL too. */
+void mdx_link_send(struct mdx_link *link, struct mdx_message message, struct mdx_blob *blob);
+/* Bytes of whole messages that the owner has had. */
+uint64_t mdx_link_delivered(const struct mdx_link *link);
+/* Whether it has yet to deliver what a round or a request depends on. */
+bool mdx_link_owes(const struct mdx_link *link);
+/* These two take NULL, and the owner hears no more of the link. */
 void mdx_link_close(struct mdx_link *link);
+/* Says goodbye once its messages are delivered. A patient one outlasts an outage for that. */
+void mdx_link_finish(struct mdx_link *link, bool is_patient);
+
+/* dial.c */
+
+/* Tries the endpoints side by side, again and again. NULL without memory. */
+struct mdx_link *mdx_link_dial(struct mdx_links *links, uint64_t id,
+                               const struct mdx_endpoints *endpoints, uint32_t hub);
+/* For a link that has never been up: whether every address has said no. */
+bool mdx_dial_is_refused(const struct mdx_dial *dial);
+/* What each address has done. */
+void mdx_dial_explain(const struct mdx_dial *dial, struct mdx_buffer *out);
+
+/* Between link.c and dial.c */
+
+void mdx_dial_progress(struct mdx_link *link);
+void mdx_dial_record(const struct mdx_conn *attempt, int error);
+/* NULL without memory. */
+struct mdx_conn *mdx_conn_new(struct mdx_links *links);
+/* Takes NULL too. */
+void mdx_conn_close(struct mdx_conn *conn, bool reset);
+void mdx_conn_watch_lifeline(struct mdx_conn *conn);
 
 #endif

@@ -4,11 +4,9 @@
 #include "base/interfaces.h"
 
 #include <arpa/inet.h>
-#include <linux/sockios.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
 
 enum { KEEPALIVE_SECONDS_MAX = 32767, KEEPALIVE_COUNT = 8 };
 enum { SMALL_SEGMENT = 1200 }; /* fits the least MTU of IPv6 */
@@ -123,31 +121,6 @@ int mdx_tcp_connect(const struct mdx_endpoint *endpoint, bool small_segments)
 {
     union mdx_address address = to_address(endpoint);
     return mdx_inet_connect(&address, small_segments ? SMALL_SEGMENT : 0);
-}
-
-void mdx_tcp_keep_alive(int fd, uint32_t timeout_ms)
-{
-    int seconds = (int)mdx_max(timeout_ms / 1000, 2);
-    int interval =
-        (int)mdx_min(mdx_max((size_t)seconds / 2 / KEEPALIVE_COUNT, 1), KEEPALIVE_SECONDS_MAX);
-    int count = (int)mdx_min((size_t)(seconds / 2 / interval), KEEPALIVE_COUNT);
-    int idle = (int)mdx_min((size_t)(seconds - count * interval), KEEPALIVE_SECONDS_MAX);
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPIDLE, &idle, sizeof idle);
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPINTVL, &interval, sizeof interval);
-    setsockopt(fd, IPPROTO_TCP, TCP_KEEPCNT, &count, sizeof count);
-    setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){timeout_ms > 0}, sizeof(int));
-}
-
-enum mdx_tcp_health mdx_tcp_health(int fd, uint32_t timeout_ms)
-{
-    struct tcp_info info = {0};
-    int unsent = 0;
-    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
-    ioctl(fd, SIOCOUTQ, &unsent);
-    bool unanswered = info.tcpi_retransmits > 0 || info.tcpi_probes > 1;
-    if (unanswered && info.tcpi_last_ack_recv >= timeout_ms)
-        return MDX_TCP_SILENT;
-    return unsent > 0 ? MDX_TCP_SENDING : MDX_TCP_IDLE;
 }
 
 struct mdx_phrase mdx_endpoint_name(const struct mdx_endpoint *endpoint)

@@ -19,18 +19,6 @@ MDX_MUST_USE modex_status_t mdx_tcp_listen(const struct mdx_settings *settings,
 /* Begins to connect. Returns the socket, or -1 with errno. With `small_segments`, both ends send
  * only packets that any path carries. */
 int mdx_tcp_connect(const struct mdx_endpoint *endpoint, bool small_segments);
-/* Has the kernel end the connection if the other host stays silent while nothing is under way. */
-void mdx_tcp_keep_alive(int fd, uint32_t timeout_ms);
-
-enum mdx_tcp_health {
-    MDX_TCP_IDLE,
-    MDX_TCP_SENDING,
-    MDX_TCP_SILENT, /* the other host has acknowledged nothing for `timeout_ms` */
-};
-
-/* For the times when something is. Not TCP_USER_TIMEOUT, which also ends a connection whose other
- * end is merely stopped, and so does not read. */
-enum mdx_tcp_health mdx_tcp_health(int fd, uint32_t timeout_ms);
 
 struct mdx_endpoint mdx_endpoint_of(const union mdx_address *address);
 struct mdx_phrase mdx_endpoint_name(const struct mdx_endpoint *endpoint);

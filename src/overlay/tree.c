@@ -1,163 +1,253 @@
 #include "overlay/tree.h"
 
 #include "core/failure.h"
+#include "core/group.h"
 #include "core/requests.h"
 #include "core/spawn.h"
-#include "overlay/agreement.h"
-#include "overlay/gathering.h"
-#include "overlay/inquiry.h"
 
-static void contribute(void *tree, struct mdx_round *round)
+/* Below this, relaying a message costs less than making a link for it. */
+enum { DIRECT_FROM = 1024 };
+
+static int here(const struct mdx_tree *tree)
 {
-    mdx_gathering_contribute(tree, round);
+    return tree->core->layout.here;
 }
 
-static void watch(void *tree, struct mdx_round *round)
+bool mdx_tree_is_below(const struct mdx_tree *tree, int host, int top)
 {
-    mdx_inquiry_watch(tree, round);
+    while (host >= 0 && host != top)
+        host = tree->hosts[host].parent;
+    return host == top;
 }
 
-static void report(void *tree, const struct mdx_fault *fault)
+int mdx_tree_edge_to(const struct mdx_tree *tree, int host)
 {
-    mdx_agreement_report(tree, fault);
+    while (host != 0 && tree->hosts[host].parent != here(tree))
+        host = tree->hosts[host].parent;
+    for (int edge = 1; host != 0 && edge <= tree->branch.child_count; edge++)
+        if (tree->edges[edge].host == host)
+            return edge;
+    return 0;
 }
 
-static modex_status_t forward(void *tree, int host, uint32_t number, const struct mdx_request *ask)
+bool mdx_tree_is_first_child(const struct mdx_tree *tree)
+{
+    int host = 1;
+    while (host < here(tree) && tree->hosts[host].parent != tree->branch.parent)
+        host++;
+    return host == here(tree);
+}
+
+static void note_traffic(struct mdx_tree *tree, const struct mdx_message *message)
+{
+    bool is_round = message->type == MDX_MSG_GATHER || message->type == MDX_MSG_SPREAD;
+    tree->is_shared |= mdx_message_is_routed(message) && (!is_round || message->round.group != 0);
+}
+
+static void transmit(struct mdx_tree *tree, struct mdx_message message,
+                     const struct mdx_slice *parts, size_t count)
+{
+    const struct mdx_tree_links *links = &tree->links;
+    note_traffic(tree, &message);
+    if (message.to != MDX_ALL_HOSTS)
+        links->send(links->context, tree->edges[mdx_tree_edge_to(tree, (int)message.to)].host,
+                    message, parts, count);
+    for (int i = 0; message.to == MDX_ALL_HOSTS && i < tree->branch.child_count; i++)
+        links->send(links->context, tree->branch.children[i], message, parts, count);
+}
+
+static bool address(struct mdx_tree *tree, int host, struct mdx_message *message)
+{
+    message->to = (uint32_t)host;
+    message->from = (uint32_t)here(tree);
+    if (host == here(tree))
+        mdx_failure_raise_error(tree->core, MODEX_CORRUPT, "a message is for its own sender");
+    return host != here(tree);
+}
+
+void mdx_tree_send_parts(struct mdx_tree *tree, int host, struct mdx_message message,
+                         const struct mdx_slice *parts, size_t count)
+{
+    if (address(tree, host, &message))
+        transmit(tree, message, parts, count);
+}
+
+void mdx_tree_send(struct mdx_tree *tree, int host, struct mdx_message message)
+{
+    mdx_tree_send_parts(tree, host, message, &(struct mdx_slice){NULL, message.body}, 1);
+}
+
+void mdx_tree_send_cards(struct mdx_tree *tree, int host, struct mdx_message message,
+                         const struct mdx_slice *parts, size_t count)
+{
+    size_t size = 0;
+    for (size_t i = 0; i < count; i++)
+        size += parts[i].span.size;
+    if (!address(tree, host, &message))
+        return;
+    note_traffic(tree, &message);
+    if (size < DIRECT_FROM || tree->edges[mdx_tree_edge_to(tree, host)].host == host ||
+        !tree->links.send_direct(tree->links.context, message, parts, count))
+        transmit(tree, message, parts, count);
+}
+
+void mdx_tree_flood(struct mdx_tree *tree, int first, const struct mdx_edge *except,
+                    struct mdx_message message)
+{
+    for (int edge = first; edge <= tree->branch.child_count; edge++)
+        if (&tree->edges[edge] != except && tree->edges[edge].host >= 0)
+            mdx_tree_send(tree, tree->edges[edge].host, message);
+}
+
+bool mdx_tree_check(struct mdx_tree *tree, const struct mdx_buffer *body)
+{
+    if (body->failed)
+        mdx_failure_raise_error(tree->core, MODEX_NO_MEMORY, "out of memory");
+    return !body->failed;
+}
+
+bool mdx_tree_relay(struct mdx_core *core, const struct mdx_message *message, struct mdx_blob *blob)
+{
+    uint32_t hosts = (uint32_t)core->layout.host_count;
+    uint32_t own = (uint32_t)core->layout.here;
+    bool is_for_all = message->to == MDX_ALL_HOSTS;
+    if (message->from >= hosts || message->from == own || (message->to >= hosts && !is_for_all) ||
+        (message->to != own && !mdx_message_is_routed(message))) {
+        mdx_failure_raise_error(core, MODEX_CORRUPT, "a hub sent a message with no such host");
+        return false;
+    }
+    if (message->to != own)
+        transmit(core->transport.state, *message, &(struct mdx_slice){blob, message->body}, 1);
+    return message->to == own || is_for_all;
+}
+
+/* ---- The core's transport ---- */
+
+static modex_status_t forward(void *tree, int host, uint32_t ticket, const struct mdx_request *ask)
 {
     struct mdx_buffer body = {0};
-    struct mdx_frame frame = mdx_link_frame(MDX_LINK_REQUEST, 0, number);
     mdx_request_write(&body, ask);
-    frame.body = mdx_buffer_span(&body);
     modex_status_t status = mdx_buffer_status(&body);
     if (status == MODEX_OK)
-        mdx_route(tree, host, frame);
+        mdx_tree_send(tree, host,
+                      (struct mdx_message){MDX_MSG_REQUEST, .request.ticket = ticket,
+                                           .body = mdx_buffer_span(&body)});
     mdx_buffer_free(&body);
     return status;
 }
 
-static void reply(void *tree, int host, uint32_t number, modex_status_t status,
+static void reply(void *tree, int host, uint32_t ticket, modex_status_t status,
                   struct mdx_span value)
 {
-    uint8_t code[sizeof(uint32_t)];
-    mdx_store32(code, status);
-    struct mdx_slice parts[] = {{NULL, mdx_span(code, sizeof code)}, {NULL, value}};
-    mdx_route_parts(tree, host, mdx_link_frame(MDX_LINK_ANSWER, 0, number), parts,
-                    MDX_COUNT(parts));
+    mdx_tree_send_cards(tree, host,
+                        (struct mdx_message){MDX_MSG_ANSWER, .request = {ticket, status}},
+                        &(struct mdx_slice){NULL, value}, 1);
 }
 
-static void post(void *context, struct mdx_frame frame)
+static void post(void *context, struct mdx_message message)
 {
     struct mdx_tree *tree = context;
-    if (tree->branch.parent < 0)
-        mdx_route_down(tree, frame);
-    else
-        mdx_route(tree, 0, frame);
+    mdx_tree_send(tree, tree->branch.parent < 0 ? (int)MDX_ALL_HOSTS : 0, message);
 }
 
 static void progress(void *tree)
 {
-    mdx_inquiry_progress(tree);
-    mdx_agreement_progress(tree);
+    mdx_outage_progress(tree);
+    mdx_sweep_progress(tree);
+    mdx_shutdown_progress(tree);
 }
 
 static void release(void *tree)
 {
-    mdx_gathering_clear(tree);
-    mdx_inquiry_clear(tree);
+    mdx_allgather_clear(tree);
+    mdx_sweep_clear(tree);
+    mdx_outage_clear(tree);
     free(tree);
 }
 
 modex_status_t mdx_tree_open(struct mdx_core *core, const struct mdx_node *hosts,
-                             struct mdx_wire wire)
+                             struct mdx_tree_links links)
 {
-    static const struct mdx_transport_ops ops = {MDX_LINKS, contribute, watch,   report, forward,
-                                                 reply,     progress,   release, post};
-    int here = core->layout.here;
-    struct mdx_branch branch = {.parent = hosts[here].parent};
+    static const struct mdx_transport_ops ops = {.kind = MDX_LINKS,
+                                                 .contribute = mdx_allgather_contribute,
+                                                 .watch = mdx_sweep_watch,
+                                                 .report = mdx_sweep_report,
+                                                 .forward = forward,
+                                                 .reply = reply,
+                                                 .progress = progress,
+                                                 .free = release,
+                                                 .post = post};
+    int own = core->layout.here;
+    struct mdx_branch branch = {.parent = hosts[own].parent};
     for (int host = 1; host < core->layout.host_count; host++) {
-        if (hosts[host].parent == here && branch.child_count == MDX_FAN_OUT)
-            return mdx_fail(MODEX_CORRUPT, "the job's plan gives this host too many children");
-        if (hosts[host].parent == here)
+        if (hosts[host].parent == own && branch.child_count == MDX_FAN_OUT)
+            return mdx_fail(MODEX_CORRUPT, "the node map gives this host too many children");
+        if (hosts[host].parent == own)
             branch.children[branch.child_count++] = host;
     }
     struct mdx_tree *tree = malloc(sizeof *tree);
     if (!tree)
         return mdx_no_memory();
-    *tree = (struct mdx_tree){core, hosts, wire, branch, .agreement.speaks = here == 0};
-    TAILQ_INIT(&tree->gatherings);
-    TAILQ_INIT(&tree->inquiries);
+    *tree = (struct mdx_tree){core, hosts, links, branch, .edges[0].host = branch.parent};
+    for (int i = 0; i < branch.child_count; i++)
+        tree->edges[1 + i].host = branch.children[i];
+    TAILQ_INIT(&tree->allgathers);
+    TAILQ_INIT(&tree->sweeps);
+    TAILQ_INIT(&tree->outages);
     core->transport = (struct mdx_transport){&ops, tree};
     return MODEX_OK;
 }
 
-bool mdx_tree_relay(struct mdx_core *core, const struct mdx_frame *frame, struct mdx_blob *blob)
+static modex_status_t take_routed(struct mdx_tree *tree, const struct mdx_message *message,
+                                  struct mdx_blob *blob)
 {
-    uint32_t hosts = (uint32_t)core->layout.host_count;
-    bool ours_returns = frame->link.from == (uint32_t)core->layout.here &&
-                        (frame->link.to == frame->link.from || frame->link.to == MDX_ALL_HOSTS);
-    if (frame->link.from < hosts && (frame->link.to < hosts || frame->link.to == MDX_ALL_HOSTS) &&
-        !ours_returns)
-        return mdx_route_on(core->transport.state, frame, blob);
-    mdx_failure_raise_error(core, MODEX_CORRUPT, "a hub sent a message with no such host");
-    return false;
-}
-
-static modex_status_t take_request_or_answer(struct mdx_core *core, const struct mdx_frame *frame)
-{
-    struct mdx_span value = frame->body;
     struct mdx_request ask;
-    uint32_t status;
-    if (frame->type == MDX_LINK_REQUEST && mdx_request_read(frame->body, &ask))
-        mdx_request_serve(core, (int)frame->link.from, frame->link.number, &ask);
-    else if (frame->type == MDX_LINK_ANSWER && mdx_read32(&value, &status))
-        mdx_request_answered(core, frame->link.number, mdx_status_from_wire(status), value);
-    else
-        return mdx_fail(MODEX_CORRUPT, "it is cut short");
-    return MODEX_OK;
-}
-
-static modex_status_t dispatch(struct mdx_tree *tree, const struct mdx_frame *frame,
-                               struct mdx_blob *blob)
-{
-    switch (frame->type) {
-    case MDX_LINK_GATHER:
-    case MDX_LINK_SPREAD:
-    case MDX_LINK_PIECES:
-        return mdx_gathering_receive(tree, frame, blob);
-    case MDX_LINK_INQUIRE:
-    case MDX_LINK_ROLL:
-    case MDX_LINK_ABSENT:
-        return mdx_inquiry_receive(tree, frame);
-    case MDX_LINK_REQUEST:
-    case MDX_LINK_ANSWER:
-        return take_request_or_answer(tree->core, frame);
-    case MDX_LINK_JOB:
-    case MDX_LINK_JOB_READY:
-    case MDX_LINK_JOB_START:
-    case MDX_LINK_JOB_ENDED:
-    case MDX_LINK_JOB_OVER:
-        return mdx_spawn_receive(tree->core, frame);
+    switch (message->type) {
+    case MDX_MSG_GATHER:
+    case MDX_MSG_SPREAD:
+    case MDX_MSG_PIECES:
+        return mdx_allgather_receive(tree, message, blob);
+    case MDX_MSG_REQUEST:
+        if (!mdx_request_read(message->body, &ask))
+            return mdx_fail(MODEX_CORRUPT, "it is cut short");
+        mdx_request_serve(tree->core, (int)message->from, message->request.ticket, &ask);
+        return MODEX_OK;
+    case MDX_MSG_ANSWER:
+        mdx_request_answered(tree->core, message->request.ticket,
+                             mdx_status_from_wire(message->request.status), message->body);
+        return MODEX_OK;
     default:
-        return mdx_agreement_receive(tree, frame);
+        return message->type >= MDX_MSG_JOB && message->type <= MDX_MSG_JOB_OVER
+                   ? mdx_spawn_receive(tree->core, message)
+                   : mdx_fail(MODEX_CORRUPT, "its type %u is unknown", message->type);
     }
 }
 
-void mdx_tree_receive(struct mdx_core *core, const struct mdx_frame *frame, struct mdx_blob *blob)
+static modex_status_t take_from_neighbour(struct mdx_tree *tree, int neighbour,
+                                          const struct mdx_message *message)
 {
-    modex_status_t status = dispatch(core->transport.state, frame, blob);
-    if (status == MODEX_CORRUPT || status == MODEX_UNSUPPORTED)
+    int edge = mdx_tree_edge_to(tree, (int)message->from);
+    if (neighbour != (int)message->from || tree->edges[edge].host != neighbour)
+        return mdx_fail(MODEX_CORRUPT, "only a neighbour may send its type %u", message->type);
+    tree->edges[edge].missed_sweep = false;
+    if (message->type == MDX_MSG_OUTAGE)
+        return mdx_outage_receive(tree, edge, message);
+    return message->type >= MDX_MSG_QUERY && message->type <= MDX_MSG_FAULT
+               ? mdx_sweep_receive(tree, edge, message)
+               : mdx_shutdown_receive(tree, edge, message);
+}
+
+void mdx_tree_receive(struct mdx_core *core, int neighbour, const struct mdx_message *message,
+                      struct mdx_blob *blob)
+{
+    struct mdx_tree *tree = core->transport.state;
+    note_traffic(tree, message);
+    modex_status_t status = mdx_message_is_routed(message)
+                                ? take_routed(tree, message, blob)
+                                : take_from_neighbour(tree, neighbour, message);
+    if (status == MODEX_CORRUPT)
         mdx_error_prepend("a message from %s is refused: ",
-                          mdx_core_host_name(core, (int)frame->link.from));
+                          mdx_core_host_name(core, (int)message->from));
     if (status != MODEX_OK)
         mdx_failure_raise_error(core, status, mdx_error());
-}
-
-void mdx_tree_send(struct mdx_core *core, int host, struct mdx_frame frame)
-{
-    mdx_route(core->transport.state, host, frame);
-}
-
-void mdx_tree_lose(struct mdx_core *core, int host, enum mdx_link_loss loss)
-{
-    mdx_agreement_lose(core->transport.state, host, loss);
 }

@@ -1,38 +1,139 @@
-/* The transport over links, without their sockets. The hosts form a tree with host 0 as its root. A
- * round's bundles go up to its coordinator and down again, and cross each link once. */
+/* The transport over links, without their sockets. The hosts form a tree with host 0 as its root.
+ * tree.c routes messages through it; the other four files each speak one protocol on it. */
 #ifndef MDX_OVERLAY_TREE_H
 #define MDX_OVERLAY_TREE_H
 
 #include "base/blob.h"
 #include "core/state.h"
-#include "format/link.h"
+#include "format/message.h"
 #include "format/node_map.h"
 
 /* The children of one hub, at most. 8,192 hosts are then three links from the root. */
-enum { MDX_FAN_OUT = 32 };
+enum { MDX_FAN_OUT = 32, MDX_MESSAGE_PARTS_MAX = MDX_FAN_OUT + 4 };
 
-/* How messages travel. Each link keeps their order. `parts` begin with the frame's header. */
-struct mdx_wire {
+/* How messages travel. Each link keeps their order. The body is `parts`. */
+struct mdx_tree_links {
     void *context;
-    /* To the parent or a child. */
-    void (*send)(void *context, int neighbour, const struct mdx_slice *parts, size_t count);
-    /* To any other host, on a link of its own; false if there can be none. If making that link
-     * fails later, the message comes back through mdx_tree_relay. */
-    bool (*send_direct)(void *context, int host, const struct mdx_slice *parts, size_t count);
+    void (*send)(void *context, int neighbour, struct mdx_message, const struct mdx_slice *parts,
+                 size_t count);
+    /* To any other host, past the tree; false if there is no such way. */
+    bool (*send_direct)(void *context, struct mdx_message, const struct mdx_slice *parts,
+                        size_t count);
+    /* Whether the neighbour has yet to acknowledge what a round or request depends on. */
+    bool (*owes)(void *context, int neighbour);
 };
 
-/* Borrows `hosts`, the plan's. */
-MDX_MUST_USE modex_status_t mdx_tree_open(struct mdx_core *core, const struct mdx_node *hosts,
-                                          struct mdx_wire wire);
-/* Passes on a message that is for other hosts; true if it is for this one, or for this one too. The
- * frame's body lies in `blob`. */
-bool mdx_tree_relay(struct mdx_core *core, const struct mdx_frame *frame, struct mdx_blob *blob);
-/* Takes one that is for this host. */
-void mdx_tree_receive(struct mdx_core *core, const struct mdx_frame *frame, struct mdx_blob *blob);
-/* Sends one with no cards along the tree. */
-void mdx_tree_send(struct mdx_core *core, int host, struct mdx_frame frame);
+/* A host's place in a tree. */
+struct mdx_branch {
+    int parent; /* -1 at the top */
+    int child_count;
+    int children[MDX_FAN_OUT];
+};
 
-enum mdx_link_loss { MDX_LINK_CLOSED, MDX_LINK_SILENT };
-void mdx_tree_lose(struct mdx_core *core, int host, enum mdx_link_loss loss);
+/* A link of the job's tree, from this host. */
+struct mdx_edge {
+    int host; /* at the other end; -1 for the root's parent */
+    enum mdx_link_state state;
+    int64_t since; /* of a silence */
+    bool announced, noticed;
+    bool missed_sweep;           /* and has sent nothing since */
+    uint32_t done_jobs;          /* as in its last MDX_MSG_DONE */
+    bool has_stopped;            /* that was after a fatal fault */
+    struct mdx_fault *departure; /* once its ranks have ended: the fault, should one be needed */
+};
+
+struct mdx_tree {
+    struct mdx_core *core;
+    const struct mdx_node *hosts;
+    struct mdx_tree_links links;
+    struct mdx_branch branch;
+    struct mdx_edge edges[1 + MDX_FAN_OUT]; /* the parent's first, then as `branch.children` */
+    bool is_shared; /* it has carried more than rounds of the whole job along its own links */
+
+    TAILQ_HEAD(, mdx_allgather) allgathers;
+    struct mdx_codec codec;
+    TAILQ_HEAD(, mdx_sweep) sweeps;
+    TAILQ_HEAD(, mdx_outage) outages;
+    struct mdx_shutdown {
+        bool alerted; /* some rank of the job has ended */
+        enum mdx_severity { MDX_NO_FAULT, MDX_AN_ERROR, MDX_A_FATAL_FAULT } decided;
+        bool partial;             /* some host with ranks cannot be told of the fault */
+        bool is_orphan;           /* it has decided on the fault in its parent's place */
+        bool vacant, has_stopped; /* these three as the neighbours know them */
+        uint32_t done_jobs;
+        int64_t stopped_at;
+    } shutdown;
+};
+
+/* tree.c */
+
+/* Borrows `hosts`, the node map's. The core's transport then has the tree as its state. */
+MDX_MUST_USE modex_status_t mdx_tree_open(struct mdx_core *core, const struct mdx_node *hosts,
+                                          struct mdx_tree_links links);
+/* Passes on a message that is for other hosts; true if it is for this one, or for this one too. Its
+ * body lies in `blob`. */
+bool mdx_tree_relay(struct mdx_core *core, const struct mdx_message *message,
+                    struct mdx_blob *blob);
+/* Takes one that is for this host. `neighbour` has passed it on, or is -1 for a direct link. */
+void mdx_tree_receive(struct mdx_core *core, int neighbour, const struct mdx_message *message,
+                      struct mdx_blob *blob);
+
+/* To any host, along the tree's links alone, and so in order. */
+void mdx_tree_send(struct mdx_tree *tree, int host, struct mdx_message message);
+void mdx_tree_send_parts(struct mdx_tree *tree, int host, struct mdx_message message,
+                         const struct mdx_slice *parts, size_t count);
+/* The same, but past the tree where that pays. */
+void mdx_tree_send_cards(struct mdx_tree *tree, int host, struct mdx_message message,
+                         const struct mdx_slice *parts, size_t count);
+/* To each neighbour from the edge `first` on, but for `except`, which may be NULL. */
+void mdx_tree_flood(struct mdx_tree *tree, int first, const struct mdx_edge *except,
+                    struct mdx_message message);
+/* Whether the body could be built. If not, that is raised as a fault. */
+bool mdx_tree_check(struct mdx_tree *tree, const struct mdx_buffer *body);
+/* The index of the edge that leads to another host. */
+int mdx_tree_edge_to(const struct mdx_tree *tree, int host);
+bool mdx_tree_is_below(const struct mdx_tree *tree, int host, int top);
+/* Whether the parent's other children have higher numbers. Of siblings that see the same, only
+ * that one prints it. */
+bool mdx_tree_is_first_child(const struct mdx_tree *tree);
+
+/* allgather.c: a round's bundles, up the tree of its group's hosts and down again */
+
+void mdx_allgather_contribute(void *tree, struct mdx_round *round);
+/* MDX_MSG_GATHER, _SPREAD and _PIECES. */
+MDX_MUST_USE modex_status_t mdx_allgather_receive(struct mdx_tree *tree,
+                                                  const struct mdx_message *message,
+                                                  struct mdx_blob *blob);
+void mdx_allgather_clear(struct mdx_tree *tree);
+
+/* sweep.c: who is missing from a round, and which fault came first */
+
+void mdx_sweep_watch(void *tree, struct mdx_round *round);
+void mdx_sweep_report(void *tree, const struct mdx_fault *fault);
+/* MDX_MSG_QUERY, _SWEEP, _FOUND and _FAULT. */
+MDX_MUST_USE modex_status_t mdx_sweep_receive(struct mdx_tree *tree, int edge,
+                                              const struct mdx_message *message);
+void mdx_sweep_progress(struct mdx_tree *tree);
+void mdx_sweep_clear(struct mdx_tree *tree);
+
+/* outage.c: hosts that are silent or gone, and when that matters */
+
+/* What the link to a neighbour has become. A silence has lasted for `age_ms`. */
+void mdx_tree_set_link(struct mdx_core *core, int neighbour, enum mdx_link_state state,
+                       int64_t age_ms);
+MDX_MUST_USE modex_status_t mdx_outage_receive(struct mdx_tree *tree, int edge,
+                                               const struct mdx_message *message);
+void mdx_outage_progress(struct mdx_tree *tree);
+void mdx_outage_clear(struct mdx_tree *tree);
+
+/* shutdown.c: the job's end, with or without a fault */
+
+enum mdx_severity mdx_severity_of(const struct mdx_tree *tree, const struct mdx_fault *fault);
+/* Makes it the fault of this host and of all below it. */
+void mdx_shutdown_decide(struct mdx_tree *tree, const struct mdx_fault *fault, bool prints);
+/* MDX_MSG_ALERT, _VERDICT, _VACANT, _DONE and _END. */
+MDX_MUST_USE modex_status_t mdx_shutdown_receive(struct mdx_tree *tree, int edge,
+                                                 const struct mdx_message *message);
+void mdx_shutdown_progress(struct mdx_tree *tree);
 
 #endif

@@ -287,7 +287,7 @@ void mdx_server_stop(void *context, struct mdx_hub *hub)
 {
     struct mdx_server *server = context;
     give_up_starting(server, false);
-    mdx_children_stop(&server->children, mdx_hub_fault(hub)->requested);
+    mdx_children_stop(&server->children, (mdx_hub_fault(hub)->kind == MDX_FAULT_RANK_SIGNALLED));
 }
 
 void mdx_server_stopped(void *server, struct mdx_hub *hub)

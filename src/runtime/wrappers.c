@@ -110,7 +110,7 @@ static uint32_t choose_ending(const struct wrappers *wrappers, const struct mdx_
     const struct mdx_fault *fault = mdx_hub_fault(wrappers->hub);
     if (!fault->fatal)
         return MDX_TASK_AS_RANK | (left_mpi_open(rank) ? MDX_TASK_NO_GOODBYE : 0);
-    if (fault->requested)
+    if ((fault->kind == MDX_FAULT_RANK_SIGNALLED))
         return MDX_TASK_AS_RANK;
     return MDX_TASK_WITH_CODE;
 }
@@ -124,7 +124,8 @@ static bool may_release(const struct wrappers *wrappers)
         return false;
     if (!fault->fatal)
         return mdx_can_reach_each_host(core);
-    return core->life >= MDX_STOPPING && (fault->requested || wrappers->is_overdue);
+    return core->life >= MDX_STOPPING &&
+           ((fault->kind == MDX_FAULT_RANK_SIGNALLED) || wrappers->is_overdue);
 }
 
 /* Slurm kills what is left of a step on a host once its last task there has ended, so one wrapper
@@ -152,7 +153,8 @@ static void release_ended(struct wrappers *wrappers)
 {
     const struct mdx_job *job = first_job(wrappers);
     const struct mdx_fault *fault = mdx_hub_fault(wrappers->hub);
-    uint32_t flags = fault->fatal && !fault->requested ? MDX_TASK_NO_GOODBYE : 0;
+    uint32_t flags =
+        fault->fatal && !(fault->kind == MDX_FAULT_RANK_SIGNALLED) ? MDX_TASK_NO_GOODBYE : 0;
     int last = choose_last(wrappers);
     for (int index = 0; index < job->local_size; index++)
         if (job->ranks[index].state == MDX_RANK_ENDED && index != last)
@@ -184,9 +186,10 @@ static void stop(void *context, struct mdx_hub *hub)
 {
     struct wrappers *wrappers = context;
     const struct mdx_fault *fault = mdx_hub_fault(hub);
-    struct mdx_frame order = {.type = MDX_STOP,
-                              .stop.requested = fault->requested,
-                              .body = mdx_text(fault->requested ? fault->text : "")};
+    struct mdx_frame order = {
+        .type = MDX_STOP,
+        .stop.requested = (fault->kind == MDX_FAULT_RANK_SIGNALLED),
+        .body = mdx_text((fault->kind == MDX_FAULT_RANK_SIGNALLED) ? fault->text : "")};
     mdx_server_stop(&wrappers->server, hub);
     for (int index = 0; index < mdx_hub_layout(hub)->local_size; index++)
         tell(wrappers, index, &order);
@@ -199,7 +202,7 @@ static bool others_know(const struct wrappers *wrappers)
 {
     struct mdx_hub *hub = wrappers->hub;
     /* A request that only some ranks have had must still reach the other hosts. */
-    if (mdx_hub_fault(hub)->requested && mdx_hub_all_are_signalled(hub))
+    if ((mdx_hub_fault(hub)->kind == MDX_FAULT_RANK_SIGNALLED) && mdx_hub_all_are_signalled(hub))
         return true;
     bool known = mdx_hub_fault_is_known(hub);
     for (int index = 0; index < first_job(wrappers)->local_size; index++)
@@ -213,9 +216,9 @@ static void release_all(struct wrappers *wrappers)
     const struct mdx_job *job = first_job(wrappers);
     const struct mdx_fault *fault = mdx_hub_fault(wrappers->hub);
     bool must_abort = fault->fatal && !others_know(wrappers);
-    uint32_t flags = !fault->fatal || fault->requested ? 0
-                     : wrappers->is_leaving            ? MDX_TASK_NO_GOODBYE
-                                                       : MDX_TASK_AFTER_FAULT;
+    uint32_t flags = !fault->fatal || (fault->kind == MDX_FAULT_RANK_SIGNALLED) ? 0
+                     : wrappers->is_leaving ? MDX_TASK_NO_GOODBYE
+                                            : MDX_TASK_AFTER_FAULT;
     /* No launcher sees the status of a spawned rank. */
     int code = fault->fatal ? fault->exit_code : wrappers->server.failed_status;
     for (int index = 0, told = 0; index < job->local_size; index++) {

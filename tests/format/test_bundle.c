@@ -3,6 +3,8 @@
 #include "format/fault.h"
 #include "unit.h"
 
+#include <signal.h>
+
 enum { UNPACKED_SIZE_AT = 24 };
 static const struct mdx_bundle head = {
     {MDX_BROADCAST, MDX_DOOR_PMI, 2, 3}, .number = 4, .count = 1};
@@ -121,17 +123,32 @@ TEST(a_lying_frame_shows_its_claim_and_then_fails_to_unpack)
 
 TEST(a_fault_round_trips_and_needs_its_whole_header)
 {
-    struct mdx_fault sent = {MODEX_PEER_LOST,     255,  true, UINT64_MAX - 1,
-                             "rank 2 was killed", true, true};
+    struct mdx_fault sent = mdx_abort_fault(-1, mdx_text("on purpose\n"));
     struct mdx_fault got;
-    struct mdx_buffer bytes = {0};
-    mdx_fault_write(&bytes, &sent);
+    uint8_t room[MDX_FAULT_MAX];
+    sent.job = 3, sent.rank = 2, sent.host = 1;
+    sent.earliest_us = 700, sent.latest_us = 900;
+    struct mdx_span bytes = mdx_fault_pack(&sent, 1000, room);
     for (size_t size = 0; size <= bytes.size; size++)
-        assert_int_equal(mdx_fault_read(mdx_span(bytes.data, size), &got), size >= 16);
-    assert_true(got.status == sent.status && got.exit_code == sent.exit_code && got.fatal &&
-                got.time_us == sent.time_us && got.requested && got.is_abort);
-    assert_string_equal(got.text, sent.text);
-    mdx_buffer_free(&bytes);
+        assert_int_equal(mdx_fault_read(mdx_span(bytes.data, size), 5000, &got),
+                         size >= MDX_FAULT_HEADER);
+    assert_true(got.status == sent.status && got.exit_code == 255 && got.fatal);
+    assert_true(got.kind == MDX_FAULT_RANK_ABORTED && got.ending.code == -1);
+    assert_true(got.job == 3 && got.rank == 2 && got.host == 1);
+    assert_true(got.earliest_us == 4700 && got.latest_us == 4900);
+    assert_string_equal(got.text, "on purpose");
+}
+
+TEST(time_orders_two_faults_only_where_it_can)
+{
+    struct mdx_fault killed = {.kind = MDX_FAULT_RANK_ENDED, .ending.signal = SIGKILL};
+    struct mdx_fault exited = {.kind = MDX_FAULT_RANK_ENDED, .ending.code = 1};
+    killed.earliest_us = killed.latest_us = 20000;
+    assert_true(mdx_fault_precedes(&killed, &exited) && !mdx_fault_precedes(&exited, &killed));
+    killed.earliest_us = killed.latest_us = 200000;
+    assert_true(mdx_fault_precedes(&exited, &killed) && !mdx_fault_precedes(&killed, &exited));
+    killed.earliest_us = 0;
+    assert_true(mdx_fault_precedes(&killed, &exited));
 }
 
 TEST(tags_have_names)
@@ -152,6 +169,7 @@ int main(void)
         cmocka_unit_test(a_header_cannot_claim_another_size_than_its_payload),
         cmocka_unit_test(a_lying_frame_shows_its_claim_and_then_fails_to_unpack),
         cmocka_unit_test(a_fault_round_trips_and_needs_its_whole_header),
+        cmocka_unit_test(time_orders_two_faults_only_where_it_can),
         cmocka_unit_test(tags_have_names),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -41,7 +41,7 @@ TEST(a_torn_posting_is_not_taken_for_another_jobs)
     struct mdx_buffer posting = post("the contact info", "one");
     for (size_t at = 0; at < posting.size; at++) {
         assert_fails(open_posting(mdx_span(posting.data, at), "one", ""), MODEX_CORRUPT,
-                     "no invit");
+                     "no contact");
         posting.data[at] ^= 1;
         assert_false(mdx_posting_is_whole(mdx_buffer_span(&posting)));
         posting.data[at] ^= 1;

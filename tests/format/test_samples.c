@@ -50,10 +50,13 @@ static bool tell_payload(struct mdx_buffer *out, enum mdx_kind kind, struct mdx_
     struct mdx_fault fault;
     struct mdx_record record;
     if (kind == MDX_FAULT) {
-        if (!mdx_fault_read(payload, &fault))
+        if (!mdx_fault_read(payload, 0, &fault))
             return tell_refusal(out, "malformed");
-        mdx_printf(out, "status %d exit %d fatal %d time %" PRIu64 " text \"%s\"\n", fault.status,
-                   fault.exit_code, fault.fatal, fault.time_us, fault.text);
+        mdx_printf(out,
+                   "kind %d rank %d host %d status %d exit %d fatal %d age %" PRId64
+                   " detail \"%s\"\n",
+                   fault.kind, fault.rank, fault.host, fault.status, fault.exit_code, fault.fatal,
+                   -fault.latest_us, fault.text);
         return true;
     }
     for (size_t at = 0; at < payload.size; tell_record(out, &record))
@@ -247,7 +250,7 @@ static const struct format {
     {"layout.txt", .read = read_layout},
     {"links.txt", .tell = tell_messages},
     {"mapping.txt", .read = read_mapping},
-    {"node-map.txt", .tell = tell_plan},
+    {"node-map.txt", .tell = tell_node_map},
     {"pmi1-replies.txt", .step = step_pmi1_reply},
     {"pmi1-requests.txt", .step = step_pmi1_request},
     {"pmi2.txt", .step = step_pmi2},

@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-import tempfile
 
 import pytest
 
@@ -15,7 +14,6 @@ from harness import (
     ROOT,
     SANITIZED,
     in_cluster,
-    launch_command,
     lines,
     need,
     need_peers,
@@ -24,28 +22,10 @@ from harness import (
     program,
     under,
 )
+from staging import EXEC, LINKS, RESET, SUBSETS, TCP, staged
 
-LINKS, SUBSETS, ROUNDS, API = map(program, ["links", "subsets", "rounds", "api"])
-EXEC = [MODEX, "exec"]
-TCP = {"MODEX_TRANSPORT": "tcp"}
+ROUNDS, API = program("rounds"), program("api")
 HOMES = pytest.mark.parametrize("home", [[], EXEC], ids=["library", "exec"])
-# on HOST COMMAND runs there. bar HOST MATCH VERDICT adds a rule to its firewall.
-SHELL = """on() { $CLUSTER_RSH "$@"; }
-bar() { on $1 "nft 'add table inet t; add chain inet t in { type filter hook input priority 0; };
-                    add rule inet t in $2 $3'"; }
-set -e
-"""
-RESET = "reject with tcp reset"
-
-
-def staged(before, *command, hosts=(0, 1, 2), after="", launcher="hydra4", **options):
-    """Runs a job between two scripts on the head, with which Hydra has all its own traffic."""
-    need_peers(re.findall("nft", before.replace("bar ", "nft ")))
-    with tempfile.TemporaryDirectory() as folder:
-        job = [*launch_command(launcher, hosts, folder), *command]
-        script = f'{SHELL}{before}\n"$@"\n{after}'
-        slurm = launcher.startswith("srun")
-        return in_cluster(max(hosts) + 1, "bash", "-c", script, "-", *job, slurm=slurm, **options)
 
 
 @HOMES
@@ -93,8 +73,11 @@ def test_hosts_find_the_way_that_works(network):
 
 BARRIERS = {
     "refused": (f"bar n1 'ip saddr != 192.0.2.254' '{RESET}'", "refused"),
-    "dropped": ("bar n1 'ip saddr != 192.0.2.254' drop", "no answer"),
-    "one pair": ("bar n1 'ip saddr 192.0.2.3' drop", "no answer"),
+    "prohibited": (
+        "bar n1 'ip saddr != 192.0.2.254' 'reject with icmp host-prohibited'",
+        "No route",
+    ),
+    "one pair": (f"bar n1 'ip saddr 192.0.2.3' '{RESET}'", "refused"),
 }
 
 
@@ -102,9 +85,10 @@ BARRIERS = {
 @pytest.mark.parametrize("barrier", BARRIERS)
 def test_hosts_that_cannot_link_go_through_the_launcher(home, barrier):
     rule, cause = BARRIERS[barrier]
-    done = staged(rule, *home, LINKS, "transport", env={"MODEX_LOG": 1})
+    done = staged(rule, *home, LINKS, "transport")
     assert ok(done) == "launcher 3\nok 3\n"
-    assert re.search(f"goes through its launcher: .*n[23] cannot reach n1.*{cause}", done.stderr)
+    (line,) = our_lines(done)
+    assert re.match(f"n[23] cannot reach n1.*{cause}.*goes through its launcher", line)
 
 
 def test_the_doctor_says_why():
@@ -130,11 +114,11 @@ OWN_SOCKETS = "ss -Htnap | grep -E '\"(links|modex)\"' || true"
 
 
 @HOMES
-def test_nothing_listens_after_init_and_the_ports_are_the_given_ones(home):
+def test_only_the_root_listens_and_the_ports_are_the_given_ones(home):
     rule = "bar n1 'ip saddr != 192.0.2.254 tcp dport != 7001' drop"
     done = staged(rule, *home, LINKS, "steps", OWN_SOCKETS, env=TCP | {"MODEX_PORTS": "7001-7009"})
-    assert "LISTEN" not in ok(done)
-    assert done.stdout.count("192.0.2.1:7001") == 4
+    assert ok(done).count("LISTEN") == 1
+    assert re.findall(r"192.0.2.1:(\d+)", done.stdout) == ["7001"] * done.stdout.count("\n", 0, -1)
 
 
 def test_the_launcher_transport_opens_no_port(tmp_path):
@@ -150,7 +134,7 @@ def test_an_interface_can_be_chosen():
         """for n in 1 2 3; do on n$n ip addr add 198.51.100.$n/24 dev eth0 label eth0:ib; done"""
     )
     done = staged(second, LINKS, "steps", OWN_SOCKETS, env=TCP | {"MODEX_INTERFACE": "ib*,*:ib"})
-    assert ok(done).count("198.51.100.1:") == 4
+    assert ok(done).count("198.51.100.1:") >= 5 and "192.0.2.1:" not in done.stdout
     done = staged("", ROUNDS, 1, 1, env=TCP | {"MODEX_INTERFACE": "ib0"})
     assert "on n1, no interface that MODEX_INTERFACE=ib0 names has an address" in done.stderr
 
@@ -235,6 +219,12 @@ def received(*command, hosts):
     return [int(each) for each in counts]
 
 
+def test_an_alltoall_sends_no_empty_messages():
+    """One would have 60 bytes, and go through the root in a record of its own."""
+    idle, busy = (received(LINKS, "empty-alltoalls", n, hosts=range(12))[0] for n in (0, 200))
+    assert (busy - idle) / 200 < 11 * 11 * 60
+
+
 def test_in_an_alltoall_each_host_receives_its_share():
     share = 7 * 200_000
     assert all(
@@ -304,3 +294,10 @@ def test_our_threads_and_the_pmix_server_leave_the_ranks_core(home):
     threads = [line.split() for line in ok(done).splitlines()[:-1]]
     free = sorted(is_main for cpus, is_main in threads if cpus != "0")
     assert free == (["0", "1"] if home else ["0"])  # the hub's thread, and the server
+
+
+@HOMES
+@pytest.mark.parametrize("hosts", [(0, 0), (0, 1)], ids=["one host", "two hosts"])
+def test_a_subset_that_waits_for_a_member_in_its_last_finalize_names_it(home, hosts):
+    done = under("hydra4", *home, LINKS, "finalizing-member", hosts=hosts, timeout=30)
+    assert f"rank 1 on n{hosts[1] + 1} is in its last modex_finalize" in done.stdout

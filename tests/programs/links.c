@@ -59,6 +59,34 @@ static void alltoall(modex_t *job, char **arguments)
     free(bytes);
 }
 
+static void empty_alltoalls(modex_t *job, char **arguments)
+{
+    modex_bytes_t *pieces = calloc((size_t)modex_size(job), sizeof *pieces);
+    for (long count = number(arguments[0]); count > 0; count--) {
+        modex_cards_t *cards;
+        OK(modex_alltoall(job, pieces, &cards));
+        CHECK(modex_card(cards, 0).size == 0);
+        modex_cards_free(cards);
+    }
+    free(pieces);
+}
+
+/* The last rank goes to its finalize, and the others wait for it in a subset. */
+static void finalizing_member(modex_t *job, char **arguments)
+{
+    (void)arguments;
+    int ranks[] = {modex_rank(job), modex_size(job) - 1};
+    modex_t *subset;
+    if (ranks[0] == ranks[1]) {
+        CHECK(modex_finalize(job) == MODEX_PEER_LOST);
+        exit(EXIT_SUCCESS);
+    }
+    OK(modex_subset(job, ranks, 2, NULL, &subset));
+    CHECK(modex_fence(subset) == MODEX_PEER_LOST);
+    puts(modex_error());
+    exit(EXIT_SUCCESS);
+}
+
 static long peak_kib(void)
 {
     char line[256];
@@ -121,6 +149,8 @@ int main(int argc, char **argv)
     static const struct scenario scenarios[] = {{"transport", transport},
                                                 {"steps", steps},
                                                 {"alltoall", alltoall},
+                                                {"empty-alltoalls", empty_alltoalls},
+                                                {"finalizing-member", finalizing_member},
                                                 {"broadcast", broadcast},
                                                 {"name-after-exit", name_after_exit},
                                                 {"leave", leave},

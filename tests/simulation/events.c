@@ -29,6 +29,7 @@ void schedule(struct simulation *simulation, struct event event)
 {
     size_t at = simulation->events.size / sizeof event;
     event.order = event.order ? event.order : ++simulation->events_made;
+    event.due = event.due ? event.due : event.time;
     mdx_write(&simulation->events, mdx_span(&event, sizeof event));
     struct event *heap = (void *)simulation->events.data;
     for (; at > 0 && precedes(&event, &heap[(at - 1) / 2]); at = (at - 1) / 2)

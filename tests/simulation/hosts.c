@@ -4,10 +4,8 @@
 #include "base/descriptor.h"
 #include "hub/assembly.h"
 #include "overlay/alone.h"
-#include "overlay/census.h"
 
 #include <signal.h>
-#include <stdio.h>
 
 static void progress_by(struct host *host, int64_t time)
 {
@@ -17,16 +15,21 @@ static void progress_by(struct host *host, int64_t time)
     schedule(host->simulation, (struct event){time, HUB_PROGRESSES, .host = host->number});
 }
 
-/* No two hosts have been up for the same time. */
-static int64_t uptime_at_start(const struct host *host)
+int64_t clock_of(const struct host *host)
 {
-    return 1 + 100000 * (int64_t)host->number;
+    return host->uptime + host->simulation->now * (1024 + host->drift) / 1024;
+}
+
+int64_t time_when(const struct host *host, int64_t ms)
+{
+    int64_t time = (ms * MS - host->uptime) * 1024 / (1024 + host->drift) + 1;
+    return time > host->simulation->now ? time : host->simulation->now;
 }
 
 static void set_clock(struct host *host)
 {
-    host->core.now = uptime_at_start(host) + host->simulation->now / MS;
-    host->core.now_us = (uint64_t)(SECOND + host->simulation->now);
+    host->core.now_us = clock_of(host);
+    host->core.now = host->core.now_us / MS;
 }
 
 struct mdx_core *core_of(struct host *host)
@@ -45,15 +48,25 @@ void hub_progresses(struct host *host)
     int64_t due = mdx_core_progress(&host->core);
     if (due != MDX_NEVER &&
         expect(host->simulation, due > host->core.now, "n%d would spin", host->number))
-        progress_by(host, (due - uptime_at_start(host)) * MS);
+        progress_by(host, time_when(host, due));
 }
 
 void hub_closes(struct host *host)
 {
+    if (host->is_closing)
+        return;
     trace(host->simulation, "n%d closes", host->number);
-    host->closed = true;
-    if (!host->simulation->script.through_launcher)
-        close_links(host);
+    host->is_closing = true;
+    mdx_overlay_finish(host->overlay, mdx_core_has_failed(&host->core));
+    host->turn_at = 0;
+    overlay_progresses(host);
+}
+
+void hub_dies(struct host *host)
+{
+    trace(host->simulation, "n%d is gone", host->number);
+    close_sockets(host);
+    host->is_closing = host->closed = true;
 }
 
 /* ---- Actions ---- */
@@ -165,60 +178,14 @@ static void enter(void *context, enum mdx_life life)
 
 /* ---- Opening ---- */
 
-/* Each rank is registered by itself, in any order. */
-static modex_status_t take_census(struct simulation *simulation, struct mdx_buffer *plan)
-{
-    const struct script *script = &simulation->script;
-    struct mdx_census census = {.size = script->size};
-    struct mdx_buffer registration = {0};
-    modex_status_t status = MODEX_OK;
-    int order[RANKS_MAX] = {0};
-    for (int rank = 0; rank < script->size; rank++) {
-        int place = draw(simulation, rank + 1);
-        order[rank] = order[place];
-        order[place] = rank;
-    }
-    for (int i = 0; status == MODEX_OK && i < script->size; i++) {
-        int host = script->host_of[order[i]];
-        struct mdx_registration head = {(uint32_t)script->hub_rank[host],
-                                        .parent = (uint32_t)script->hub_rank[script->parent[host]]};
-        char name[16];
-        snprintf(name, sizeof name, "n%d", host);
-        registration.size = 0;
-        mdx_registration_write(&registration, &head, name,
-                               &(struct mdx_proc){order[i], order[i] % 2}, 1);
-        status = mdx_census_add(&census, mdx_buffer_span(&registration));
-    }
-    if (status == MODEX_OK)
-        status = mdx_census_write_plan(&census, plan);
-    mdx_buffer_free(&registration);
-    mdx_census_free(&census);
-    return status;
-}
-
-static void check_plan(struct host *host)
-{
-    const struct script *script = &host->simulation->script;
-    const struct mdx_node *planned = (const void *)host->node_map.hosts.data;
-    bool right = host->core.layout.here == host->number;
-    for (int rank = 0; right && rank < script->size; rank++) {
-        int at = script->host_of[rank];
-        right = mdx_layout_host_of(&host->core.layout, rank) == at &&
-                host->node_map.appnums[rank] == rank % 2 &&
-                planned[at].hub_rank == script->hub_rank[at] &&
-                planned[at].parent == (at ? script->parent[at] : -1);
-    }
-    expect(host->simulation, right, "n%d has the wrong plan", host->number);
-}
-
-static modex_status_t open_host(struct host *host, struct mdx_span plan)
+modex_status_t open_host(struct host *host, struct mdx_span node_map)
 {
     const struct script *script = &host->simulation->script;
     struct mdx_core *core = core_of(host);
     core->settings = script->settings;
     core->supervision = script->supervision;
     core->actions = (struct mdx_actions){host, deliver, answer, fail, say, .enter = enter};
-    modex_status_t status = mdx_node_map_read(plan, script->size, "job",
+    modex_status_t status = mdx_node_map_read(node_map, script->size, "job",
                                               script->hub_rank[host->number], &host->node_map);
     if (status == MODEX_OK)
         status = mdx_layout_open(mdx_buffer_span(&host->node_map.layout), &core->layout);
@@ -226,7 +193,6 @@ static modex_status_t open_host(struct host *host, struct mdx_span plan)
         status = mdx_core_open(core);
     if (status != MODEX_OK)
         return status;
-    check_plan(host);
     core->life = MDX_SERVING;
     if (script->host_count == 1) {
         mdx_alone_open(core);
@@ -234,36 +200,32 @@ static modex_status_t open_host(struct host *host, struct mdx_span plan)
     }
     return script->through_launcher
                ? use_launcher(host)
-               : mdx_tree_open(core, (const void *)host->node_map.hosts.data, wire_of(host));
+               : mdx_overlay_serve(host->overlay, (const void *)host->node_map.hosts.data);
 }
 
-void open_hosts(struct simulation *simulation)
+/* No two clocks show the same time, and few run at the same pace. */
+void make_hosts(struct simulation *simulation)
 {
-    size_t count = (size_t)simulation->script.host_count;
-    struct mdx_buffer plan = {0};
-    simulation->hosts = calloc(count, sizeof *simulation->hosts);
-    simulation->links = calloc(count * count, sizeof *simulation->links);
-    if (!simulation->hosts || !simulation->links)
+    simulation->hosts = calloc((size_t)simulation->script.host_count, sizeof *simulation->hosts);
+    if (!simulation->hosts)
         abort();
-    modex_status_t status = take_census(simulation, &plan);
-    for (struct host *host = simulation->hosts;
-         status == MODEX_OK && host < simulation->hosts + count; host++) {
+    for (int number = 0; number < simulation->script.host_count; number++) {
+        struct host *host = &simulation->hosts[number];
         host->simulation = simulation;
-        host->number = (int)(host - simulation->hosts);
-        host->progress_at = MDX_NEVER;
-        status = open_host(host, mdx_buffer_span(&plan));
+        host->number = number;
+        host->settings = simulation->script.settings;
+        host->uptime = 10 * SECOND + draw(simulation, 2000 * SECOND);
+        host->drift = draw(simulation, 2);
+        host->progress_at = host->turn_at = MDX_NEVER;
     }
-    expect(simulation, status == MODEX_OK, "%s", mdx_error());
-    mdx_buffer_free(&plan);
 }
 
 void free_hosts(struct simulation *simulation)
 {
     for (int number = 0; number < simulation->script.host_count; number++) {
+        mdx_overlay_free(simulation->hosts[number].overlay);
         mdx_core_close(&simulation->hosts[number].core);
         mdx_node_map_free(&simulation->hosts[number].node_map);
         mdx_buffer_free(&simulation->hosts[number].bundle);
     }
-    free(simulation->hosts);
-    free(simulation->links);
 }

@@ -1,8 +1,6 @@
 /* Holds what the hubs print, and how the job ends, against what really happened. */
 #include "simulation.h"
 
-#include "overlay/route.h"
-
 #include <ctype.h>
 #include <stdio.h>
 
@@ -79,7 +77,8 @@ static int find_stalled_step(const struct simulation *simulation, const char *li
 static void judge_notice(struct simulation *simulation, const char *line)
 {
     const struct script *script = &simulation->script;
-    if (script->mishap == HUB_STOPS || script->mishap == HUB_PAUSES)
+    if (script->mishap == HUB_STOPS || script->mishap == HUB_PAUSES ||
+        script->mishap == NETWORK_IS_FLAKY)
         return; /* it holds up more ranks than its own */
     int step = find_stalled_step(simulation, line, !script->through_launcher);
     if (expect(simulation,
@@ -140,7 +139,9 @@ static bool blames_culprit(const struct simulation *simulation, const char *text
     case ROUND_IS_TOO_BIG:
         return says(text, "raise MODEX_ROUND_MAX");
     case HUB_DIES:
-        return says(text, "rank %d on n%d ended, and its host's hub", script->hub_rank[host], host);
+        return script->supervision ? says(text, "the hub of host n%d (", host)
+                                   : says(text, "rank %d on n%d ended, and its host's hub",
+                                          script->hub_rank[host], host);
     case HUB_STOPS:
         return blames_stopped_hub(script, text);
     case HOST_IS_CUT_OFF:
@@ -161,6 +162,10 @@ void judge_line(struct host *host, const char *line)
     if (says(line, "a rank is still waiting for")) {
         expect(simulation, simulation->script.mishap != NO_MISHAP, "n%d printed: %s", host->number,
                line);
+    } else if (says(line, "still trying")) {
+        expect(simulation,
+               simulation->outage_count > 0 || simulation->script.mishap == NETWORK_IS_FLAKY,
+               "n%d printed: %s", host->number, line);
     } else if (says(line, "still waiting")) {
         judge_notice(simulation, line);
     } else {
@@ -178,7 +183,10 @@ static bool has_one_decider(const struct script *script)
     if (script->mishap == HUB_STOPS)
         return script->flat && script->group_count == 1 &&
                (culprits_host(script) != 0 || !script->round_timeout_ms);
-    return script->mishap != HOST_IS_CUT_OFF || culprits_host(script) != 0;
+    for (int host = 0; script->mishap == HOST_IS_CUT_OFF && host < script->host_count; host++)
+        if (script->parent[host] == culprits_host(script))
+            return false;
+    return true;
 }
 
 static void judge_failed_host(const struct host *host, const struct host *first)
@@ -243,7 +251,7 @@ static bool holds_nothing(const struct script *script, const struct mdx_core *co
     const struct mdx_tree *tree = core->transport.state;
     return TAILQ_EMPTY(&core->rounds) && TAILQ_EMPTY(&core->requests) &&
            !(all_finalized && core->store.scopes) &&
-           (core->transport.ops->kind != MDX_LINKS || TAILQ_EMPTY(&tree->gatherings));
+           (core->transport.ops->kind != MDX_LINKS || TAILQ_EMPTY(&tree->allgathers));
 }
 
 static void judge_success(struct simulation *simulation)

@@ -21,7 +21,7 @@ static void work(struct rank *rank)
     wake_at(rank, simulation->now + draw(simulation, simulation->script.work));
 }
 
-void start_rank(struct simulation *simulation, int number)
+void start_rank(struct simulation *simulation, int number, int64_t delay)
 {
     struct rank *rank = &simulation->ranks[number];
     *rank = (struct rank){simulation, .number = number};
@@ -29,7 +29,8 @@ void start_rank(struct simulation *simulation, int number)
         rank->open[group] = -1;
     if (simulation->script.supervision == MDX_UNSUPERVISED)
         mdx_rank_enter_door(core_of(host_of(rank)), number, MDX_DOOR_NATIVE);
-    work(rank);
+    simulation->begun_at = simulation->now + delay;
+    wake_at(rank, simulation->begun_at + draw(simulation, simulation->script.work));
 }
 
 void make_rank_exit(struct rank *rank, int status, int64_t delay)
@@ -62,7 +63,7 @@ void rank_exits(struct rank *rank, int status)
     if (script->through_launcher && status != 0)
         have_launcher_kill(simulation, status > 128 ? SECOND : 5 * SECOND);
     if (script->hub_rank[host->number] == rank->number)
-        hub_closes(host);
+        status > 128 ? hub_dies(host) : hub_closes(host);
     else
         mdx_rank_end(core, rank->number, (struct mdx_ending_of_rank){.known = false});
 }
@@ -206,7 +207,9 @@ static void ask(struct rank *rank, int index, bool publishes)
         step->activity == NAMES ? (publishes ? MDX_NAME_PUBLISH : MDX_NAME_AWAIT)
                                 : (publishes ? MDX_CARD_PUBLISH : MDX_CARD_AWAIT),
         mdx_round_scope(group, (struct mdx_tag){.door = MDX_DOOR_NATIVE}),
-        script->mishap <= RANKS_ARE_STUCK ? PATIENT_MS : IMPATIENT_MS,
+        script->mishap == NETWORK_IS_FLAKY  ? 0
+        : script->mishap <= RANKS_ARE_STUCK ? PATIENT_MS
+                                            : IMPATIENT_MS,
         model->members[owner],
         mdx_text(key.text),
         .value = publishes ? card_bytes(simulation, index, member, 0) : mdx_span(NULL, 0)};
@@ -307,15 +310,19 @@ static void strike(struct rank *rank)
     if (mishap >= RANK_IS_KILLED && mishap <= RANK_ABANDONS)
         strike_rank(rank);
     else if (mishap == HUB_DIES)
-        hub_closes(host);
-    else if (mishap == LINK_BREAKS)
-        cut_link(simulation, host->number, simulation->script.parent[host->number]);
+        hub_dies(host);
+    else if (mishap == NETWORK_IS_FLAKY)
+        brew_storms(simulation);
+    else if (mishap == LINK_BREAKS || mishap == HOST_IS_CUT_OFF)
+        begin_outage(
+            simulation,
+            (struct outage){host->number,
+                            mishap == LINK_BREAKS ? simulation->script.parent[host->number] : -1,
+                            .until = MDX_NEVER});
     else if (mishap == HUB_STOPS)
         host->stopped_until = MDX_NEVER;
     else if (mishap == HUB_PAUSES)
         host->stopped_until = simulation->now + draw(simulation, 2 * MS * STALL_NOTICE_MS);
-    for (int other = 0; mishap == HOST_IS_CUT_OFF && other < simulation->script.host_count; other++)
-        cut_link(simulation, host->number, other);
     work(rank);
 }
 
@@ -330,7 +337,7 @@ static bool meets_mishap(struct rank *rank)
         strike(rank);
         return true;
     }
-    int64_t until = script->mishap == RANKS_ARE_LATE    ? LATE_UNTIL_MS * MS
+    int64_t until = script->mishap == RANKS_ARE_LATE    ? simulation->begun_at + LATE_UNTIL_MS * MS
                     : script->mishap == RANKS_ARE_STUCK ? STUCK_UNTIL_MS * MS
                                                         : 0;
     if (!script->late[rank->number] || simulation->now >= until)

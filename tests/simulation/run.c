@@ -1,8 +1,9 @@
 /* One schedule, from its seed to its last event. */
 #include "simulation.h"
 
-/* A job that is still busy by then will never end. */
-enum { END_OF_TIME_MS = 2 * STUCK_UNTIL_MS, EVENTS_MAX = 2000000 };
+#include <sodium.h>
+
+enum { EVENTS_MAX = 2000000 };
 
 static void trace_script(const struct simulation *simulation)
 {
@@ -11,8 +12,7 @@ static void trace_script(const struct simulation *simulation)
           script->through_launcher ? "launcher" : "links", script->supervision, script->door,
           name_mishap(script->mishap), script->culprit, script->fateful_step);
     for (int rank = 0; rank < script->size; rank++)
-        trace(simulation, "rank %d is on n%d, below n%d, with the hub in rank %d", rank,
-              script->host_of[rank], script->parent[script->host_of[rank]],
+        trace(simulation, "rank %d is on n%d, with the hub in rank %d", rank, script->host_of[rank],
               script->hub_rank[script->host_of[rank]]);
     for (int index = 0; index < script->step_count; index++) {
         static const char *const activities[] = {"", "cards on demand", "names"};
@@ -40,12 +40,21 @@ static void happen(struct host *host, const struct event *event)
     case HUB_CLOSES:
         hub_closes(host);
         break;
-    case MESSAGE_ARRIVES:
-        message_arrives(host, event->subject, event->bytes);
+    case HUB_STARTS:
+    case RANK_REGISTERS:
+    case WIRE_UP_BARRIER_ENDS:
+        joining_event(host, event);
         break;
-    case LINK_ENDS:
-        trace(simulation, "n%d loses its link to n%d", host->number, event->subject);
-        mdx_tree_lose(core_of(host), event->subject, (enum mdx_link_loss)event->detail);
+    case OVERLAY_PROGRESSES:
+        overlay_progresses(host);
+        break;
+    case BYTES_ARRIVE:
+    case SOCKET_DRAINS:
+    case SOCKET_ENDS:
+        socket_event(event);
+        break;
+    case STORM_BREAKS:
+        storm_breaks(simulation, event->detail);
         break;
     default:
         barrier_ends(host, event->bytes);
@@ -54,16 +63,19 @@ static void happen(struct host *host, const struct event *event)
 
 static void run(struct simulation *simulation)
 {
-    const int64_t late_until = LATE_UNTIL_MS * MS;
     for (struct event event; next_event(simulation, &event);) {
         struct host *host = &simulation->hosts[event.host];
+        const int64_t late_until = simulation->begun_at + LATE_UNTIL_MS * MS;
         bool goes_on = !*simulation->complaint && !simulation->killed;
         if (goes_on && simulation->script.mishap == RANKS_ARE_LATE &&
             simulation->now < late_until && event.time >= late_until)
             judge_notices(simulation);
         simulation->now = event.time;
         simulation->killed |= event.type == LAUNCHER_KILLS;
-        if (!goes_on || simulation->killed || host->closed || host->stopped_until == MDX_NEVER) {
+        bool is_for_kernel = event.socket || event.type == STORM_BREAKS;
+        if (!goes_on || simulation->killed || host->stopped_until == MDX_NEVER ||
+            (!is_for_kernel &&
+             (event.type == OVERLAY_PROGRESSES ? host->closed : host->is_closing))) {
             mdx_blob_drop(event.bytes);
         } else if (event.time < host->stopped_until) {
             event.time = host->stopped_until;
@@ -77,18 +89,40 @@ static void run(struct simulation *simulation)
     }
 }
 
+/* The links' nonces and jitter follow from the seed too. */
+static struct simulation *running;
+
+static uint32_t random_number(void)
+{
+    return (uint32_t)mix(++running->random);
+}
+
+static void random_bytes(void *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        ((uint8_t *)bytes)[i] = (uint8_t)random_number();
+}
+
 void simulate(struct simulation *simulation, uint64_t seed, bool traces)
 {
+    static randombytes_implementation seeded = {.random = random_number, .buf = random_bytes};
+    running = simulation;
+    randombytes_set_implementation(&seeded);
+    if (sodium_init() < 0) /* the first call draws */
+        abort();
     *simulation = (struct simulation){seed, seed << 24, traces, .mishap_at = -1};
     write_script(simulation);
     if (traces)
         trace_script(simulation);
-    open_hosts(simulation);
-    for (int rank = 0; !*simulation->complaint && rank < simulation->script.size; rank++)
-        start_rank(simulation, rank);
+    make_hosts(simulation);
+    begin_joining(simulation);
     run(simulation);
     if (!*simulation->complaint)
         judge_end(simulation);
     free_hosts(simulation);
+    for (struct event event; next_event(simulation, &event);)
+        mdx_blob_drop(event.bytes);
+    free_sockets(simulation);
+    free(simulation->hosts);
     mdx_buffer_free(&simulation->events);
 }

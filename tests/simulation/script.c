@@ -1,15 +1,17 @@
 /* Makes a job up. All ranks take the steps in one order, so only the mishap can hold them up. */
 #include "simulation.h"
 
+#include "base/limits.h"
+
 enum { FAT_CARD = 1100, HUGE_CARD = 70000 };
 
 const char *name_mishap(enum mishap mishap)
 {
     static const char *const names[MISHAP_COUNT] = {
-        "no mishap",         "ranks are late",     "a hub pauses",  "ranks are stuck",
-        "a rank is killed",  "a rank exits early", "a rank aborts", "a rank abandons",
-        "a rank disagrees",  "a round is too big", "a hub dies",    "a hub stops",
-        "a host is cut off", "a link breaks"};
+        "no mishap",       "the network is flaky", "ranks are late",     "a hub pauses",
+        "ranks are stuck", "a rank is killed",     "a rank exits early", "a rank aborts",
+        "a rank abandons", "a rank disagrees",     "a round is too big", "a hub dies",
+        "a hub stops",     "a host is cut off",    "a link breaks"};
     return names[mishap];
 }
 
@@ -27,22 +29,16 @@ static void place_ranks(struct simulation *simulation, int hosts, int size)
     }
 }
 
-/* Hosts join in any order, so a parent may have a higher number than its child. */
-static void grow_tree(struct simulation *simulation)
+static void choose_network(struct simulation *simulation)
 {
     struct script *script = &simulation->script;
-    int order[HOSTS_MAX] = {0};
-    int fan_out = script->host_count > MDX_FAN_OUT || one_in(simulation, 2)
-                      ? MDX_FAN_OUT
-                      : 1 + draw(simulation, 3);
-    for (int host = 1; host < script->host_count; host++) {
-        int place = 1 + draw(simulation, host);
-        order[host] = order[place];
-        order[place] = host;
-    }
-    for (int place = 1; place < script->host_count; place++)
-        script->parent[order[place]] = order[(place - 1) / fan_out];
-    script->flat = script->host_count <= fan_out + 1;
+    script->fan_out = script->host_count > MDX_FAN_OUT || one_in(simulation, 2)
+                          ? MDX_FAN_OUT
+                          : 1 + draw(simulation, 3);
+    script->flat = script->host_count <= script->fan_out + 1;
+    script->through_launcher = script->host_count > 1 && one_in(simulation, 5);
+    script->has_launcher = script->through_launcher || one_in(simulation, 2);
+    script->obstacle = (unsigned)draw(simulation, PACKETS_ARE_DROPPED + 1);
 }
 
 static void make_group(struct simulation *simulation, int index)
@@ -133,6 +129,7 @@ static bool can_happen(const struct script *script)
         return script->supervision != MDX_UNSUPERVISED; /* else it goes to the launcher */
     case ROUND_IS_TOO_BIG:
         return script->host_count <= MDX_FAN_OUT;
+    case NETWORK_IS_FLAKY:
     case HUB_DIES:
     case HUB_STOPS:
     case HOST_IS_CUT_OFF:
@@ -149,7 +146,8 @@ static void choose_limits(struct simulation *simulation)
     script->settings = (struct mdx_settings){
         .stall_ms = STALL_NOTICE_MS,
         .round_max = script->mishap == ROUND_IS_TOO_BIG ? TIGHT_ROUND_MAX : 1 << 30,
-        .link_timeout_ms = LINK_TIMEOUT_MS};
+        .link_timeout_ms =
+            script->mishap >= HOST_IS_CUT_OFF ? LINK_TIMEOUT_MS : MDX_LINK_TIMEOUT_MS};
     if (script->mishap != RANKS_ARE_STUCK && script->mishap != HUB_STOPS)
         return;
     uint32_t limit = one_in(simulation, 2) ? STALL_NOTICE_MS - 5000 : STALL_NOTICE_MS + 10000;
@@ -167,15 +165,17 @@ void write_script(struct simulation *simulation)
     int hosts = large ? MDX_FAN_OUT + 2 + draw(simulation, HOSTS_MAX - MDX_FAN_OUT - 1)
                       : 1 + draw(simulation, 6);
     place_ranks(simulation, hosts, hosts + (hosts == 1) + draw(simulation, hosts + 1));
-    grow_tree(simulation);
-    script->through_launcher = hosts > 1 && one_in(simulation, 5);
+    choose_network(simulation);
     script->supervision = (enum mdx_supervision)draw(simulation, MDX_UNDER_RUN + 1);
     script->door = script->supervision && one_in(simulation, 4) ? MDX_DOOR_PMI : MDX_DOOR_NATIVE;
     script->latency = spans[draw(simulation, MDX_COUNT(spans))];
     script->work = spans[draw(simulation, MDX_COUNT(spans))];
     do
-        script->mishap = (enum mishap)draw(simulation, MISHAP_COUNT);
+        script->mishap =
+            one_in(simulation, 4) ? NETWORK_IS_FLAKY : (enum mishap)draw(simulation, MISHAP_COUNT);
     while (!can_happen(script));
+    if (script->mishap == NETWORK_IS_FLAKY && one_in(simulation, 4))
+        script->least_latency = 400 * MS;
     bool has_subsets = !script->through_launcher && !script->door;
     script->group_count = 1 + (has_subsets ? draw(simulation, GROUPS_MAX) : 0);
     for (int index = 0; index < script->group_count; index++)

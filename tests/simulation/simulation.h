@@ -1,13 +1,13 @@
-/* A whole job in one process: real cores and transports, with made-up ranks, links, launcher and
- * time. Everything follows from the seed. */
+/* A whole job in one process: real cores, links and transports, from the wire-up to the end, with
+ * made-up ranks, TCP, launcher and clocks. Everything follows from the seed. */
 #ifndef MDX_TESTS_SIMULATION_H
 #define MDX_TESTS_SIMULATION_H
 
 #include "core/core.h"
 #include "format/table.h"
-#include "overlay/tree.h"
+#include "overlay/overlay.h"
 
-enum { HOSTS_MAX = 72, RANKS_MAX = 144, GROUPS_MAX = 4, STEPS_MAX = 12 };
+enum { HOSTS_MAX = 72, RANKS_MAX = 144, GROUPS_MAX = 4, STEPS_MAX = 12, OUTAGES_MAX = 8 };
 
 /* Times are in microseconds. */
 #define MS INT64_C(1000)
@@ -20,14 +20,16 @@ enum {
     PATIENT_MS = 100000, /* for an answer that must come, */
     IMPATIENT_MS = 2000, /* and for one that may not */
     LINK_TIMEOUT_MS = 3000,
+    END_OF_TIME_MS = 2 * STUCK_UNTIL_MS, /* a job that is still busy by then will never end */
     TIGHT_ROUND_MAX = 1 << 16,
 };
 
 /* ---- script.c: what the job is to do ---- */
 
-/* The one thing that goes wrong, as the culprit comes to a round. The first three are survived. */
+/* The one thing that goes wrong, as the culprit comes to a round. The first four are survived. */
 enum mishap {
     NO_MISHAP,
+    NETWORK_IS_FLAKY, /* from the start, and hosts are minutes late */
     RANKS_ARE_LATE,
     HUB_PAUSES,
     RANKS_ARE_STUCK,
@@ -65,14 +67,17 @@ struct step {
 struct script {
     int size, host_count;
     int host_of[RANKS_MAX];
-    int hub_rank[HOSTS_MAX], parent[HOSTS_MAX];
+    int hub_rank[HOSTS_MAX], parent[HOSTS_MAX]; /* the wire-up decides on the parents */
+    int fan_out;
     bool flat; /* every host is the root's child */
-    bool through_launcher;
+    bool has_launcher, through_launcher;
+    enum { SETTING_FORBIDS, PORTS_ARE_REFUSED, PACKETS_ARE_DROPPED } obstacle; /* to links */
     enum mdx_supervision supervision;
     enum mdx_door door;
     struct mdx_settings settings;
     uint32_t round_timeout_ms; /* that the ranks ask for */
     int64_t latency, work;     /* the most, for a message and between two steps */
+    int64_t least_latency;     /* comes on top of that */
     int group_count, step_count;
     struct group groups[GROUPS_MAX]; /* the first is the world */
     struct step steps[STEPS_MAX];
@@ -89,8 +94,14 @@ enum event_type {
     RANK_EXITS,
     HUB_PROGRESSES,
     HUB_CLOSES,
-    MESSAGE_ARRIVES,
-    LINK_ENDS,
+    HUB_STARTS,
+    RANK_REGISTERS,
+    WIRE_UP_BARRIER_ENDS,
+    OVERLAY_PROGRESSES,
+    BYTES_ARRIVE,
+    SOCKET_DRAINS,
+    SOCKET_ENDS,
+    STORM_BREAKS,
     BARRIER_ENDS,
     LAUNCHER_KILLS,
 };
@@ -99,10 +110,12 @@ struct event {
     int64_t time;
     enum event_type type;
     int host;
-    int subject; /* a rank, or the host at the link's other end */
-    int detail;  /* a status as the shell gives it, or how a link was lost */
+    int subject; /* a rank */
+    int detail;  /* a status as the shell gives it, or an errno */
     struct mdx_blob *bytes;
+    struct mdx_socket *socket;
     uint64_t order;
+    int64_t due; /* its time, before a stopped hub put it off */
 };
 
 struct rank {
@@ -121,33 +134,43 @@ struct host {
     int number;
     struct mdx_node_map node_map;
     struct mdx_core core;
-    int64_t progress_at, stopped_until;
-    bool closed;
+    struct mdx_host_name name;
+    struct mdx_settings settings;
+    struct mdx_overlay *overlay;
+    int64_t uptime; /* at the start */
+    int drift;      /* of its clock, in 1024ths */
+    int64_t progress_at, turn_at, stopped_until;
+    int unregistered; /* ranks */
+    bool listens, must_pass_barrier;
+    bool is_closing, closed;  /* its last messages are on their way; its process has ended */
     struct mdx_fault error;   /* the first that its ranks got */
     int64_t failed_at;        /* when they got it, or were stopped */
     struct mdx_buffer bundle; /* in the launcher's barrier */
     bool awaits_barrier;
 };
 
-enum link_state { UNTRIED, UP, IMPOSSIBLE, FAILS_LATER };
-
-struct link {
-    enum link_state state;
-    bool is_cut;
-    int64_t busy_until;
+struct outage {
+    int host, other; /* -1 for every other */
+    int64_t from, until;
+    bool refuses; /* a firewall answers with resets; otherwise packets are lost */
 };
 
 struct simulation {
     uint64_t seed, random;
     bool traces;
     struct script script;
-    int64_t now, mishap_at;
-    struct mdx_buffer events; /* a heap */
+    int64_t now, begun_at, mishap_at; /* the second is when the ranks went to work */
+    struct mdx_buffer events;         /* a heap */
     uint64_t events_made;
     struct rank ranks[RANKS_MAX];
     struct host *hosts;
-    struct link *links; /* by sender, then receiver */
-    bool killed;        /* by the launcher */
+    struct mdx_endpoints root;
+    int in_barrier, fallen_back, opened; /* hosts */
+    bool has_reason;                     /* for the fallback */
+    struct mdx_socket *sockets;
+    struct outage outages[OUTAGES_MAX];
+    int outage_count, damage_left;
+    bool killed; /* by the launcher */
 
     bool arrived[STEPS_MAX][RANKS_MAX];
     bool noticed[STEPS_MAX];
@@ -186,7 +209,7 @@ void check_table(struct host *host, int step, const struct mdx_table *table);
 
 /* ---- ranks.c ---- */
 
-void start_rank(struct simulation *simulation, int number);
+void start_rank(struct simulation *simulation, int number, int64_t delay);
 /* It has been through its last round. */
 bool has_finished(const struct rank *rank);
 void rank_goes_on(struct rank *rank);
@@ -198,21 +221,40 @@ void rank_exits(struct rank *rank, int status);
 
 /* ---- hosts.c ---- */
 
-void open_hosts(struct simulation *simulation);
+void make_hosts(struct simulation *simulation);
+modex_status_t open_host(struct host *host, struct mdx_span node_map);
+/* The host's own, in microseconds. */
+int64_t clock_of(const struct host *host);
+/* When its clock shows that many ms, or now if it has. */
+int64_t time_when(const struct host *host, int64_t ms);
 /* Sets its clock, and has it make progress soon. */
 struct mdx_core *core_of(struct host *host);
 void hub_progresses(struct host *host);
+/* In order; and at once. */
 void hub_closes(struct host *host);
+void hub_dies(struct host *host);
 void free_hosts(struct simulation *simulation);
+
+/* ---- joining.c ---- */
+
+void begin_joining(struct simulation *simulation);
+void joining_event(struct host *host, const struct event *event);
 
 /* ---- network.c ---- */
 
-struct mdx_wire wire_of(struct host *host);
-void message_arrives(struct host *host, int sender, struct mdx_blob *bytes);
-/* Each is noticed at its other end. */
-void close_links(struct host *host);
-/* It carries nothing more, and both ends notice that after MODEX_LINK_TIMEOUT. */
-void cut_link(struct simulation *simulation, int a, int b);
+struct mdx_network network_of(struct host *host);
+void overlay_progresses(struct host *host);
+void socket_event(const struct event *event);
+void close_sockets(struct host *host);
+void begin_outage(struct simulation *simulation, struct outage outage);
+void reset_connections(struct simulation *simulation, int host);
+void free_sockets(struct simulation *simulation);
+
+/* ---- weather.c ---- */
+
+void begin_bad_start(struct simulation *simulation);
+void brew_storms(struct simulation *simulation);
+void storm_breaks(struct simulation *simulation, bool only_resets);
 
 /* ---- launcher.c ---- */
 

@@ -4,7 +4,7 @@
 #define MDX_TESTS_LINK_READERS_H
 
 #include "lone_core.h"
-#include "overlay/handshake.h"
+#include "overlay/cipher.h"
 #include "overlay/tcp.h"
 #include "sample.h"
 
@@ -21,28 +21,41 @@ static inline modex_status_t tell_contact(const struct sample *sample, struct md
     mdx_printf(out, "root \"%s\"", contact.root.host.text);
     for (size_t i = 0; i < contact.root.count; i++)
         mdx_printf(out, " %s", mdx_endpoint_name(&contact.root.list[i]).text);
+    mdx_printf(out, " slower %zu", contact.root.slower);
     return MODEX_OK;
 }
 
-/* As one who holds the secret, and checks both sides. */
+/* The first part is a hello, which a listener reads. The second is the answer, which the dialer of
+ * that hello reads. */
 static inline modex_status_t tell_handshake(const struct sample *sample, struct mdx_buffer *out)
 {
     static const struct mdx_identity identity = {.link_secret = "0123456789abcdef0123456789abcdef"};
-    struct mdx_handshake handshake = {
-        &identity, .dialled = {{[10] = 0xff, 0xff, 192, 0, 2, 1}, {4660 >> 8, 4660 & 0xff}}};
-    modex_status_t status = mdx_handshake_prepare();
-    for (size_t i = 0; status == MODEX_OK && i < sample->part_count; i++) {
-        struct mdx_span in = mdx_buffer_span(&sample->parts[i]);
-        enum mdx_step step = mdx_handshake_hear(&handshake, &in);
-        if (step != MDX_MESSAGE)
-            return mdx_fail(MODEX_CORRUPT, "step %zu is %s", i,
-                            step == MDX_NEED_MORE ? "incomplete" : "wrong");
-    }
-    mdx_printf(out, "%d steps", handshake.step);
-    return status;
+    struct mdx_cipher cipher = {0};
+    struct mdx_hello hello;
+    struct mdx_span in = mdx_buffer_span(sample->parts);
+    modex_status_t status = mdx_cipher_prepare();
+    enum mdx_step step = mdx_cipher_read_hello(&cipher, &identity, &in, &hello);
+    if (step != MDX_MESSAGE)
+        return mdx_fail(MODEX_CORRUPT, "the hello is %s",
+                        step == MDX_NEED_MORE ? "incomplete" : "wrong");
+    mdx_printf(out, "link %ju hub %d attempt %u lifeline %d", (uintmax_t)hello.link, (int)hello.hub,
+               hello.attempt, hello.is_lifeline);
+    struct mdx_buffer header = {0};
+    uint8_t bytes[MDX_RECORD_MAX];
+    cipher.stage = MDX_AWAITING_NONCE;
+    for (in = mdx_buffer_span(&sample->parts[1]); step == MDX_MESSAGE && in.size > 0;)
+        if ((step = mdx_cipher_open(&cipher, &identity, &in, bytes, &header)) == MDX_MESSAGE)
+            mdx_printf(out, "\noffset %ju acknowledged %ju flags %u \"%.*s\"",
+                       (uintmax_t)cipher.head.offset, (uintmax_t)cipher.head.acknowledged,
+                       cipher.head.flags, (int)cipher.head.size, (const char *)bytes);
+    mdx_buffer_free(&header);
+    out->size = step == MDX_MESSAGE ? out->size : 0;
+    return step == MDX_MESSAGE ? status
+                               : mdx_fail(MODEX_CORRUPT, "a record is %s",
+                                          step == MDX_NEED_MORE ? "incomplete" : "wrong");
 }
 
-static inline modex_status_t tell_plan(const struct sample *sample, struct mdx_buffer *out)
+static inline modex_status_t tell_node_map(const struct sample *sample, struct mdx_buffer *out)
 {
     struct lone_core lone = {0};
     modex_status_t status = open_lone_core(&lone, mdx_buffer_span(sample->parts), CHAIN_RANKS, 0);

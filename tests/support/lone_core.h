@@ -88,46 +88,48 @@ static inline void lone_handle_job(void *lone, const struct mdx_job *job)
     mdx_printf(&((struct lone_core *)lone)->deeds, "starts or forgets the job at %d\n", job->first);
 }
 
-/* Whatever is sent must be one frame, for a neighbour. */
-static inline void lone_send(void *context, int neighbour, const struct mdx_slice *parts,
-                             size_t count)
+/* Whatever is sent must be for a neighbour. */
+static inline void lone_send(void *context, int neighbour, struct mdx_message message,
+                             const struct mdx_slice *parts, size_t count)
 {
     struct lone_core *lone = context;
     const struct mdx_node *hosts = (const void *)lone->node_map.hosts.data;
-    struct mdx_buffer bytes = {0};
-    struct mdx_frame frame;
-    size_t needed;
+    size_t size = 0;
     for (size_t i = 0; i < count; i++)
-        mdx_write(&bytes, parts[i].span);
-    struct mdx_span in = mdx_buffer_span(&bytes);
+        size += parts[i].span.size;
     int here = lone->core.layout.here;
-    if (mdx_frame_step(&in, UINT32_MAX, &frame, &needed) != MDX_MESSAGE || in.size > 0 ||
-        neighbour < 0 || (hosts[here].parent != neighbour && hosts[neighbour].parent != here))
+    if (neighbour < 0 || (hosts[here].parent != neighbour && hosts[neighbour].parent != here))
         abort();
-    mdx_printf(&lone->deeds, "sends host %d type %d to %d from %u number %u body %zu\n", neighbour,
-               frame.type, (int)frame.link.to, frame.link.from, frame.link.number, frame.body.size);
-    mdx_buffer_free(&bytes);
+    mdx_printf(&lone->deeds, "sends host %d type %u to %d from %u body %zu\n", neighbour,
+               message.type, (int)message.to, message.from, size);
 }
 
-static inline bool lone_send_direct(void *lone, int host, const struct mdx_slice *parts,
-                                    size_t count)
+static inline bool lone_send_direct(void *lone, struct mdx_message message,
+                                    const struct mdx_slice *parts, size_t count)
 {
-    (void)lone, (void)host, (void)parts, (void)count;
+    (void)lone, (void)message, (void)parts, (void)count;
+    return false;
+}
+
+static inline bool lone_owes(void *lone, int neighbour)
+{
+    (void)lone, (void)neighbour;
     return false;
 }
 
 /* The caller sets the transport next. Close it after a failure too. */
-static inline modex_status_t open_lone_core(struct lone_core *lone, struct mdx_span plan, int size,
+static inline modex_status_t open_lone_core(struct lone_core *lone, struct mdx_span map, int size,
                                             int own_rank)
 {
     struct mdx_core *core = &lone->core;
     core->settings =
-        (struct mdx_settings){4 * LONE_STALL_MS, LONE_STALL_MS, .round_max = LONE_ROUND_MAX};
+        (struct mdx_settings){4 * LONE_STALL_MS, LONE_STALL_MS, .round_max = LONE_ROUND_MAX,
+                              .link_timeout_ms = LONE_STALL_MS};
     core->actions = (struct mdx_actions){
         lone,       lone_deliver, lone_answer,    lone_fail,       lone_say,
         lone_enter, lone_consult, lone_check_job, lone_handle_job, lone_handle_job};
     core->now = 1;
-    modex_status_t status = mdx_node_map_read(plan, size, "job", own_rank, &lone->node_map);
+    modex_status_t status = mdx_node_map_read(map, size, "job", own_rank, &lone->node_map);
     if (status == MODEX_OK)
         status = mdx_layout_open(mdx_buffer_span(&lone->node_map.layout), &core->layout);
     if (status == MODEX_OK)
@@ -140,44 +142,44 @@ static inline modex_status_t open_lone_core(struct lone_core *lone, struct mdx_s
  * child n2 has rank 3. */
 enum { CHAIN_RANKS = 4, CHAIN_HOSTS = 3 };
 
-static inline void write_chain_plan(struct mdx_buffer *plan)
+static inline void write_chain_map(struct mdx_buffer *map)
 {
-    mdx_registration_write(plan, &(struct mdx_registration){0}, "n0", &(struct mdx_proc){0}, 1);
-    mdx_registration_write(plan, &(struct mdx_registration){.hub = 1}, "n1",
+    mdx_registration_write(map, &(struct mdx_registration){0}, "n0", &(struct mdx_proc){0}, 1);
+    mdx_registration_write(map, &(struct mdx_registration){.hub = 1}, "n1",
                            (struct mdx_proc[]){{.rank = 1}, {.rank = 2}}, 2);
-    mdx_registration_write(plan, &(struct mdx_registration){3, .parent = 1}, "n2",
+    mdx_registration_write(map, &(struct mdx_registration){3, .parent = 1}, "n2",
                            &(struct mdx_proc){.rank = 3}, 1);
 }
 
 static inline void open_in_chain(struct lone_core *lone, int own_rank)
 {
-    struct mdx_buffer plan = {0};
-    write_chain_plan(&plan);
-    if (open_lone_core(lone, mdx_buffer_span(&plan), CHAIN_RANKS, own_rank) != MODEX_OK)
+    struct mdx_buffer map = {0};
+    write_chain_map(&map);
+    if (open_lone_core(lone, mdx_buffer_span(&map), CHAIN_RANKS, own_rank) != MODEX_OK)
         abort();
-    mdx_buffer_free(&plan);
+    mdx_buffer_free(&map);
 }
 
 static inline void use_tree(struct lone_core *lone)
 {
     if (mdx_tree_open(&lone->core, (const void *)lone->node_map.hosts.data,
-                      (struct mdx_wire){lone, lone_send, lone_send_direct}) != MODEX_OK)
+                      (struct mdx_tree_links){lone, lone_send, lone_send_direct, lone_owes}) !=
+        MODEX_OK)
         abort();
 }
 
 /* Takes every whole message at the front of `bytes`, and makes progress after each. */
 static inline void feed_tree(struct lone_core *lone, struct mdx_span bytes)
 {
-    struct mdx_frame frame;
-    size_t needed;
-    while (mdx_frame_step(&bytes, LONE_ROUND_MAX, &frame, &needed) == MDX_MESSAGE) {
+    struct mdx_message message;
+    while (mdx_message_step(&bytes, &message) == MDX_MESSAGE) {
         struct mdx_blob *blob = mdx_blob_new();
         if (!blob)
             abort();
-        mdx_write(&blob->bytes, frame.body);
-        frame.body = mdx_buffer_span(&blob->bytes);
-        if (mdx_tree_relay(&lone->core, &frame, blob))
-            mdx_tree_receive(&lone->core, &frame, blob);
+        mdx_write(&blob->bytes, message.body);
+        message.body = mdx_buffer_span(&blob->bytes);
+        if (mdx_tree_relay(&lone->core, &message, blob))
+            mdx_tree_receive(&lone->core, (int)message.from, &message, blob);
         mdx_blob_drop(blob);
         mdx_core_progress(&lone->core);
     }

@@ -2,7 +2,6 @@
 
 #include "base/descriptor.h"
 #include "base/socket.h"
-#include "overlay/handshake.h"
 #include "overlay/tcp.h"
 
 #include <poll.h>
@@ -11,153 +10,198 @@
 enum { PATIENCE_MS = 60000, READ_MOST = 256 * 1024 };
 static const char whom[] = "the simulated host's hub";
 
-static modex_status_t put(struct mdx_other_hosts *hosts, int fd, struct mdx_span head,
-                          struct mdx_span tail)
+static modex_status_t flush(struct mdx_other_hosts *hosts, struct mdx_played_link *link)
 {
     struct mdx_wait wait = mdx_wait_for(PATIENCE_MS);
-    hosts->bytes_to_hub += head.size + tail.size;
-    return mdx_send(fd, head, tail, &wait, whom);
+    struct mdx_span bytes = mdx_buffer_span(&link->out);
+    hosts->bytes_to_hub += bytes.size;
+    link->out.size = 0;
+    return link->out.failed ? mdx_no_memory()
+                            : mdx_send(link->fd, bytes, mdx_span(NULL, 0), &wait, whom);
 }
 
-static modex_status_t put_frame(struct mdx_other_hosts *hosts, int fd,
-                                const struct mdx_frame *frame)
+static modex_status_t put(struct mdx_other_hosts *hosts, struct mdx_played_link *link,
+                          struct mdx_span bytes)
 {
-    uint8_t header[MDX_FRAME_HEADER];
-    mdx_frame_header(frame, header);
-    return put(hosts, fd, mdx_span(header, sizeof header), frame->body);
-}
-
-/* Appends exactly `size` bytes, or with `keep` false only the last few. */
-static modex_status_t take(struct mdx_other_hosts *hosts, int fd, size_t size, bool keep,
-                           struct mdx_buffer *in)
-{
-    struct mdx_wait wait = mdx_wait_for(PATIENCE_MS);
     modex_status_t status = MODEX_OK;
-    hosts->bytes_from_hub += size;
-    for (size_t start = in->size; status == MODEX_OK && size > 0;) {
-        size_t before = in->size = keep ? in->size : start;
-        status = mdx_receive(fd, in, mdx_min(size, READ_MOST), NULL, &wait, whom);
-        size -= in->size - before;
+    for (struct mdx_span piece;
+         status == MODEX_OK && bytes.size > 0 &&
+         mdx_read_span(&bytes, mdx_min(bytes.size, MDX_RECORD_MAX), &piece);) {
+        struct mdx_record_head head = {link->sent, link->received, .size = (uint32_t)piece.size};
+        mdx_cipher_seal(&link->cipher, head, piece.data, &link->out);
+        link->sent += piece.size;
+        if (bytes.size == 0 || link->out.size >= READ_MOST)
+            status = flush(hosts, link);
     }
     return status;
 }
 
-/* The next frame. A large body is read and dropped; a small one lies in `in`. */
-static modex_status_t take_frame(struct mdx_other_hosts *hosts, int fd, struct mdx_frame *frame,
-                                 struct mdx_buffer *in)
+static modex_status_t put_message(struct mdx_other_hosts *hosts, struct mdx_played_link *link,
+                                  struct mdx_message message)
 {
-    size_t needed;
-    in->size = 0;
-    modex_status_t status = take(hosts, fd, MDX_FRAME_HEADER, true, in);
-    struct mdx_span bytes = mdx_buffer_span(in);
-    if (status != MODEX_OK || mdx_frame_step(&bytes, UINT64_MAX, frame, &needed) == MDX_MESSAGE)
-        return status;
-    *frame = (struct mdx_frame){.type = in->data[3]};
-    status = take(hosts, fd, needed - MDX_FRAME_HEADER, needed < READ_MOST, in);
-    bytes = mdx_buffer_span(in);
-    mdx_frame_step(&bytes, UINT64_MAX, frame, &needed);
+    uint8_t header[MDX_MESSAGE_HEADER];
+    mdx_message_header(&message, header);
+    modex_status_t status = put(hosts, link, mdx_span(header, sizeof header));
+    return status == MODEX_OK ? put(hosts, link, message.body) : status;
+}
+
+static modex_status_t read_more(struct mdx_other_hosts *hosts, struct mdx_played_link *link)
+{
+    struct mdx_wait wait = mdx_wait_for(PATIENCE_MS);
+    size_t before = link->sealed.size;
+    modex_status_t status = mdx_receive(link->fd, &link->sealed, READ_MOST, NULL, &wait, whom);
+    hosts->bytes_from_hub += link->sealed.size - before;
     return status;
 }
 
-static modex_status_t skip_to(struct mdx_other_hosts *hosts, int fd, enum mdx_link_message type)
+/* Waits for one record at least, and appends the bytes of all that are whole. */
+static modex_status_t take_records(struct mdx_other_hosts *hosts, struct mdx_played_link *link)
 {
-    struct mdx_buffer in = {0};
-    struct mdx_frame frame = {0};
+    uint8_t bytes[MDX_RECORD_MAX];
+    modex_status_t status = MODEX_OK;
+    for (bool got = false; status == MODEX_OK && !got;) {
+        status = read_more(hosts, link);
+        struct mdx_span in = mdx_buffer_span(&link->sealed);
+        enum mdx_step step;
+        while ((step = mdx_cipher_open(&link->cipher, &hosts->contact.identity, &in, bytes,
+                                       &link->out)) == MDX_MESSAGE) {
+            mdx_write(&link->plain, mdx_span(bytes, link->cipher.head.size));
+            link->received += link->cipher.head.size;
+            got = true;
+        }
+        mdx_buffer_consume(&link->sealed, link->sealed.size - in.size);
+        if (step != MDX_NEED_MORE)
+            status = mdx_fail(MODEX_DENIED, "%s does not hold the secret", whom);
+    }
+    return status == MODEX_OK ? mdx_buffer_status(&link->plain) : status;
+}
+
+/* Takes the next message. Its body is left in `body`, unless it is large. */
+static modex_status_t take_message(struct mdx_other_hosts *hosts, struct mdx_played_link *link,
+                                   struct mdx_message *message, struct mdx_buffer *body)
+{
+    modex_status_t status = MODEX_OK;
+    while (status == MODEX_OK && link->plain.size < MDX_MESSAGE_HEADER)
+        status = take_records(hosts, link);
+    if (status != MODEX_OK)
+        return status;
+    uint64_t left = mdx_message_read_header(link->plain.data, message);
+    bool keeps = left < READ_MOST;
+    body->size = 0;
+    for (size_t used = MDX_MESSAGE_HEADER; status == MODEX_OK; used = 0) {
+        size_t size = mdx_min(link->plain.size - used, (size_t)left);
+        if (keeps && size > 0)
+            mdx_write(body, mdx_span(link->plain.data + used, size));
+        mdx_buffer_consume(&link->plain, used + size);
+        if ((left -= size) == 0)
+            break;
+        status = take_records(hosts, link);
+    }
+    message->body = mdx_buffer_span(body);
+    return status;
+}
+
+static modex_status_t skip_to(struct mdx_other_hosts *hosts, struct mdx_played_link *link,
+                              enum mdx_message_type type)
+{
+    struct mdx_buffer body = {0};
+    struct mdx_message message = {0};
     struct mdx_fault fault;
     modex_status_t status = MODEX_OK;
-    while (status == MODEX_OK && frame.type != type) {
-        status = take_frame(hosts, fd, &frame, &in);
-        bool failed = frame.type == MDX_LINK_FAULT || frame.type == MDX_LINK_AGREED ||
-                      frame.type == MDX_LINK_GIVE_UP;
-        if (status == MODEX_OK && failed && mdx_fault_read(frame.body, &fault))
-            status = mdx_fail(fault.status, "%s", fault.text);
+    while (status == MODEX_OK && message.type != type) {
+        status = take_message(hosts, link, &message, &body);
+        bool failed = message.type == MDX_MSG_FAULT || message.type == MDX_MSG_VERDICT ||
+                      message.type == MDX_MSG_GIVE_UP;
+        if (status == MODEX_OK && failed && mdx_fault_read(message.body, 0, &fault))
+            status = mdx_fail(fault.status, "%s has failed: %s", whom, fault.text);
     }
-    mdx_buffer_free(&in);
+    mdx_buffer_free(&body);
     return status;
 }
 
-static modex_status_t speak(struct mdx_other_hosts *hosts, int fd, struct mdx_handshake *handshake)
+static void close_link(struct mdx_played_link *link)
 {
-    uint8_t room[MDX_HANDSHAKE_MAX];
-    return put(hosts, fd, mdx_handshake_speak(handshake, room), mdx_span(NULL, 0));
-}
-
-static modex_status_t hear(struct mdx_other_hosts *hosts, int fd, struct mdx_handshake *handshake)
-{
-    struct mdx_buffer in = {0};
-    modex_status_t status = take(
-        hosts, fd, handshake->step == MDX_STEP_RESPONSE ? MDX_PROOF : MDX_HANDSHAKE_MAX, true, &in);
-    struct mdx_span heard = mdx_buffer_span(&in);
-    if (status == MODEX_OK && mdx_handshake_hear(handshake, &heard) != MDX_MESSAGE)
-        status = mdx_fail(MODEX_DENIED, "%s does not hold the secret", whom);
-    mdx_buffer_free(&in);
-    return status;
+    mdx_close(&link->fd);
+    mdx_buffer_free(&link->sealed);
+    mdx_buffer_free(&link->plain);
+    mdx_buffer_free(&link->out);
 }
 
 static modex_status_t adopt_hub(struct mdx_other_hosts *hosts, struct mdx_endpoints *hub)
 {
     struct mdx_wait wait = mdx_wait_for(PATIENCE_MS);
-    struct mdx_handshake handshake = {&hosts->contact.identity,
-                                      .dialled = hosts->contact.root.list[0]};
-    struct mdx_buffer in = {0};
-    struct mdx_frame join = {0};
+    struct mdx_played_link *link = &hosts->neighbours[0].link;
+    const struct mdx_identity *identity = &hosts->contact.identity;
+    struct mdx_buffer body = {0};
+    struct mdx_message join = {0};
+    struct mdx_hello hello;
     modex_status_t status = mdx_await(hosts->listener, POLLIN, &wait, whom);
-    int fd = hosts->neighbours[0].fd = accept4(hosts->listener, NULL, NULL, SOCK_CLOEXEC);
+    link->fd = accept4(hosts->listener, NULL, NULL, SOCK_CLOEXEC);
     hosts->connections++;
     if (status == MODEX_OK)
-        status = fd < 0 ? mdx_fail_system("accept the hub") : hear(hosts, fd, &handshake);
+        status = link->fd < 0 ? mdx_fail_system("accept the hub") : read_more(hosts, link);
+    struct mdx_span in = mdx_buffer_span(&link->sealed);
+    if (status == MODEX_OK &&
+        mdx_cipher_read_hello(&link->cipher, identity, &in, &hello) != MDX_MESSAGE)
+        status = mdx_fail(MODEX_DENIED, "%s does not hold the secret", whom);
+    if (status != MODEX_OK)
+        return status;
+    link->sealed.size = 0;
+    mdx_cipher_answer(&link->cipher, identity, &link->out);
+    mdx_cipher_seal(&link->cipher, (struct mdx_record_head){0}, NULL, &link->out);
+    status = flush(hosts, link);
     if (status == MODEX_OK)
-        status = speak(hosts, fd, &handshake);
-    if (status == MODEX_OK)
-        status = hear(hosts, fd, &handshake);
-    if (status == MODEX_OK)
-        status = take_frame(hosts, fd, &join, &in);
+        status = take_message(hosts, link, &join, &body);
     if (status == MODEX_OK && !mdx_endpoints_read(join.body, hub))
         status = mdx_fail(MODEX_CORRUPT, "%s did not ask to join", whom);
-    mdx_buffer_free(&in);
-    return status == MODEX_OK ? put_frame(hosts, fd, &(struct mdx_frame){.type = MDX_LINK_ADOPTED})
-                              : status;
+    mdx_buffer_free(&body);
+    hosts->hub_rank = join.wire_up.hub;
+    return status == MODEX_OK
+               ? put_message(hosts, link, (struct mdx_message){.type = MDX_MSG_ADOPTED})
+               : status;
 }
 
 struct visitor {
-    int host, fd;
-    struct mdx_handshake handshake;
+    int host;
+    struct mdx_played_link link;
 };
 
 static modex_status_t ask_to_join(struct mdx_other_hosts *hosts, struct visitor *visitor)
 {
-    struct mdx_frame join =
-        mdx_link_frame(MDX_LINK_JOIN, 0, (uint32_t)(visitor->host * hosts->job->per_host));
-    join.body = mdx_span("", 1); /* no name, and no endpoint */
-    modex_status_t status = hear(hosts, visitor->fd, &visitor->handshake);
-    if (status == MODEX_OK)
-        status = speak(hosts, visitor->fd, &visitor->handshake);
-    return status == MODEX_OK ? put_frame(hosts, visitor->fd, &join) : status;
+    struct mdx_message join = {MDX_MSG_JOIN,
+                               .wire_up.hub = (uint32_t)(visitor->host * hosts->job->per_host),
+                               .body = mdx_span("\0", 2)}; /* no name, and no endpoint */
+    modex_status_t status = take_records(hosts, &visitor->link);
+    return status == MODEX_OK ? put_message(hosts, &visitor->link, join) : status;
 }
 
 /* One wave of hosts at a time. The first wave stays, as the hub's children. */
-static modex_status_t visit(struct mdx_other_hosts *hosts, struct visitor *wave, int count,
-                            bool stays)
+static modex_status_t visit(struct mdx_other_hosts *hosts, const struct mdx_endpoint *hub,
+                            struct visitor *wave, int count, bool stays)
 {
     modex_status_t status = MODEX_OK;
     for (int i = 0; i < count; i++) {
-        wave[i].fd = mdx_tcp_connect(&wave[i].handshake.dialled, false);
+        struct mdx_played_link *link = &wave[i].link;
+        struct mdx_hello hello = {(uint64_t)wave[i].host,
+                                  hosts->here ? hosts->hub_rank : MDX_ROOT_HUB, .attempt = 1};
+        link->fd = mdx_tcp_connect(hub, false);
+        mdx_cipher_write_hello(&link->cipher, &hosts->contact.identity, hello, &link->out);
         if (status == MODEX_OK)
-            status = wave[i].fd < 0 ? mdx_fail_system("connect to the hub")
-                                    : speak(hosts, wave[i].fd, &wave[i].handshake);
+            status = link->fd < 0 ? mdx_fail_system("connect to the hub") : flush(hosts, link);
     }
     for (int i = 0; status == MODEX_OK && i < count; i++)
         status = ask_to_join(hosts, &wave[i]);
     for (int i = 0; i < count; i++) {
         if (status == MODEX_OK)
-            status = skip_to(hosts, wave[i].fd, stays ? MDX_LINK_ADOPTED : MDX_LINK_REDIRECT);
+            status = skip_to(hosts, &wave[i].link, stays ? MDX_MSG_ADOPTED : MDX_MSG_REDIRECT);
+        if (stays) {
+            hosts->neighbours[1 + i].link = wave[i].link;
+            continue;
+        }
         /* One machine has too few ports for thousands of connections to linger. */
-        setsockopt(wave[i].fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
+        setsockopt(wave[i].link.fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
                    sizeof(struct linger));
-        if (stays)
-            hosts->neighbours[1 + i].fd = wave[i].fd;
-        else
-            mdx_close(&wave[i].fd);
+        close_link(&wave[i].link);
     }
     hosts->connections += (uint64_t)count;
     return status;
@@ -172,10 +216,10 @@ static modex_status_t visit_from_below(struct mdx_other_hosts *hosts,
     modex_status_t status = MODEX_OK;
     for (int host = 1; status == MODEX_OK && host <= last; host++) {
         if (mdx_made_up_branch(hosts->here, host) >= 0)
-            wave[count++] =
-                (struct visitor){host, -1, {&hosts->contact.identity, .dialled = hub->list[0]}};
+            wave[count++] = (struct visitor){.host = host};
         if (count == MDX_FAN_OUT || (count > 0 && host == last)) {
-            status = visit(hosts, wave, count, mdx_made_up_parent(wave[0].host) == hosts->here);
+            status = visit(hosts, hub->list, wave, count,
+                           mdx_made_up_parent(wave[0].host) == hosts->here);
             count = 0;
         }
     }
@@ -184,72 +228,79 @@ static modex_status_t visit_from_below(struct mdx_other_hosts *hosts,
 
 modex_status_t mdx_other_hosts_join(struct mdx_other_hosts *hosts)
 {
-    const struct mdx_neighbour *neighbours = hosts->neighbours;
+    struct mdx_played_neighbour *neighbours = hosts->neighbours;
     struct mdx_endpoints hub = hosts->contact.root;
     modex_status_t status = hosts->here ? adopt_hub(hosts, &hub) : MODEX_OK;
     if (status == MODEX_OK)
         status = visit_from_below(hosts, &hub);
     for (int i = 1; status == MODEX_OK && i <= hosts->child_count; i++)
-        status = put(hosts, neighbours[i].fd, mdx_buffer_span(&neighbours[i].registrations),
-                     mdx_span(NULL, 0));
+        status = put(hosts, &neighbours[i].link, mdx_buffer_span(&neighbours[i].registrations));
     for (int host = 1; hosts->here && status == MODEX_OK && host < mdx_made_up_hosts(hosts->job);
          host++)
         if (host == hosts->here || mdx_made_up_branch(hosts->here, host) >= 0)
-            status = skip_to(hosts, neighbours[0].fd, MDX_LINK_REGISTER);
+            status = skip_to(hosts, &neighbours[0].link, MDX_MSG_REGISTER);
     if (status == MODEX_OK && hosts->here)
-        status =
-            put_frame(hosts, neighbours[0].fd,
-                      &(struct mdx_frame){.type = MDX_LINK_PLAN,
-                                          .body = mdx_buffer_span(&neighbours[0].registrations)});
+        status = put_message(
+            hosts, &neighbours[0].link,
+            (struct mdx_message){.type = MDX_MSG_NODE_MAP,
+                                 .body = mdx_buffer_span(&neighbours[0].registrations)});
     for (int i = 1; status == MODEX_OK && i <= hosts->child_count; i++)
-        status = skip_to(hosts, neighbours[i].fd, MDX_LINK_PLAN);
+        status = skip_to(hosts, &neighbours[i].link, MDX_MSG_NODE_MAP);
     return status;
 }
 
-static modex_status_t put_bundles(struct mdx_other_hosts *hosts, const struct mdx_neighbour *from,
-                                  enum mdx_link_message type)
+static modex_status_t put_bundles(struct mdx_other_hosts *hosts, struct mdx_played_neighbour *from,
+                                  enum mdx_message_type type)
 {
-    struct mdx_frame frame = {.type = (uint8_t)type,
-                              .link = {.to = (uint32_t)hosts->here, .from = (uint32_t)from->host},
-                              .body = mdx_buffer_span(&from->entries)};
-    return put_frame(hosts, from->fd, &frame);
+    return put_message(hosts, &from->link,
+                       (struct mdx_message){type, (uint32_t)hosts->here, (uint32_t)from->host,
+                                            .body = mdx_buffer_span(&from->entries)});
 }
 
 modex_status_t mdx_other_hosts_allgather(struct mdx_other_hosts *hosts)
 {
     modex_status_t status = MODEX_OK;
     for (int i = 1; status == MODEX_OK && i <= hosts->child_count; i++)
-        status = put_bundles(hosts, &hosts->neighbours[i], MDX_LINK_GATHER);
+        status = put_bundles(hosts, &hosts->neighbours[i], MDX_MSG_GATHER);
     if (status == MODEX_OK && hosts->here)
-        status = skip_to(hosts, hosts->neighbours[0].fd, MDX_LINK_GATHER);
+        status = skip_to(hosts, &hosts->neighbours[0].link, MDX_MSG_GATHER);
     if (status == MODEX_OK && hosts->here)
-        status = put_bundles(hosts, &hosts->neighbours[0], MDX_LINK_SPREAD);
+        status = put_bundles(hosts, &hosts->neighbours[0], MDX_MSG_SPREAD);
     for (int i = 1; status == MODEX_OK && i <= hosts->child_count; i++)
-        status = skip_to(hosts, hosts->neighbours[i].fd, MDX_LINK_SPREAD);
+        status = skip_to(hosts, &hosts->neighbours[i].link, MDX_MSG_SPREAD);
     return status;
 }
 
-static modex_status_t answer_one(struct mdx_other_hosts *hosts, int fd)
+static modex_status_t answer(struct mdx_other_hosts *hosts, struct mdx_played_link *link,
+                             const struct mdx_message *request)
 {
-    struct mdx_buffer in = {0};
-    struct mdx_buffer out = {0};
-    struct mdx_frame frame = {0};
+    struct mdx_buffer card = {0};
     struct mdx_request ask;
-    modex_status_t status = take_frame(hosts, fd, &frame, &in);
-    if (status == MODEX_OK && frame.type == MDX_LINK_REQUEST &&
-        mdx_request_read(frame.body, &ask)) {
-        mdx_write32(&out, MODEX_OK);
-        mdx_write_zeros(&out, hosts->job->cards.size);
-        if (!out.failed)
-            mdx_make_up_card(hosts->job->cards, ask.process, out.data + sizeof(uint32_t));
-        struct mdx_frame answer = {
-            .type = MDX_LINK_ANSWER,
-            .link = {frame.link.from, frame.link.to, .number = frame.link.number},
-            .body = mdx_buffer_span(&out)};
-        status = out.failed ? mdx_no_memory() : put_frame(hosts, fd, &answer);
+    if (request->type != MDX_MSG_REQUEST || !mdx_request_read(request->body, &ask))
+        return MODEX_OK;
+    mdx_write_zeros(&card, hosts->job->cards.size);
+    if (!card.failed)
+        mdx_make_up_card(hosts->job->cards, ask.process, card.data);
+    struct mdx_message reply = {MDX_MSG_ANSWER, request->from, request->to,
+                                .request.ticket = request->request.ticket,
+                                .body = mdx_buffer_span(&card)};
+    modex_status_t status = card.failed ? mdx_no_memory() : put_message(hosts, link, reply);
+    mdx_buffer_free(&card);
+    return status;
+}
+
+/* Those that have come. A record may hold none, since it only acknowledges. */
+static modex_status_t answer_all(struct mdx_other_hosts *hosts, struct mdx_played_link *link)
+{
+    struct mdx_buffer body = {0};
+    modex_status_t status = mdx_is_readable(link->fd) ? take_records(hosts, link) : MODEX_OK;
+    while (status == MODEX_OK && link->plain.size > 0) {
+        struct mdx_message request = {0};
+        status = take_message(hosts, link, &request, &body);
+        if (status == MODEX_OK)
+            status = answer(hosts, link, &request);
     }
-    mdx_buffer_free(&in);
-    mdx_buffer_free(&out);
+    mdx_buffer_free(&body);
     return status;
 }
 
@@ -257,19 +308,22 @@ modex_status_t mdx_other_hosts_answer(struct mdx_other_hosts *hosts, int wakeup)
 {
     struct pollfd watched[1 + MDX_COUNT(hosts->neighbours)] = {{wakeup, POLLIN, 0}};
     modex_status_t status = MODEX_OK;
-    for (size_t i = 1; i < MDX_COUNT(watched); i++)
-        watched[i] = (struct pollfd){hosts->neighbours[i - 1].fd, POLLIN, 0};
+    for (size_t i = 1; i < MDX_COUNT(watched); i++) {
+        watched[i] = (struct pollfd){hosts->neighbours[i - 1].link.fd, POLLIN, 0};
+        if (status == MODEX_OK)
+            status = answer_all(hosts, &hosts->neighbours[i - 1].link);
+    }
     while (status == MODEX_OK && poll(watched, MDX_COUNT(watched), -1) > 0 && !watched[0].revents)
         for (size_t i = 1; status == MODEX_OK && i < MDX_COUNT(watched); i++)
             if (watched[i].revents)
-                status = answer_one(hosts, watched[i].fd);
+                status = answer_all(hosts, &hosts->neighbours[i - 1].link);
     return status;
 }
 
 static modex_status_t prepare_host(struct mdx_other_hosts *hosts, int host, struct mdx_codec *codec)
 {
     int branch = mdx_made_up_branch(hosts->here, host);
-    struct mdx_neighbour *through = hosts->neighbours;
+    struct mdx_played_neighbour *through = hosts->neighbours;
     struct mdx_buffer registration = {0};
     if (branch == host)
         hosts->neighbours[++hosts->child_count].host = host;
@@ -279,9 +333,9 @@ static modex_status_t prepare_host(struct mdx_other_hosts *hosts, int host, stru
     if (hosts->here)
         mdx_write(&hosts->neighbours[0].registrations, mdx_buffer_span(&registration));
     if (branch >= 0) {
-        uint8_t header[MDX_FRAME_HEADER];
-        mdx_frame_header(
-            &(struct mdx_frame){.type = MDX_LINK_REGISTER, .body = mdx_buffer_span(&registration)},
+        uint8_t header[MDX_MESSAGE_HEADER];
+        mdx_message_header(
+            &(struct mdx_message){.type = MDX_MSG_REGISTER, .body = mdx_buffer_span(&registration)},
             header);
         mdx_write(&through->registrations, mdx_span(header, sizeof header));
         mdx_write(&through->registrations, mdx_buffer_span(&registration));
@@ -311,11 +365,10 @@ modex_status_t mdx_other_hosts_open(struct mdx_other_hosts *hosts,
     struct mdx_codec codec = {0};
     *hosts = (struct mdx_other_hosts){.job = job, .here = here, .listener = -1};
     for (size_t i = 0; i < MDX_COUNT(hosts->neighbours); i++) {
-        hosts->neighbours[i].fd = -1;
+        hosts->neighbours[i].link.fd = -1;
         mdx_tag_write(&hosts->neighbours[i].entries, (struct mdx_tag){.kind = MDX_ALLGATHER});
-        mdx_write32(&hosts->neighbours[i].entries, 0);
     }
-    modex_status_t status = mdx_handshake_prepare();
+    modex_status_t status = mdx_cipher_prepare();
     for (int host = 0; status == MODEX_OK && host < mdx_made_up_hosts(job); host++)
         status = prepare_host(hosts, host, &codec);
     mdx_codec_free(&codec);
@@ -325,7 +378,7 @@ modex_status_t mdx_other_hosts_open(struct mdx_other_hosts *hosts,
 void mdx_other_hosts_close(struct mdx_other_hosts *hosts)
 {
     for (size_t i = 0; i < MDX_COUNT(hosts->neighbours); i++) {
-        mdx_close(&hosts->neighbours[i].fd);
+        close_link(&hosts->neighbours[i].link);
         mdx_buffer_free(&hosts->neighbours[i].registrations);
         mdx_buffer_free(&hosts->neighbours[i].entries);
     }

@@ -5,17 +5,29 @@
 
 #include "cli/bench/made_up_job.h"
 #include "format/contact.h"
+#include "overlay/cipher.h"
 #include "overlay/tree.h"
+
+/* Our end of a link, which never breaks. */
+struct mdx_played_link {
+    int fd;
+    struct mdx_cipher cipher;
+    struct mdx_buffer sealed, plain; /* what has come, and is not yet opened or taken */
+    struct mdx_buffer out;
+    uint64_t sent, received;
+};
 
 struct mdx_other_hosts {
     const struct mdx_made_up_job *job;
     int here;                   /* the real hub's host: 0, or 1 */
     struct mdx_contact contact; /* for host 1 it is made here; for host 0 the caller sets it */
     int listener;
+    uint32_t hub_rank; /* of host 1 */
     /* [0] is the hub's parent. */
-    struct mdx_neighbour {
-        int fd, host;
-        struct mdx_buffer registrations; /* as frames; of the parent, the plan */
+    struct mdx_played_neighbour {
+        struct mdx_played_link link;
+        int host;
+        struct mdx_buffer registrations; /* as messages; of the parent, the node map */
         struct mdx_buffer entries;
     } neighbours[1 + MDX_FAN_OUT];
     int child_count;
