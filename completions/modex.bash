@@ -10,7 +10,7 @@ _modex() {
     local job="--timeout --grace --universe-size --torch --no-spawn --doors --pmi-value-max"
     case $((COMP_CWORD - first)):$command in
     -1:*) _modex_offer "run exec doctor conform bench --help --version"; return ;;
-    *:run) options="-n -x -l --env --genv --mca --wdir --bind-to --map-by --report-bindings
+    *:run) options="-n -x -l --env --genv --mca --wdir --bind-to --map-by --rank-by --report-bindings
         --prepend-rank --tag-output --pty --no-pty --time-limit --host --hostfile --oversubscribe $job" ;;
     *:exec) options=$job ;;
     *:doctor) options="--timeout --json" ;;

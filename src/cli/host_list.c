@@ -2,30 +2,12 @@
 
 #include "base/error.h"
 #include "base/identity.h"
+#include "base/interfaces.h"
 #include "base/settings.h"
 #include "base/text.h"
 
-#include <ifaddrs.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <strings.h>
-
-static bool is_own_address(const char *name)
-{
-    struct ifaddrs *all;
-    bool found = false;
-    if (getifaddrs(&all) != 0)
-        return false;
-    for (const struct ifaddrs *at = all; at && !found; at = at->ifa_next) {
-        char text[NI_MAXHOST];
-        found = at->ifa_addr &&
-                getnameinfo(at->ifa_addr, sizeof(struct sockaddr_in6), text, sizeof text, NULL, 0,
-                            NI_NUMERICHOST) == 0 &&
-                strcasecmp(text, name) == 0;
-    }
-    freeifaddrs(all);
-    return found;
-}
 
 /* Whether `full` is `name` with a domain, or without. */
 static bool extends(const char *full, const char *name)
@@ -39,7 +21,8 @@ static bool is_this_host(const char *name)
 {
     struct mdx_host_name own = mdx_this_host();
     return extends(name, "localhost") || strcmp(name, "127.0.0.1") == 0 ||
-           extends(name, own.text) || (*name && extends(own.text, name)) || is_own_address(name);
+           extends(name, own.text) || (*name && extends(own.text, name)) ||
+           mdx_is_own_address(name);
 }
 
 static modex_status_t add_slots(struct mdx_span text, int *slots)
@@ -107,7 +90,7 @@ modex_status_t mdx_host_file_read(const char *path, int *slots)
     if (status == MODEX_OK && ferror(file))
         status = mdx_fail_system("read it");
     if (status == MODEX_OK && !named)
-        status = mdx_fail(MODEX_INVALID, "it names no host");
+        status = mdx_fail(MODEX_NOT_FOUND, "it names no host");
     if (file)
         fclose(file);
     if (status != MODEX_OK)

@@ -1,6 +1,6 @@
 #include "cli/job_options.h"
 
-#include "base/port.h"
+#include "base/inet.h"
 #include "cli/usage.h"
 
 #include <stdio.h>
@@ -136,7 +136,7 @@ modex_status_t mdx_job_options_parse(char **words, struct mdx_job_options *optio
     modex_status_t status = mdx_job_options_begin(options);
     while (status == MODEX_OK && !options->wants_help && mdx_is_option(*words)) {
         struct mdx_given given;
-        status = mdx_option_read(mdx_job_option_table, false, &words, &given);
+        status = mdx_option_read(mdx_job_option_table, &words, &given);
         if (status == MODEX_OK)
             status = given.option->take(options, &given);
     }

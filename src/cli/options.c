@@ -3,15 +3,11 @@
 #include "base/error.h"
 #include "base/text.h"
 
-static bool has_name(const struct mdx_option *option, struct mdx_span wanted, bool abbreviated)
+static bool has_name(const struct mdx_option *option, struct mdx_span wanted)
 {
-    for (struct mdx_span names = mdx_text(option->names); names.size > 0;) {
-        struct mdx_span name = mdx_read_token(&names, ' ');
-        if (abbreviated)
-            name.size = mdx_min(name.size, wanted.size);
-        if (wanted.size > 0 && mdx_equal(name, wanted))
+    for (struct mdx_span names = mdx_text(option->names); names.size > 0;)
+        if (mdx_equal(mdx_read_token(&names, ' '), wanted))
             return true;
-    }
     return false;
 }
 
@@ -29,14 +25,14 @@ static modex_status_t read_values(char ***words, struct mdx_given *given)
     return given->value ? MODEX_OK : mdx_fail(MODEX_INVALID, "%s needs a value", given->flag);
 }
 
-modex_status_t mdx_option_read(const struct mdx_option *table, bool abbreviated, char ***words,
+modex_status_t mdx_option_read(const struct mdx_option *table, char ***words,
                                struct mdx_given *given)
 {
     const char *flag = **words;
     const char *name = flag + (flag[1] == '-' ? 2 : 1);
     size_t length = strcspn(name, "=");
     for (const struct mdx_option *option = table; option->names; option++)
-        if (has_name(option, mdx_span(name, length), abbreviated)) {
+        if (has_name(option, mdx_span(name, length))) {
             *given =
                 (struct mdx_given){option, flag, .value = name[length] ? name + length + 1 : NULL};
             ++*words;

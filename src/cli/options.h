@@ -1,5 +1,5 @@
 /* Options as the mpiexecs have them, which getopt cannot read: one dash or two, with up to two
- * values, and no bundling, by which -hosts would be -h. */
+ * values, and neither bundling nor abbreviations, by which -hosts would be -h, and -d --doors. */
 #ifndef MDX_CLI_OPTIONS_H
 #define MDX_CLI_OPTIONS_H
 
@@ -35,9 +35,8 @@ static inline bool mdx_is_option(const char *word)
     return word && word[0] == '-' && word[1] && strcmp(word, "--") != 0;
 }
 
-/* Reads the option at `**words`, and moves past it. MODEX_NOT_FOUND if it is not in the table, in
- * which, with `abbreviated`, the start of a name is enough. */
-MDX_MUST_USE modex_status_t mdx_option_read(const struct mdx_option *table, bool abbreviated,
-                                            char ***words, struct mdx_given *given);
+/* Reads the option at `**words`, and moves past it. MODEX_NOT_FOUND if it is not in the table. */
+MDX_MUST_USE modex_status_t mdx_option_read(const struct mdx_option *table, char ***words,
+                                            struct mdx_given *given);
 
 #endif

@@ -1,21 +1,35 @@
-/* --bind-to and --map-by, in the words of both Hydra and Open MPI. */
+/* Where ranks are bound, in the words of Open MPI, Hydra and Intel MPI. */
 #ifndef MDX_CLI_PLACEMENT_H
 #define MDX_CLI_PLACEMENT_H
 
 #include "runtime/binding.h"
 
-/* All zero is what a command line without those options asks for. */
+/* All zero is what a command line without such options asks for. */
 struct mdx_placement {
     struct mdx_binding binding;
-    bool has_bind_to;
-    bool per_object; /* "ppr", which also says how many ranks there are */
+    bool has_bind_to, has_map_by, has_rank_by;
+    int pe; /* 0 if not given */
     bool by_hwthread;
+    bool oversubscribe, no_oversubscribe; /* the first wins */
+    bool is_domain; /* Intel's: the width is cut to the host's, and 0 is an equal share */
 };
 
+/* The values of --bind-to, --map-by and --rank-by. */
 MDX_MUST_USE modex_status_t mdx_placement_bind_to(struct mdx_placement *placement,
                                                   const char *text);
 MDX_MUST_USE modex_status_t mdx_placement_map_by(struct mdx_placement *placement, const char *text);
+MDX_MUST_USE modex_status_t mdx_placement_rank_by(struct mdx_placement *placement,
+                                                  const char *text);
+/* The values of I_MPI_PIN_PROCESSOR_LIST and I_MPI_PIN_DOMAIN. `threads` is OMP_NUM_THREADS, or
+ * NULL. */
+MDX_MUST_USE modex_status_t mdx_placement_processors(struct mdx_placement *placement,
+                                                     const char *text);
+MDX_MUST_USE modex_status_t mdx_placement_domain(struct mdx_placement *placement, const char *text,
+                                                 const char *threads);
+
+/* The number of ranks that "ppr" implies, or 0. */
+int64_t mdx_placement_implied_ranks(const struct mdx_placement *placement);
 /* After the last option: fills in the defaults, and opens the binding. */
-MDX_MUST_USE modex_status_t mdx_placement_finish(struct mdx_placement *placement);
+MDX_MUST_USE modex_status_t mdx_placement_finish(struct mdx_placement *placement, int ranks);
 
 #endif

@@ -1,6 +1,7 @@
 #include "cli/run_options.h"
 
 #include "cli/host_list.h"
+#include "cli/launcher_settings.h"
 #include "cli/usage.h"
 #include "door/variables.h"
 
@@ -25,6 +26,7 @@ static const char help[] =
     "  --bind-to LEVEL       none (default), hwthread, core, l2cache, l3cache, numa or\n"
     "                        socket; core:2 gives each rank two\n"
     "  --map-by LEVEL        deal the ranks out over these; takes :PE=N and ppr:N: too\n"
+    "  --rank-by ORDER       slot numbers ranks as they are dealt, fill by their CPUs\n"
     "  --report-bindings     print each rank's CPUs\n"
     "  --prepend-rank, -l    label each line as MPICH does: [0]\n"
     "  --tag-output          label each line as Open MPI does: [1,0]<stdout>:\n"
@@ -34,7 +36,7 @@ static const char help[] =
     "  --time-limit SECONDS  end the job when it has run that long\n"
     "  --host LIST           hosts, which must all be this one\n"
     "  --hostfile FILE       the same, from a file\n"
-    "  --oversubscribe       accepted, as is --allow-run-as-root: both always hold\n";
+    "  --oversubscribe       allow more ranks than slots (default); --nooversubscribe\n";
 
 /* What the options of `modex run` act on. */
 struct reading {
@@ -55,7 +57,7 @@ static modex_status_t assign(struct mdx_program *program, const char *prefix, co
                              const char *value)
 {
     int length = (int)strcspn(name, "=");
-    if (length == 0 || *name == '?')
+    if (!mdx_is_variable_name(name))
         return mdx_fail(MODEX_INVALID, "\"%s\" names no variable", mdx_escape(mdx_text(name)).text);
     mdx_define(&program->variables, "%s%.*s=%s", prefix, length, name, value);
     return mdx_buffer_status(&program->variables);
@@ -96,7 +98,12 @@ static modex_status_t take_mca(void *target, const struct mdx_given *given)
 {
     struct reading *reading = target;
     bool first = reading->options->program_count == 1;
-    return assign(first ? &reading->all : reading->program, "OMPI_MCA_", given->name, given->value);
+    const char *names = given->option->names;
+    const char *prefix = strstr(names, "prte")   ? "PRTE_MCA_"
+                         : strstr(names, "pmix") ? "PMIX_MCA_"
+                                                 : "OMPI_MCA_";
+    return assign(first || *names == 'g' ? &reading->all : reading->program, prefix, given->name,
+                  given->value);
 }
 
 static modex_status_t take_folder(void *reading, const struct mdx_given *given)
@@ -125,8 +132,10 @@ static modex_status_t take_placement(void *reading, const struct mdx_given *give
     if (options->program_count > 1)
         return mdx_fail(MODEX_UNSUPPORTED, "%s holds for all programs, so give it with the first",
                         given->flag);
-    return given->option->names[0] == 'b' ? mdx_placement_bind_to(&options->placement, given->value)
-                                          : mdx_placement_map_by(&options->placement, given->value);
+    char which = given->option->names[0];
+    return which == 'b'   ? mdx_placement_bind_to(&options->placement, given->value)
+           : which == 'm' ? mdx_placement_map_by(&options->placement, given->value)
+                          : mdx_placement_rank_by(&options->placement, given->value);
 }
 
 static modex_status_t take_hosts(void *reading, const struct mdx_given *given)
@@ -144,12 +153,8 @@ static modex_status_t take_time_limit(void *reading, const struct mdx_given *giv
     return mdx_parse_seconds(given->flag, given->value, &options_of(reading)->time_limit_ms);
 }
 
-/* The options without a value, by their first name. */
-static modex_status_t take_switch(void *reading, const struct mdx_given *given)
+void mdx_run_options_switch(struct mdx_run_options *options, struct mdx_span name)
 {
-    struct mdx_run_options *options = options_of(reading);
-    struct mdx_span names = mdx_text(given->option->names);
-    struct mdx_span name = mdx_read_token(&names, ' ');
     if (mdx_is(name, "prepend-rank"))
         options->output.label = MDX_LABEL_RANK;
     if (mdx_is(name, "tag-output"))
@@ -160,7 +165,16 @@ static modex_status_t take_switch(void *reading, const struct mdx_given *given)
     }
     options->reports_bindings |= mdx_is(name, "report-bindings");
     options->placement.by_hwthread |= mdx_is(name, "use-hwthread-cpus");
+    options->placement.oversubscribe |= mdx_is(name, "oversubscribe");
+    options->placement.no_oversubscribe |= mdx_is(name, "nooversubscribe");
     options->wants_version |= mdx_is(name, "version");
+}
+
+/* The options without a value, by their first name. */
+static modex_status_t take_switch(void *reading, const struct mdx_given *given)
+{
+    struct mdx_span names = mdx_text(given->option->names);
+    mdx_run_options_switch(options_of(reading), mdx_read_token(&names, ' '));
     return MODEX_OK;
 }
 
@@ -170,10 +184,14 @@ static const struct mdx_option table[] = {
     {"x", MDX_ONE_VALUE, take_export},
     {"env", MDX_ASSIGNMENT, take_env},
     {"genv", MDX_ASSIGNMENT, take_genv},
-    {"mca", MDX_ASSIGNMENT, take_mca},
+    {"mca omca", MDX_ASSIGNMENT, take_mca},
+    {"gmca gomca", MDX_ASSIGNMENT, take_mca},
+    {"prtemca", MDX_ASSIGNMENT, take_mca},
+    {"pmixmca", MDX_ASSIGNMENT, take_mca},
     {"wdir wd", MDX_ONE_VALUE, take_folder},
     {"bind-to", MDX_ONE_VALUE, take_placement},
     {"map-by", MDX_ONE_VALUE, take_placement},
+    {"rank-by", MDX_ONE_VALUE, take_placement},
     {"host hosts H", MDX_ONE_VALUE, take_hosts},
     {"hostfile machinefile f", MDX_ONE_VALUE, take_host_file},
     {"time-limit", MDX_ONE_VALUE, take_time_limit},
@@ -184,7 +202,9 @@ static const struct mdx_option table[] = {
     {"report-bindings", MDX_NO_VALUE, take_switch},
     {"use-hwthread-cpus", MDX_NO_VALUE, take_switch},
     {"version V", MDX_NO_VALUE, take_switch},
-    {"oversubscribe allow-run-as-root envall genvall", MDX_NO_VALUE, NULL},
+    {"oversubscribe", MDX_NO_VALUE, take_switch},
+    {"nooversubscribe", MDX_NO_VALUE, take_switch},
+    {"allow-run-as-root envall genvall", MDX_NO_VALUE, NULL},
     {0},
 };
 
@@ -198,9 +218,9 @@ static modex_status_t read_option(char ***words, struct mdx_given *given, bool *
         ++*words;
         return MODEX_OK;
     }
-    modex_status_t status = mdx_option_read(table, false, words, given);
+    modex_status_t status = mdx_option_read(table, words, given);
     *shared = status == MODEX_NOT_FOUND;
-    return *shared ? mdx_option_read(mdx_job_option_table, false, words, given) : status;
+    return *shared ? mdx_option_read(mdx_job_option_table, words, given) : status;
 }
 
 /* An unknown option may stand before the count, and is then refused, not run as an argument. */
@@ -252,14 +272,15 @@ static modex_status_t read_program(struct reading *reading, char ***words)
 }
 
 /* Gives a program what holds for all, under what is its own. */
-static modex_status_t complete(struct reading *reading, struct mdx_program *program)
+static modex_status_t complete(struct reading *reading, struct mdx_span exported,
+                               struct mdx_program *program)
 {
     struct mdx_run_options *options = reading->options;
-    const struct mdx_binding *binding = &options->placement.binding;
-    int64_t implied = options->placement.per_object
-                          ? (int64_t)binding->block * binding->mapped.count
-                          : reading->per_host;
-    int64_t size = program->size > 0 ? program->size : implied;
+    int64_t size = program->size;
+    if (size == 0)
+        size = mdx_placement_implied_ranks(&options->placement);
+    if (size == 0)
+        size = reading->per_host;
     if (size == 0)
         return mdx_fail(MODEX_INVALID, "give the number of ranks with -n");
     if (!program->words[0])
@@ -269,6 +290,7 @@ static modex_status_t complete(struct reading *reading, struct mdx_program *prog
     program->size = (int)size;
     options->size += program->size;
     struct mdx_buffer variables = {0};
+    mdx_write(&variables, exported);
     mdx_write(&variables, mdx_buffer_span(&reading->all.variables));
     mdx_write(&variables, mdx_buffer_span(&program->variables));
     mdx_buffer_free(&program->variables);
@@ -281,13 +303,53 @@ static modex_status_t complete(struct reading *reading, struct mdx_program *prog
     return mdx_buffer_status(&variables);
 }
 
-/* 0 where /sys does not tell. */
-static int count_cores(bool by_hwthread)
+static void find_mpi(const struct reading *reading)
 {
-    struct mdx_objects cores;
-    modex_status_t status = mdx_objects_find(&cores, by_hwthread ? MDX_HWTHREAD : MDX_CORE);
-    free(cores.cpus);
-    return status == MODEX_OK ? cores.count : 0;
+    struct mdx_run_options *options = reading->options;
+    for (int i = 0; i < options->program_count && !*options->linkage.libmpi; i++) {
+        const struct mdx_program *program = &options->programs[i];
+        struct mdx_buffer bytes = {0};
+        if (!program->words[0])
+            continue;
+        mdx_proc_info_write(&bytes, &(struct mdx_cpus){0}, false,
+                            program->folder ? program->folder : reading->all.folder,
+                            program->words);
+        struct mdx_proc_info info = mdx_proc_info_read(mdx_buffer_span(&bytes));
+        mdx_linkage_find(&options->linkage, info.program, info.arguments, info.folder);
+        mdx_buffer_free(&bytes);
+    }
+    if (options->program_count == 1)
+        options->job.doors.linkage = &options->linkage;
+}
+
+static modex_status_t place(struct mdx_run_options *options)
+{
+    const struct mdx_placement *placement = &options->placement;
+    if (options->slots == 0)
+        options->slots = mdx_objects_count(placement->by_hwthread ? MDX_HWTHREAD : MDX_CORE);
+    if (placement->no_oversubscribe && !placement->oversubscribe && options->size > options->slots)
+        return mdx_fail(MODEX_INVALID,
+                        "%d ranks are more than the %d slots, and an option or MCA parameter "
+                        "forbids that; give --oversubscribe",
+                        options->size, options->slots);
+    modex_status_t status = mdx_placement_finish(&options->placement, options->size);
+    if (status != MODEX_OK && *options->placed_by.text)
+        mdx_error_append("; that follows %s, which --bind-to overrides", options->placed_by.text);
+    return status;
+}
+
+static modex_status_t finish(struct reading *reading)
+{
+    struct mdx_run_options *options = reading->options;
+    struct mdx_buffer exported = {0};
+    find_mpi(reading);
+    options->job.doors.is_launcher = true;
+    modex_status_t status =
+        mdx_launcher_settings_apply(options, mdx_buffer_span(&reading->all.variables), &exported);
+    for (int i = 0; status == MODEX_OK && i < options->program_count; i++)
+        status = complete(reading, mdx_buffer_span(&exported), &options->programs[i]);
+    mdx_buffer_free(&exported);
+    return status == MODEX_OK ? place(options) : status;
 }
 
 static modex_status_t read_programs(struct reading *reading, char **words)
@@ -302,14 +364,7 @@ static modex_status_t read_programs(struct reading *reading, char **words)
         reading->program = &options->programs[options->program_count++];
         status = read_program(reading, &words);
     }
-    if (status != MODEX_OK || only_asks(options))
-        return status;
-    status = mdx_placement_finish(&options->placement);
-    for (int i = 0; status == MODEX_OK && i < options->program_count; i++)
-        status = complete(reading, &options->programs[i]);
-    if (status == MODEX_OK && options->slots == 0)
-        options->slots = count_cores(options->placement.by_hwthread);
-    return status;
+    return status != MODEX_OK || only_asks(options) ? status : finish(reading);
 }
 
 static void free_program(struct mdx_program *program)

@@ -1,10 +1,12 @@
 #include "door/doors.h"
 
 #include "base/log.h"
+#include "core/transport.h"
 #include "door/job_layout.h"
-#include "door/linkage.h"
+#include "door/mca_files.h"
 #include "door/variables.h"
 #include "hub/progress.h"
+#include "launcher/nesting.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -63,12 +65,16 @@ static void define_for_pmix(struct mdx_buffer *variables, const struct mdx_door_
     const struct mdx_doors *doors = served->doors;
     char own[PATH_MAX];
     bool has_own = served->job->spawned && mdx_doors_folder_of(doors, served->job, own);
+    bool has_links = mdx_can_reach_each_host(mdx_hub_core(doors->hub));
     /* MPICH 5 refuses to choose between PMI and PMIx. */
     if (doors->choice.pmi1)
         mdx_define(variables, "?MPIR_CVAR_PMI_VERSION=1");
+    /* On PMIx, MPICH 5 fences over the hosts' first ranks, which takes links. */
+    if (!has_links)
+        mdx_define(variables, "!MPIR_CVAR_PMI_DISABLE_GROUP=1");
     mdx_define_for_open_mpi(variables, &served->layout, &served->description, rank,
-                            has_own ? own : doors->folder,
-                            mdx_hub_core(doors->hub)->transport.ops->kind != MDX_THROUGH_LAUNCHER);
+                            has_own ? own : doors->folder, has_links,
+                            mdx_buffer_span(&doors->mca_params));
 }
 
 static void start(void *context, int process, struct mdx_span pmix_variables)
@@ -94,7 +100,12 @@ static void start(void *context, int process, struct mdx_span pmix_variables)
     if (doors->choice.pmi1 || doors->choice.pmi2) {
         mdx_define(&variables, "PMI_RANK=%d", rank);
         mdx_define(&variables, "PMI_SIZE=%d", layout->size);
+        /* MPICH reads the host's topology from our file, and must still see its own cgroup. */
+        mdx_define(&variables, "?HWLOC_THISSYSTEM_ALLOWED_RESOURCES=1");
     }
+    /* As Hydra does, or a Fortran rank's last lines are lost when the job is ended. */
+    if (doors->choice.is_launcher)
+        mdx_define(&variables, "?GFORTRAN_UNBUFFERED_PRECONNECTED=y");
     mdx_write(&variables, pmix_variables);
     if (pmix_variables.size > 0)
         define_for_pmix(&variables, served, rank);
@@ -144,34 +155,21 @@ static struct mdx_span proc_info_of(const void *context, int rank)
                               : mdx_span(NULL, 0);
 }
 
-/* Of the host's programs together. */
-static void find_linkage(const struct mdx_door_job *served, struct mdx_linkage *linkage)
+static bool names_pmix(const char *variable)
 {
-    struct mdx_buffer checked = {0};
-    for (int i = 0; i < served->layout.local_size && (i == 0 || linkage->only_pmi); i++) {
-        struct mdx_proc_info proc_info =
-            mdx_proc_info_read(proc_info_of(served, mdx_layout_local_rank(&served->layout, i)));
-        struct mdx_buffer program = {0};
-        mdx_write_string(&program, mdx_text(proc_info.folder));
-        mdx_write(&program, proc_info.program);
-        if (program.failed || !mdx_equal(mdx_buffer_span(&program), mdx_buffer_span(&checked)))
-            mdx_linkage_find(linkage, proc_info.program, proc_info.arguments, proc_info.folder);
-        mdx_buffer_free(&checked);
-        checked = program;
-    }
-    mdx_buffer_free(&checked);
+    return mdx_variable(variable) && strcasestr(mdx_variable(variable), "pmix");
 }
 
-/* The helper takes a sixth of a small MPICH job's time. Any doubt starts it. */
-static bool can_spare_pmix(const struct mdx_doors *doors, const struct mdx_linkage *linkage)
+/* Whether the host's programs can reach us by PMI_FD alone. Any doubt says no. */
+static bool needs_pmi(const struct mdx_doors *doors, const struct mdx_linkage *linkage)
 {
-    static const char *const may_choose_pmix[] = {"MODEX_BACKEND", "MPIR_CVAR_PMI_VERSION",
-                                                  "I_MPI_PMI", "I_MPI_PMI_LIBRARY"};
-    bool can = linkage->only_pmi && !doors->choice.demanded && !doors->ranks_have_own_variables;
-    for (size_t i = 0; i < MDX_COUNT(may_choose_pmix); i++)
-        can &= !mdx_variable(may_choose_pmix[i]);
-    const char *slurms = mdx_variable("SLURM_MPI_TYPE"); /* Intel MPI follows it */
-    return can && !(slurms && strstr(slurms, "pmix"));
+    static const char *const choosers[] = {"MODEX_BACKEND", "MPIR_CVAR_PMI_VERSION", "I_MPI_PMI",
+                                           "I_MPI_PMI_LIBRARY"};
+    bool needs = linkage->only_pmi && !doors->ranks_have_own_variables;
+    for (size_t i = 0; i < MDX_COUNT(choosers); i++)
+        needs &= !mdx_variable(choosers[i]);
+    /* Intel MPI follows these two. */
+    return needs && !names_pmix("SLURM_MPI_TYPE") && !names_pmix("PALS_PMI");
 }
 
 /* libpmix listens on TCP and believes the user id that a client claims, so the name is a secret.
@@ -188,22 +186,25 @@ static modex_status_t describe(struct mdx_door_job *served)
     return mdx_description_make(&served->description, &served->layout, &source);
 }
 
-static modex_status_t open_pmix(struct mdx_door_job *served, const char *library,
-                                char *const *environment)
+static modex_status_t open_pmix(struct mdx_door_job *served, const struct mdx_linkage *linkage)
 {
     struct mdx_doors *doors = served->doors;
     if (!doors->folder)
         return mdx_fail(MODEX_SYSTEM, "neither /dev/shm nor TMPDIR takes a folder");
-    modex_status_t status = describe(served);
+    modex_status_t status = mdx_mca_read(&doors->mca_params, MDX_MCA_OPEN_MPI, linkage->libmpi);
+    for (char *const *variable = doors->environment; *variable; variable++)
+        mdx_mca_add_variable(&doors->mca_params, mdx_text(*variable), "OMPI_MCA_", "");
+    if (status == MODEX_OK)
+        status = describe(served);
     struct mdx_buffer welcome = {0};
     mdx_write_string(&welcome, mdx_text(doors->folder));
-    mdx_write_string(&welcome, mdx_text(library));
+    mdx_write_string(&welcome, mdx_text(linkage->libpmix));
     mdx_write(&welcome, mdx_buffer_span(&served->description.bytes));
     if (status == MODEX_OK)
         status = mdx_buffer_status(&welcome);
     if (status == MODEX_OK)
-        status =
-            mdx_pmix_door_open(&doors->pmix, doors->hub, mdx_buffer_span(&welcome), environment);
+        status = mdx_pmix_door_open(&doors->pmix, doors->hub, mdx_buffer_span(&welcome),
+                                    doors->environment);
     mdx_buffer_free(&welcome);
     return status;
 }
@@ -230,18 +231,74 @@ static struct mdx_door_job *add(struct mdx_doors *doors, const struct mdx_job *j
     return status == MODEX_OK ? served : NULL;
 }
 
+static void serve_spawned(struct mdx_door_job *served)
+{
+    struct mdx_doors *doors = served->doors;
+    if (!doors->pmix.connection) {
+        start_without_pmix(served);
+        return;
+    }
+    modex_status_t status = describe(served);
+    if (status == MODEX_OK)
+        status = mdx_pmix_door_add(&doors->pmix, served->job,
+                                   mdx_buffer_span(&served->description.bytes));
+    if (status != MODEX_OK)
+        mdx_hub_end_job(doors->hub, status, 1, mdx_error());
+}
+
+static void open_for(void *context, const struct mdx_linkage *linkage)
+{
+    struct mdx_doors *doors = context;
+    const struct mdx_door_choice *choice = &doors->choice;
+    struct mdx_door_job *served = TAILQ_FIRST(&doors->jobs);
+    doors->search = NULL;
+    doors->pmi.serves_mpich = linkage->only_pmi;
+    /* The helper takes a sixth of a small MPICH job's time. */
+    doors->spares_pmix = choice->pmix && !choice->demanded && needs_pmi(doors, linkage);
+    if (!choice->pmi1 && !choice->pmi2 && needs_pmi(doors, linkage) && served->layout.size > 1) {
+        mdx_hub_end_job(doors->hub, MODEX_UNSUPPORTED, 1,
+                        "the program's MPI speaks PMI, and would run each rank alone; add pmi1 to "
+                        "--doors");
+        return;
+    }
+    if (!choice->pmix || doors->spares_pmix) {
+        start_without_pmix(served);
+    } else if (open_pmix(served, linkage) != MODEX_OK) {
+        pmix_is_unavailable(doors, mdx_error());
+        return;
+    }
+    while ((served = TAILQ_NEXT(served, link))) /* spawned from another host meanwhile */
+        serve_spawned(served);
+}
+
+static void find_linkage(const struct mdx_door_job *served)
+{
+    struct mdx_doors *doors = served->doors;
+    struct mdx_buffer infos = {0};
+    for (int i = 0; i < served->layout.local_size; i++)
+        mdx_write_sized(&infos, proc_info_of(served, mdx_layout_local_rank(&served->layout, i)));
+    modex_status_t status = mdx_buffer_status(&infos);
+    if (status == MODEX_OK)
+        status = mdx_linkage_search(mdx_hub_loop(doors->hub), mdx_buffer_span(&infos), open_for,
+                                    doors, &doors->search);
+    mdx_buffer_free(&infos);
+    if (status != MODEX_OK)
+        mdx_hub_end_job(doors->hub, status, 1, mdx_error());
+}
+
 void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *folder,
-                    char *const *helper_environment)
+                    char *const *environment)
 {
     const struct mdx_door_choice *choice = &doors->choice;
     doors->hub = hub;
     doors->folder = folder;
+    doors->environment = environment;
     if (choice->universe)
         doors->universe = choice->universe;
     else if (doors->universe <= 0)
         doors->universe = mdx_hub_layout(hub)->size;
     doors->pmi = (struct mdx_pmi_door){choice->pmi1, choice->pmi2, choice->pmi_value_max,
-                                       .universe = choice->universe};
+                                       .universe = choice->universe, .folder = folder};
     doors->pmix = (struct mdx_pmix_door){start, pmix_is_unavailable, .context = doors};
     TAILQ_INIT(&doors->jobs);
     if (!choice->master_port != !mdx_hub_master_port(hub)) {
@@ -251,32 +308,17 @@ void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *fo
     struct mdx_door_job *served =
         add(doors, mdx_job_of(mdx_hub_core(hub), 0),
             (struct mdx_starter){doors->start, doors->proc_info, doors->context});
-    if (!served)
-        return;
-    struct mdx_linkage linkage = {0};
-    find_linkage(served, &linkage);
-    doors->pmi.serves_mpich = linkage.only_pmi;
-    doors->spares_pmix = choice->pmix && can_spare_pmix(doors, &linkage);
-    if (!choice->pmix || doors->spares_pmix)
-        start_without_pmix(served);
-    else if (open_pmix(served, linkage.libpmix, helper_environment) != MODEX_OK)
-        pmix_is_unavailable(doors, mdx_error());
+    if (served && choice->linkage)
+        open_for(doors, choice->linkage);
+    else if (served)
+        find_linkage(served);
 }
 
 void mdx_doors_add(struct mdx_doors *doors, const struct mdx_job *job, struct mdx_starter starter)
 {
     struct mdx_door_job *served = add(doors, job, starter);
-    if (!served)
-        return;
-    if (!doors->pmix.connection) {
-        start_without_pmix(served);
-        return;
-    }
-    modex_status_t status = describe(served);
-    if (status == MODEX_OK)
-        status = mdx_pmix_door_add(&doors->pmix, job, mdx_buffer_span(&served->description.bytes));
-    if (status != MODEX_OK)
-        mdx_hub_end_job(doors->hub, status, 1, mdx_error());
+    if (served && !doors->search)
+        serve_spawned(served);
 }
 
 static void release(struct mdx_doors *doors, struct mdx_door_job *served)
@@ -298,8 +340,11 @@ void mdx_doors_remove(struct mdx_doors *doors, const struct mdx_job *job)
 
 void mdx_doors_close(struct mdx_doors *doors)
 {
+    mdx_linkage_abandon(doors->search);
+    doors->search = NULL;
     mdx_pmix_door_close(&doors->pmix);
-    doors->pmi.closed = true;
+    mdx_pmi_door_close(&doors->pmi);
+    mdx_buffer_free(&doors->mca_params);
     for (struct mdx_door_job *at = TAILQ_FIRST(&doors->jobs), *later; at; at = later) {
         later = TAILQ_NEXT(at, link);
         release(doors, at);

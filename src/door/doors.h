@@ -3,6 +3,7 @@
 #define MDX_DOOR_DOORS_H
 
 #include "door/description.h"
+#include "door/linkage.h"
 #include "door/pmi.h"
 #include "door/pmix.h"
 
@@ -13,6 +14,8 @@ struct mdx_door_choice {
     uint16_t master_port; /* not 0 with --torch: a port that this process keeps free */
     int universe;         /* the user's, or 0 */
     bool no_spawn;
+    bool is_launcher;                  /* `modex run`, with no other launcher to set things */
+    const struct mdx_linkage *linkage; /* of the host's one program, if that is known already */
 };
 
 /* Whoever starts a job's ranks. Each is given as its process. */
@@ -34,16 +37,20 @@ struct mdx_doors {
 
     struct mdx_hub *hub;
     const char *folder;
+    char *const *environment;
+    struct mdx_linkage_search *search; /* while the programs are examined */
     struct mdx_pmi_door pmi;
     struct mdx_pmix_door pmix;
     TAILQ_HEAD(, mdx_door_job) jobs;
-    bool spares_pmix; /* no rank of this host can use it */
+    struct mdx_buffer mca_params; /* Open MPI's, as the user and the site have set them */
+    bool spares_pmix;             /* no rank of this host can use it */
 };
 
 /* Calls `start` for each rank of the host, now or from the hub's loop. A failure is the job's.
- * `folder` is NULL where none could be made. */
+ * `folder` is NULL where none could be made. It and `environment`, which ranks inherit, must stay
+ * until the doors close. */
 void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *folder,
-                    char *const *helper_environment);
+                    char *const *environment);
 /* The same for a spawned job, which need have no rank here. */
 void mdx_doors_add(struct mdx_doors *doors, const struct mdx_job *job, struct mdx_starter starter);
 /* Where its ranks keep their files. False if nowhere. */

@@ -1,6 +1,6 @@
 #include "door/variables.h"
 
-#include "base/settings.h"
+#include "door/mca_files.h"
 
 /* Linux refuses to start a program with one variable of 128 KiB. */
 enum { LISTED_APPLICATIONS_MAX = 8192 };
@@ -33,6 +33,8 @@ void mdx_define_place(struct mdx_buffer *variables, const struct mdx_layout *lay
         {"OMPI_COMM_WORLD_LOCAL_RANK", index},
         {"OMPI_COMM_WORLD_LOCAL_SIZE", layout->local_size},
         {"OMPI_COMM_WORLD_NODE_RANK", index},
+        {"OMPI_WORLD_SIZE", layout->size},
+        {"OMPI_WORLD_LOCAL_SIZE", layout->local_size},
     };
     for (size_t i = 0; i < MDX_COUNT(place); i++)
         mdx_define(variables, "%s=%d", place[i].name, place[i].value);
@@ -41,16 +43,43 @@ void mdx_define_place(struct mdx_buffer *variables, const struct mdx_layout *lay
 void mdx_define_for_torch(struct mdx_buffer *variables, const struct mdx_layout *layout, int rank,
                           uint16_t master_port)
 {
-    mdx_define(variables, "RANK=%d", rank);
-    mdx_define(variables, "WORLD_SIZE=%d", layout->size);
-    mdx_define(variables, "LOCAL_RANK=%d", mdx_layout_local_index(layout, rank));
-    mdx_define(variables, "LOCAL_WORLD_SIZE=%d", layout->local_size);
-    mdx_define(variables, "MASTER_ADDR=%s",
+    const struct {
+        const char *name;
+        int value;
+    } numbers[] = {
+        {"RANK", rank},
+        {"WORLD_SIZE", layout->size},
+        {"LOCAL_RANK", mdx_layout_local_index(layout, rank)},
+        {"LOCAL_WORLD_SIZE", layout->local_size},
+        {"GROUP_RANK", layout->here},
+        {"GROUP_WORLD_SIZE", layout->host_count},
+        {"ROLE_RANK", rank},
+        {"ROLE_WORLD_SIZE", layout->size},
+        {"MASTER_PORT", master_port},
+    };
+    for (size_t i = 0; i < MDX_COUNT(numbers); i++)
+        mdx_define(variables, "!%s=%d", numbers[i].name, numbers[i].value);
+    mdx_define(variables, "!MASTER_ADDR=%s",
                layout->host_count > 1 ? mdx_layout_host_name(layout, 0) : "127.0.0.1");
-    mdx_define(variables, "MASTER_PORT=%d", master_port);
-    /* Inside torchrun, rank 0 would otherwise expect the agent to listen there. */
-    if (mdx_variable("TORCHELASTIC_USE_AGENT_STORE"))
-        mdx_define(variables, "TORCHELASTIC_USE_AGENT_STORE=False");
+    /* Rank 0 would otherwise expect torchrun's agent to listen there. */
+    mdx_define(variables, "!TORCHELASTIC_USE_AGENT_STORE=False");
+    /* By this, torch.distributed.is_torchelastic_launched() says that the ranks exist already. */
+    mdx_define(variables, "?TORCHELASTIC_RUN_ID=%s", layout->job_id);
+    mdx_define(variables, "?TORCHELASTIC_MAX_RESTARTS=0");
+    mdx_define(variables, "?TORCHELASTIC_RESTART_COUNT=0");
+    mdx_define(variables, "?ROLE_NAME=default");
+    mdx_define(variables, "?TORCH_NCCL_ASYNC_ERROR_HANDLING=1");
+    /* Each rank would otherwise start a thread for every core. */
+    if (layout->local_size > 1)
+        mdx_define(variables, "?OMP_NUM_THREADS=1");
+}
+
+/* A variable would beat the parameter files, so it is left out where those have a say. */
+static void define_default(struct mdx_buffer *variables, struct mdx_span params, const char *name,
+                           const char *value)
+{
+    if (!mdx_mca_sets(params, name))
+        mdx_define(variables, "?OMPI_MCA_%s=%s", name, value);
 }
 
 /* Version 4 fills MPI_INFO_ENV from these. */
@@ -79,26 +108,33 @@ static void define_command(struct mdx_buffer *variables, const struct mdx_descri
 
 void mdx_define_for_open_mpi(struct mdx_buffer *variables, const struct mdx_layout *layout,
                              const struct mdx_description *description, int rank,
-                             const char *folder, bool on_demand)
+                             const char *folder, bool on_demand, struct mdx_span params)
 {
-    static const char *const segments[] = {"btl_vader", "btl_sm", "osc_sm", "osc_rdma"};
+    static const char *const segments[] = {"btl_vader_backing_directory",
+                                           "btl_sm_backing_directory", "osc_sm_backing_directory",
+                                           "osc_rdma_backing_directory"};
     const struct mdx_proc_info *proc_info =
         &description->ranks[mdx_layout_local_index(layout, rank)].proc_info;
     /* Without this, each rank of version 4 silently runs alone. */
-    mdx_define(variables, "OMPI_MCA_schizo=ompi");
+    mdx_define(variables, "!OMPI_MCA_schizo=ompi");
     if (!on_demand) {
-        mdx_define(variables, "OMPI_MCA_pmix_base_async_modex=0");
-        mdx_define(variables, "OMPI_MCA_pmix_base_collect_data=1");
+        mdx_define(variables, "!OMPI_MCA_pmix_base_async_modex=0");
+        mdx_define(variables, "!OMPI_MCA_pmix_base_collect_data=1");
     }
-    /* What a killed rank leaves goes with our folder. */
-    for (size_t i = 0; i < MDX_COUNT(segments); i++)
-        mdx_define(variables, "?OMPI_MCA_%s_backing_directory=%s", segments[i], folder);
+    /* What a killed rank leaves goes with our folder. In version 5, the first two are one. */
+    bool has_own = mdx_mca_sets(params, segments[0]) || mdx_mca_sets(params, segments[1]);
+    for (size_t i = has_own ? 2 : 0; i < MDX_COUNT(segments); i++)
+        define_default(variables, params, segments[i], folder);
     if (description->oversubscribed)
-        mdx_define(variables, "?OMPI_MCA_mpi_oversubscribe=1");
-    if (proc_info->bound)
-        mdx_define(variables, "OMPI_MCA_orte_bound_at_launch=1");
+        define_default(variables, params, "mpi_oversubscribe", "1");
+    /* With neither, version 4 binds itself if a binding policy is set, though that is for mpirun.
+     */
+    mdx_define(variables, "!OMPI_MCA_orte_%s=1",
+               proc_info->bound ? "bound_at_launch" : "externally_bound");
     /* Omni-Path keeps jobs apart by this key. */
     mdx_define(variables, "?OMPI_MCA_orte_precondition_transports=%s-%s", layout->job_id,
                layout->job_id);
+    mdx_define(variables, "!OMPI_MCA_num_procs=%d", layout->size);
+    mdx_define(variables, "!OMPI_MCA_orte_num_nodes=%d", layout->host_count);
     define_command(variables, description, proc_info);
 }

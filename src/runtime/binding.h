@@ -2,30 +2,26 @@
 #ifndef MDX_RUNTIME_BINDING_H
 #define MDX_RUNTIME_BINDING_H
 
-#include "door/cpus.h"
+#include "runtime/topology.h"
 
-enum mdx_level { MDX_HOST, MDX_PACKAGE, MDX_NUMA, MDX_L3, MDX_L2, MDX_CORE, MDX_HWTHREAD };
-
-/* The objects of one level, package by package. */
-struct mdx_objects {
-    struct mdx_cpus *cpus;
-    int count;
-};
-
-/* Ranks go round the objects of `map_by`, `block` at a time. Within one, each takes the next
- * `width` objects of `bind_to`. Where those run out, they are shared. */
+/* A place, as in OpenMP, is what one rank is bound to: `width` objects of `bind_to` within one
+ * object of `map_by`. Ranks go round the latter, and each takes the next place there. Where places
+ * run out, they are shared. */
 struct mdx_binding {
     enum mdx_level map_by, bind_to;
-    int block, width; /* at least 1 */
+    int width;      /* at least 1 */
+    int per_object; /* "ppr": this many ranks in a row, room or not; else 0 */
+    bool is_pe;     /* a place lies in one package, and none is shared while CPUs are idle */
+    bool fills;     /* the same places, but neighbouring ranks get neighbouring ones */
 
-    struct mdx_objects mapped, bound;
+    struct mdx_buffer places; /* of struct mdx_cpus; the user's list, if filled before the open */
+    bool list_repeats;        /* for ranks past its end, which are otherwise not bound */
+    int *place_of;            /* by rank */
 };
 
-/* The caller frees `objects->cpus`, after a failure too. */
-MDX_MUST_USE modex_status_t mdx_objects_find(struct mdx_objects *objects, enum mdx_level level);
-
-MDX_MUST_USE modex_status_t mdx_binding_open(struct mdx_binding *binding);
+MDX_MUST_USE modex_status_t mdx_binding_open(struct mdx_binding *binding, int ranks);
 struct mdx_cpus mdx_binding_of(const struct mdx_binding *binding, int rank);
+/* After a failure too. */
 void mdx_binding_close(struct mdx_binding *binding);
 
 #endif

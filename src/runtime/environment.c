@@ -1,8 +1,20 @@
 #include "runtime/environment.h"
 
+#include "base/buffer.h"
+#include "base/settings.h"
+#include "door/linkage.h"
+#include "launcher/nesting.h"
+
 #include <fnmatch.h>
+#include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
+#include <xxhash.h>
+
+/* Has a hash of each NAME=VALUE that modex has set where the user could have. An inner job drops
+ * those, but not a value that a script has given the name since. */
+#define OWN_SETTINGS "MODEX_OWN_SETTINGS"
 
 /* What would lead a program to the launcher. PMI_HOSTNAME and PMIX_PREFIX, for two, do not. */
 static const char *const launcher_doors[] = {
@@ -34,6 +46,7 @@ static const char *const launcher_doors[] = {
     "MODEX_TOKEN=*",
     "MODEX_UNIVERSE_SIZE=*",
     "MODEX_PREPUT_*",
+    "MODEX_OWN_SETTINGS=*",
     "OMPI_PARENT_PORT=*",
     NULL,
 };
@@ -49,13 +62,24 @@ static const char *const outer_job[] = {
     "OMPI_NUM_APP_CTX=*",
     "OMPI_FIRST_RANKS=*",
     "OMPI_FILE_LOCATION=*",
-    "OMPI_MCA_orte_*",
+    "OMPI_MCA_orte_*_uri=*",
+    "OMPI_MCA_orte_*_session_dir=*",
+    "OMPI_MCA_orte_*bound*",
+    "OMPI_MCA_orte_app_num=*",
+    "OMPI_MCA_orte_base_applied_binding=*",
+    "OMPI_MCA_orte_ess_*",
+    "OMPI_MCA_orte_launch=*",
+    "OMPI_MCA_orte_node_regex=*",
+    "OMPI_MCA_orte_num_*",
+    "OMPI_MCA_orte_precondition_transports=*",
     "OMPI_MCA_ess[=_]*",
     "OMPI_MCA_num_procs=*",
     "PRTE_LAUNCHED=*",
     "MPI_LOCAL*",
     "HYDI_*",
     "I_MPI_HYDRA_UUID=*",
+    "I_MPI_PIN_INFO=*",
+    "I_MPI_PIN_MAPPING=*",
     "SLURM_PROCID=*",
     "SLURM_LOCALID=*",
     "SLURM_NODEID=*",
@@ -86,10 +110,35 @@ static bool matches(const char *const *patterns, const char *variable)
     return false;
 }
 
+static struct mdx_phrase hash_of(const char *variable)
+{
+    struct mdx_phrase hash;
+    snprintf(hash.text, sizeof hash.text, "%016" PRIx64 ",",
+             (uint64_t)XXH3_64bits(variable, strlen(variable)));
+    return hash;
+}
+
+/* A torchrun in between may have set one of --torch's variables to the same value. */
+static bool is_outer_jobs_setting(const char *variable, bool new_job)
+{
+    const char *hashes = mdx_variable(OWN_SETTINGS);
+    return hashes && strstr(hashes, hash_of(variable).text) &&
+           (new_job || strstr(variable, "MPI") || !mdx_torchrun_is_innermost());
+}
+
+/* Sites point Intel MPI at Slurm's or Cray's libpmi, which talks to that launcher alone. Intel's
+ * own launcher overrides that too. A libpmi2, a libpmix and our shim reach our doors. */
+static bool is_launchers_library(const char *variable)
+{
+    return fnmatch("I_MPI_PMI_LIBRARY=*libpmi.so*", variable, 0) == 0 &&
+           !mdx_library_has_string(strchr(variable, '=') + 1, "modex");
+}
+
 static bool is_hidden(const char *variable, bool new_job)
 {
     return matches(launcher_doors, variable) ||
-           matches(new_job ? outer_job : meant_for_exec, variable);
+           matches(new_job ? outer_job : meant_for_exec, variable) ||
+           is_outer_jobs_setting(variable, new_job) || is_launchers_library(variable);
 }
 
 char **mdx_environment_inherit(bool new_job)
@@ -104,15 +153,30 @@ char **mdx_environment_inherit(bool new_job)
     return list;
 }
 
+static bool add(struct mdx_span variable, struct mdx_buffer *hashes)
+{
+    bool is_default = mdx_skip(&variable, "?");
+    bool is_setting = is_default || mdx_skip(&variable, "!");
+    struct mdx_span value = variable;
+    struct mdx_span name = mdx_read_token(&value, '=');
+    char *text = strndup((const char *)name.data, name.size);
+    const char *before = text ? getenv(text) : NULL;
+    bool changes = !before || (!is_default && !mdx_is(value, before));
+    if (changes && is_setting)
+        mdx_printf(hashes, "%s", hash_of((const char *)variable.data).text);
+    bool added = text && (!changes || setenv(text, (const char *)value.data, true) == 0);
+    free(text);
+    return added;
+}
+
 bool mdx_environment_add(struct mdx_span variables)
 {
-    bool installed = true;
-    for (struct mdx_span variable; installed && mdx_read_until(&variables, '\0', &variable);) {
-        bool users_wins = mdx_skip(&variable, "?");
-        struct mdx_span name = mdx_read_token(&variable, '=');
-        char *text = strndup((const char *)name.data, name.size);
-        installed = text && setenv(text, (const char *)variable.data, !users_wins) == 0;
-        free(text);
-    }
-    return installed;
+    struct mdx_buffer hashes = {0};
+    bool added = true;
+    for (struct mdx_span variable; added && mdx_read_until(&variables, '\0', &variable);)
+        added = add(variable, &hashes);
+    added = added && !hashes.failed &&
+            (hashes.size == 0 || setenv(OWN_SETTINGS, (const char *)hashes.data, true) == 0);
+    mdx_buffer_free(&hashes);
+    return added;
 }
