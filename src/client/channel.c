@@ -147,7 +147,7 @@ modex_status_t mdx_channel_receive(struct mdx_channel *channel, struct mdx_frame
     if (status == MODEX_OK && frame->version != MDX_FRAME_VERSION)
         return mdx_fail(MODEX_UNSUPPORTED,
                         "this program's libmodex is %s than the \"modex run\" or \"modex exec\" "
-                        "that started it; use one release for both, or set MODEX_BACKEND=pmi1",
+                        "that started it; use one release for both, or " MDX_OTHER_DOOR_CURE,
                         frame->version < MDX_FRAME_VERSION ? "newer" : "older");
     if (status != MODEX_OK || frame->type != MDX_FAIL)
         return status;

@@ -7,6 +7,10 @@
 
 enum { MDX_FRAME_HEADER = 32, MDX_FRAME_WORDS = 5, MDX_FRAME_VERSION = 2 };
 
+/* For a hub and a client of different versions. Set for "modex exec", the variable would apply to
+ * that too. */
+#define MDX_OTHER_DOOR_CURE "start it as \"env MODEX_BACKEND=pmi1 PROGRAM\""
+
 enum mdx_frame_type {
     /* These two keep their numbers, and FAIL its fields, so that any release can read a refusal. */
     MDX_HELLO = 1, /* body: the token */

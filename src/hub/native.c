@@ -331,9 +331,9 @@ static modex_status_t refuse_version(struct mdx_hub *hub, uint8_t version)
 {
     const char *why = version < MDX_FRAME_VERSION
                           ? "the program is linked to an older libmodex than this job's modex; "
-                            "relink it, or set MODEX_BACKEND=pmi1"
+                            "relink it, or " MDX_OTHER_DOOR_CURE
                           : "the program is linked to a newer libmodex than this job's modex; "
-                            "start it with the newer modex, or set MODEX_BACKEND=pmi1";
+                            "use the newer modex, or " MDX_OTHER_DOOR_CURE;
     mdx_hub_say_once(hub, mdx_text(why));
     return mdx_fail(MODEX_UNSUPPORTED, "%s", why);
 }

@@ -9,17 +9,29 @@ from pathlib import Path
 
 import pytest
 
-from harness import MODEX, PEERS, ROOT, in_cluster, lines, need, ok, run, under
+from harness import MODEX, PEERS, ROOT, SANITIZED, in_cluster, lines, need, ok, run, under
 
 RANKS = ROOT / "tests/python_ranks.py"
 TOUR = ["layout", "rounds", "halves", "outside_rounds", "subsets"]
 TORCH_PYTHON = PEERS / "torch/bin/python"
 STRICT = "-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wcast-qual -Wmissing-prototypes -Werror"
+SANITIZE = "-fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer"
+BARE_PYTHON = pytest.mark.skipif(SANITIZED, reason="another Python lacks the sanitizers' runtime")
 
 
 def need_modules(*names):
     for name in names:
         need(run(sys.executable, "-c", f"import {name}").returncode == 0, f"Python's {name}")
+
+
+def sanitize_python(prefix):
+    """Links the interpreter anew, with the sanitizers' runtime. Python frees little at exit."""
+    main = "int Py_BytesMain(int, char **); int main(int c, char **v) { return Py_BytesMain(c, v); }"
+    main += '\nconst char *__asan_default_options(void) { return "detect_leaks=0"; }'
+    library = f"-lpython{sysconfig.get_config_var('LDVERSION')}"
+    python = prefix / "bin/python"
+    python.unlink()
+    ok(run("gcc", *SANITIZE.split(), "-rdynamic", "-xc", "-", "-o", python, library, input=main))
 
 
 @pytest.fixture(scope="module")
@@ -36,10 +48,14 @@ def prefix(tmp_path_factory):
     ok(run(prefix / "bin/python", "-c", archive, cwd=work / "source"))
     offline = ["--no-index", "--no-build-isolation", "--no-cache-dir"]
     flags = {"CFLAGS": f"-isystem {headers} {STRICT}"}
+    if SANITIZED:  # CMake takes these too, for the library and the command
+        flags = {"CC": "gcc", "CFLAGS": f"-isystem {headers} {SANITIZE}", "LDFLAGS": SANITIZE}
     build = [prefix / "bin/pip", "wheel", *offline, "-w", work, *work.glob("*.tar.gz")]
     ok(run(*build, env=flags, timeout=600))
     ok(run(prefix / "bin/pip", "install", *offline, *work.glob("*.whl")))
     shutil.rmtree(work)
+    if SANITIZED:
+        sanitize_python(prefix)
     return prefix
 
 
@@ -72,6 +88,7 @@ def test_it_brings_the_library_and_the_command(prefix, python, tmp_path):
     assert number in version and library.startswith(str(prefix))
     assert f"{library}/libmodex" in ok(job_of(1, python, "print(open('/proc/self/maps').read())"))
     linking = [f"-L{library}", "-l:libmodex.so.1", f"-Wl,-rpath,{library}"]
+    linking += SANITIZE.split() if SANITIZED else []
     ok(run("cc", f"-I{include}", ROOT / "examples/hello.c", "-o", tmp_path / "hello", *linking))
     assert len(lines(run(prefix / "bin/modex", "run", "-n", 2, tmp_path / "hello"))) == 2
 
@@ -200,6 +217,20 @@ def test_leaving_ends_the_wait_of_another_thread(python):
     assert job_of(2, python, text, timeout=20).stdout == "WaitInterruptedError\n"
 
 
+def test_a_job_may_be_ended_again_after_a_subset_has_left(python):
+    text = """if True:
+        import modex
+        job = modex.init()
+        job.subset([job.rank]).leave()
+        try:
+            job.finalize()
+        except modex.PeerLostError as error:
+            print(error)
+        job.finalize()
+        job.leave()"""
+    assert ok(run(python, "-c", text)) == "this process has left the job\n"
+
+
 def test_exits_and_aborts(python):
     assert ok(job_of(2, python, "with modex.init(): sys.exit()")) == ""
     assert ok(job_of(2, python, "modex.init().fence()")) == ""
@@ -258,11 +289,13 @@ def test_beside_mpi4py(python, launch, first):
     assert ok(under(*launch, python, "-c", start, "mpi4py")) == "ok 4\n"
 
 
+@BARE_PYTHON
 def test_beside_torch_distributed_under_torchrun(for_torch):
     done = under("torchrun", TORCH_PYTHON, RANKS, "torch_distributed", hosts=(0, 1), env=for_torch)
     assert ok(done) == "ok 2\n"
 
 
+@BARE_PYTHON
 def test_the_example_starts_gloo(for_torch):
     done = under("srun-none", TORCH_PYTHON, ROOT / "examples/gloo.py", hosts=(0, 1), env=for_torch)
     assert lines(done) == [f"rank {rank} of 2: the sum is 1" for rank in range(2)]
