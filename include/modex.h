@@ -25,7 +25,7 @@
  *
  * The process. The library never exits, some rank's modex_abort() aside. It raises no SIGPIPE,
  * installs no signal handler, resumes after EINTR and opens every descriptor close-on-exec. It
- * prints only its notice of a stalled round and the traces that MODEX_LOG asks for. One rank of
+ * prints only notices, such as of a stalled round, and what MODEX_LOG asks for. One rank of
  * each host holds a descriptor for each of the others; only where its soft limit on open files has
  * no room for those does the library raise it. In the forked child of a process that has called
  * modex_init(), every call that returns a status gives MODEX_BAD_STATE. So does init in a program
@@ -111,7 +111,8 @@ MODEX_API modex_status_t modex_init_with(modex_t **job, const modex_options_t *o
 /**
  * Leave the job: a round, after any that `job` has begun. Frees `job` and its cards from
  * modex_get() and modex_fetch() whatever it returns, unless another handle has a round open or a
- * subset would outlive the last handle from modex_init() (MODEX_BAD_STATE). NULL is allowed.
+ * subset would outlive the last handle from modex_init(). Only then is the status MODEX_BAD_STATE;
+ * after a modex_leave() of another handle it is MODEX_PEER_LOST. NULL is allowed.
  */
 MODEX_API modex_status_t modex_finalize(modex_t *job);
 
@@ -206,7 +207,8 @@ MODEX_API modex_status_t modex_options_set_allgather(modex_options_t *options, i
 
 /**
  * Promise that no MPI in this process talks to the launcher by itself, as when the caller is that
- * MPI. Without the promise, init refuses to run before an MPI_Init that it would break.
+ * MPI. Without the promise, init refuses to run before an MPI_Init that it would break; under
+ * Slurm's PMI, an MPI that is loaded only later fails in its MPI_Init, and modex says why.
  */
 MODEX_API modex_status_t modex_options_set_sole_client(modex_options_t *options, bool sole);
 

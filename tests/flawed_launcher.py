@@ -84,11 +84,11 @@ def put(key, value):
 
 def spoil_segment(key):
     """Of modex's keys, mxSEQUENCE.SENDER.INDEX, a long message's second segment is spoiled."""
-    parcel, _, index = key.rpartition(".")
+    stem, _, index = key.rpartition(".")
     value = store[key]
-    if index != "1" or f"{parcel}.2" not in store:
+    if index != "1" or f"{stem}.2" not in store:
         return value
-    sender = parcel.partition(".")[2]
+    sender = stem.partition(".")[2]
     older = [text for name, text in store.copy().items() if name.endswith(f".{sender}.1")]
     return flawed(
         value,
@@ -96,7 +96,7 @@ def spoil_segment(key):
         segment_changed=value[:9] + "AB"[value[9] == "A"] + value[10:],
         segment_missing=None,
         segment_stale=older[0],
-        segment_swapped=store[f"{parcel}.2"],
+        segment_swapped=store[f"{stem}.2"],
     )
 
 

@@ -41,6 +41,46 @@ modex_status_t mdx_client_await_welcome(struct mdx_client *client, struct mdx_wa
     return status == MODEX_OK ? mdx_client_take_welcome(client, &welcome) : status;
 }
 
+static modex_status_t send_to_hub(void *channel, const struct mdx_frame *frame,
+                                  struct mdx_wait *wait)
+{
+    return mdx_channel_send(channel, frame, wait);
+}
+
+struct mdx_proxy mdx_client_proxy(struct mdx_client *client)
+{
+    return (struct mdx_proxy){&client->bootstrap.uplink,  &client->layout,
+                              client->settings.round_max, client->channel.fd,
+                              &client->channel,           send_to_hub};
+}
+
+modex_status_t mdx_proxy_report(struct mdx_client *client, modex_status_t status, const char *cause,
+                                struct mdx_wait *wait)
+{
+    if (status == MODEX_OK || status == MODEX_INTERRUPTED || mdx_wait_is_over(wait))
+        return status;
+    struct mdx_fault fault = mdx_fault(status, false, "rank %d on %s: %s", client->rank,
+                                       mdx_layout_where(&client->layout, client->rank), cause);
+    struct mdx_frame frame = {
+        .type = MDX_PROXY_FAILED, .fail.status = status, .body = mdx_text(fault.text)};
+    return mdx_channel_send(&client->channel, &frame, wait);
+}
+
+modex_status_t mdx_proxy_serve(struct mdx_client *client, struct mdx_frame *frame,
+                               struct mdx_wait *wait)
+{
+    for (;;) {
+        modex_status_t status = mdx_channel_receive(&client->channel, frame, wait);
+        if (status != MODEX_OK || !client->bootstrap.uplink.state || !mdx_proxy_is_order(frame))
+            return status;
+        struct mdx_proxy proxy = mdx_client_proxy(client);
+        status = mdx_proxy_obey(&proxy, frame, wait);
+        status = mdx_proxy_report(client, status, mdx_error(), wait);
+        if (status != MODEX_OK)
+            return status;
+    }
+}
+
 void mdx_client_leave(struct mdx_client *client, bool goodbye)
 {
     mdx_hub_thread_stop(&client->hub);

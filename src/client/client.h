@@ -5,6 +5,7 @@
 #include "base/sealed.h"
 #include "bootstrap/bootstrap.h"
 #include "client/channel.h"
+#include "fallback/proxy.h"
 #include "hub/thread.h"
 
 struct mdx_client {
@@ -36,6 +37,14 @@ MDX_MUST_USE modex_status_t mdx_client_await_welcome(struct mdx_client *client,
                                                      struct mdx_wait *wait);
 /* Takes `fd`. */
 MDX_MUST_USE modex_status_t mdx_client_map_layout(struct mdx_client *client, int fd);
+struct mdx_proxy mdx_client_proxy(struct mdx_client *client);
+/* Does what the hub asks until it sends any other frame, which is `*frame`. A failure of the
+ * launcher goes to the hub, and comes back as the hub's. */
+MDX_MUST_USE modex_status_t mdx_proxy_serve(struct mdx_client *client, struct mdx_frame *frame,
+                                            struct mdx_wait *wait);
+/* Passes `status` on to the hub if it is a failure. */
+MDX_MUST_USE modex_status_t mdx_proxy_report(struct mdx_client *client, modex_status_t status,
+                                             const char *cause, struct mdx_wait *wait);
 /* Also after a failure. The layout stays. */
 void mdx_client_leave(struct mdx_client *client, bool goodbye);
 

@@ -3,7 +3,6 @@
 #include "base/descriptor.h"
 #include "bootstrap/backends.h"
 #include "client/join.h"
-#include "client/proxy.h"
 #include "hub/assembly.h"
 #include "launcher/detection.h"
 #include "launcher/gather.h"
@@ -12,8 +11,9 @@
 #include <sched.h>
 #include <stdio.h>
 
-/* What a socket takes without a reader, at Linux's default of 208 KiB and far below. */
+/* Well within what a socket takes without a reader, which is 208 KiB by default. */
 enum { UNREAD_BYTES_MAX = 16384 };
+enum { LATE_NOTICE_FACTOR = 10 };
 
 bool mdx_context_is_for_good(const struct mdx_context *context)
 {
@@ -82,17 +82,28 @@ void mdx_context_release(struct mdx_context *context)
     context->busy = false;
 }
 
+/* A rank that would print the notice may be missing itself, and its whole host with it. So ranks 0
+ * and 1 both print it, and a few all over the job do much later. 0 means never. */
+static uint32_t notice_delay(const struct mdx_client *client)
+{
+    int rank = client->bootstrap.rank;
+    uint64_t ms = client->settings.stall_ms;
+    if (rank < 2)
+        return (uint32_t)ms;
+    bool stands_in = (rank & (rank - 1)) == 0 || rank == client->bootstrap.size - 1;
+    return stands_in ? (uint32_t)mdx_min(ms * LATE_NOTICE_FACTOR, UINT32_MAX) : 0;
+}
+
 static modex_status_t join(struct mdx_client *client, struct mdx_wait *wait)
 {
     if (client->bootstrap.size == 1)
         return mdx_join_alone(client);
-    /* Ranks 0 and 1 both print the notice, since either may be the missing rank. */
-    if (client->bootstrap.uplink.state && client->bootstrap.rank < 2)
+    if (client->bootstrap.uplink.state)
         mdx_wait_set_notice(
             wait,
             "some rank has not called modex_init, and the launcher cannot say which "
             "(\"modex exec\" can); still waiting (MODEX_TIMEOUT sets a limit)",
-            client->settings.stall_ms);
+            notice_delay(client));
     return mdx_join_others(client, NULL, mdx_span(NULL, 0), wait);
 }
 
@@ -276,14 +287,14 @@ static modex_status_t await_answer(struct mdx_client *client, struct mdx_frame *
                                                             : status;
 }
 
-static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_request *ask,
+static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_request *request,
                               struct mdx_interrupt interrupt, struct mdx_buffer *found)
 {
-    struct mdx_wait wait = mdx_wait_for_hub(ask->timeout_ms);
-    struct mdx_span body[] = {mdx_span(ask->key.data, ask->key.size + 1), ask->value};
-    struct mdx_frame frame = {
-        .type = MDX_ASK,
-        .ask = {ask->kind, ask->scope.handle, ask->timeout_ms, .rank = (uint32_t)ask->process}};
+    struct mdx_wait wait = mdx_wait_for_hub(request->timeout_ms);
+    struct mdx_span body[] = {mdx_span(request->key.data, request->key.size + 1), request->value};
+    struct mdx_frame frame = {.type = MDX_ASK,
+                              .ask = {request->kind, request->scope.handle, request->timeout_ms,
+                                      .rank = (uint32_t)request->process}};
     modex_status_t status =
         mdx_channel_send_parts(&context->client.channel, frame, body, MDX_COUNT(body), &wait);
     wait.interrupt = interrupt;
@@ -296,37 +307,37 @@ static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_requ
     return status == MODEX_OK ? status : mdx_fail(status, "%s", mdx_escape(frame.body).text);
 }
 
-static modex_status_t ask_launcher(struct mdx_context *context, const struct mdx_request *ask,
+static modex_status_t ask_launcher(struct mdx_context *context, const struct mdx_request *request,
                                    struct mdx_buffer *found)
 {
-    struct mdx_wait wait = mdx_wait_for(ask->timeout_ms);
-    modex_status_t status = mdx_launcher_can_answer(ask);
+    struct mdx_wait wait = mdx_wait_for(request->timeout_ms);
+    modex_status_t status = mdx_launcher_can_answer(request);
     if (status == MODEX_OK)
-        status = mdx_uplink_ask(&context->client.bootstrap.uplink, ask, found, &wait);
+        status = mdx_uplink_ask(&context->client.bootstrap.uplink, request, found, &wait);
     /* A late answer would be taken for the next one. */
     return status == MODEX_TIMED_OUT ? mdx_context_break(context, status, mdx_error()) : status;
 }
 
 /* Subsets share the job's names, and each may have a thread of its own. */
-static modex_status_t ask_alone(struct mdx_context *context, const struct mdx_request *ask,
+static modex_status_t ask_alone(struct mdx_context *context, const struct mdx_request *request,
                                 struct mdx_buffer *found)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-    struct mdx_context *owner = mdx_request_is_name(ask->kind) ? context->top : context;
+    struct mdx_context *owner = mdx_request_is_name(request->kind) ? context->top : context;
     struct mdx_span value;
     pthread_mutex_lock(&lock);
-    modex_status_t status = mdx_store_ask(&owner->store, ask, &value);
+    modex_status_t status = mdx_store_ask(&owner->store, request, &value);
     mdx_write(found, value);
     pthread_mutex_unlock(&lock);
     return status;
 }
 
-modex_status_t mdx_context_ask(struct mdx_context *context, const struct mdx_request *ask,
+modex_status_t mdx_context_ask(struct mdx_context *context, const struct mdx_request *request,
                                struct mdx_interrupt interrupt, struct mdx_buffer *found)
 {
-    if (mdx_request_is_name(ask->kind) && mdx_client_needs_barriers(&context->client))
-        return ask_launcher(context, ask, found);
-    modex_status_t status = is_alone(context) ? ask_alone(context, ask, found)
-                                              : ask_hub(context, ask, interrupt, found);
+    if (mdx_request_is_name(request->kind) && mdx_client_needs_barriers(&context->client))
+        return ask_launcher(context, request, found);
+    modex_status_t status = is_alone(context) ? ask_alone(context, request, found)
+                                              : ask_hub(context, request, interrupt, found);
     return status == MODEX_OK ? mdx_buffer_status(found) : status;
 }

@@ -71,7 +71,7 @@ MDX_MUST_USE modex_status_t mdx_context_await_result(struct mdx_context *context
                                                      struct mdx_wait *wait);
 /* Appends the answer. The request's process is a rank of the handle. */
 MDX_MUST_USE modex_status_t mdx_context_ask(struct mdx_context *context,
-                                            const struct mdx_request *ask,
+                                            const struct mdx_request *request,
                                             struct mdx_interrupt interrupt,
                                             struct mdx_buffer *found);
 

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "bootstrap/backends.h"
-#include "client/proxy.h"
 #include "core/blame.h"
 #include "launcher/detection.h"
 #include "launcher/gather.h"

@@ -1,5 +1,5 @@
 /* Joining and leaving, and what a handle knows of the job. */
-#include "client/pending.h"
+#include "client/rounds.h"
 
 #include "client/exit_handler.h"
 

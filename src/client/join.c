@@ -9,7 +9,6 @@
 #include "base/log.h"
 #include "base/socket.h"
 #include "bootstrap/backends.h"
-#include "client/roll_call.h"
 #include "launcher/gather.h"
 
 #include <inttypes.h>
@@ -289,6 +288,7 @@ static modex_status_t await_order(const struct joining *joining, struct mdx_fram
 
 static modex_status_t follow(struct joining *joining, const struct mdx_frame *order)
 {
+    struct mdx_proxy proxy = mdx_client_proxy(joining->client);
     switch (order->type) {
     case MDX_PUBLISH_CONTACT:
         return publish_contact(joining, order->body);
@@ -301,7 +301,7 @@ static modex_status_t follow(struct joining *joining, const struct mdx_frame *or
     case MDX_PASS_BARRIER:
         return pass_barrier(joining);
     case MDX_FALLBACK:
-        return mdx_fallback_join(joining->client, order, joining->wait);
+        return mdx_proxy_join(&proxy, order, joining->wait);
     default:
         return mdx_client_take_welcome(joining->client, order);
     }

@@ -8,19 +8,19 @@
 
 enum { VERSION = 1 };
 
-static uint64_t encoded_length(struct mdx_parcel_label label, uint64_t bytes)
+static uint64_t encoded_length(struct mdx_segment_label label, uint64_t bytes)
 {
     return label.text ? mdx_base85_length(bytes) : bytes;
 }
 
-uint64_t mdx_parcel_checksum(const uint8_t envelope[MDX_ENVELOPE], struct mdx_span message)
+uint64_t mdx_segmented_checksum(const uint8_t envelope[MDX_ENVELOPE], struct mdx_span message)
 {
     return XXH3_64bits_withSeed(message.data, message.size,
                                 XXH3_64bits(envelope, MDX_ENVELOPE_CHECKSUM_AT));
 }
 
-modex_status_t mdx_parcel_write(struct mdx_buffer *out, struct mdx_parcel_label label,
-                                size_t segment_size, struct mdx_span message)
+modex_status_t mdx_segmented_write(struct mdx_buffer *out, struct mdx_segment_label label,
+                                   size_t segment_size, struct mdx_span message)
 {
     if (segment_size == 0 || segment_size > MDX_SEGMENT_MAX)
         return mdx_fail(MODEX_INVALID, "a segment cannot have %zu bytes", segment_size);
@@ -31,7 +31,7 @@ modex_status_t mdx_parcel_write(struct mdx_buffer *out, struct mdx_parcel_label 
     mdx_store32(envelope + 4, label.sequence);
     mdx_store32(envelope + 8, label.sender);
     mdx_store32(envelope + 12, (uint32_t)message.size);
-    mdx_store64(envelope + MDX_ENVELOPE_CHECKSUM_AT, mdx_parcel_checksum(envelope, message));
+    mdx_store64(envelope + MDX_ENVELOPE_CHECKSUM_AT, mdx_segmented_checksum(envelope, message));
     /* The envelope is whole groups of base 85, so the two parts join into one text. */
     void (*append)(struct mdx_buffer *, struct mdx_span) =
         label.text ? mdx_base85_encode : mdx_write;
@@ -40,26 +40,26 @@ modex_status_t mdx_parcel_write(struct mdx_buffer *out, struct mdx_parcel_label 
     return mdx_buffer_status(out);
 }
 
-size_t mdx_parcel_segments(const struct mdx_parcel *parcel)
+size_t mdx_segmented_count(const struct mdx_segmented *segmented)
 {
-    if (parcel->segment_size == 0)
-        return parcel->received + 1;
-    return (size_t)((parcel->length + parcel->segment_size - 1) / parcel->segment_size);
+    if (segmented->segment_size == 0)
+        return segmented->received + 1;
+    return (size_t)((segmented->length + segmented->segment_size - 1) / segmented->segment_size);
 }
 
-static modex_status_t check_length(const struct mdx_parcel *parcel)
+static modex_status_t check_length(const struct mdx_segmented *segmented)
 {
-    uint64_t due = (uint64_t)parcel->received * parcel->segment_size;
-    due = due < parcel->length ? due : parcel->length;
-    if (parcel->bytes.size == due)
+    uint64_t due = (uint64_t)segmented->received * segmented->segment_size;
+    due = due < segmented->length ? due : segmented->length;
+    if (segmented->bytes.size == due)
         return MODEX_OK;
-    bool cut = parcel->bytes.size < due;
-    return mdx_fail(MODEX_CORRUPT, "segment %zu %s by %" PRIu64 " bytes", parcel->received - 1,
+    bool cut = segmented->bytes.size < due;
+    return mdx_fail(MODEX_CORRUPT, "segment %zu %s by %" PRIu64 " bytes", segmented->received - 1,
                     cut ? "was cut or swapped: it is short" : "was changed or swapped: it is long",
-                    cut ? due - parcel->bytes.size : parcel->bytes.size - due);
+                    cut ? due - segmented->bytes.size : segmented->bytes.size - due);
 }
 
-static modex_status_t check_envelope(struct mdx_parcel *parcel, const uint8_t *envelope)
+static modex_status_t check_envelope(struct mdx_segmented *segmented, const uint8_t *envelope)
 {
     uint32_t segment_size = mdx_load32(envelope) >> 8;
     uint32_t sender = mdx_load32(envelope + 8);
@@ -69,52 +69,52 @@ static modex_status_t check_envelope(struct mdx_parcel *parcel, const uint8_t *e
                         "its first segment was changed or swapped, or comes from a newer modex "
                         "(it reads as version %d, not %d)",
                         envelope[0], VERSION);
-    if (mdx_load32(envelope + 4) != parcel->label.sequence)
+    if (mdx_load32(envelope + 4) != segmented->label.sequence)
         return mdx_fail(MODEX_CORRUPT, "its first segment is stale: it belongs to another round");
-    if (sender != parcel->label.sender)
+    if (sender != segmented->label.sender)
         return mdx_fail(MODEX_CORRUPT, "its first segment was swapped with that of rank %u",
                         sender);
-    parcel->segment_size = segment_size;
-    parcel->length = encoded_length(parcel->label, (uint64_t)MDX_ENVELOPE + size);
+    segmented->segment_size = segment_size;
+    segmented->length = encoded_length(segmented->label, (uint64_t)MDX_ENVELOPE + size);
     /* A cut envelope is filled up from the next segment, so its size would be blamed wrongly. */
-    modex_status_t status = check_length(parcel);
-    if (status == MODEX_OK && size > parcel->message_max)
+    modex_status_t status = check_length(segmented);
+    if (status == MODEX_OK && size > segmented->message_max)
         return mdx_fail(MODEX_TOO_BIG,
                         "it claims %u bytes, more than the %" PRIu64 " that MODEX_ROUND_MAX allows",
-                        size, parcel->message_max);
+                        size, segmented->message_max);
     return status;
 }
 
-static modex_status_t read_envelope(struct mdx_parcel *parcel, struct mdx_span front)
+static modex_status_t read_envelope(struct mdx_segmented *segmented, struct mdx_span front)
 {
-    if (!parcel->label.text)
-        return check_envelope(parcel, front.data);
+    if (!segmented->label.text)
+        return check_envelope(segmented, front.data);
     struct mdx_buffer envelope = {0};
     modex_status_t status = mdx_base85_decode(&envelope, front);
     if (status == MODEX_OK)
-        status = check_envelope(parcel, envelope.data);
+        status = check_envelope(segmented, envelope.data);
     else if (status == MODEX_CORRUPT)
         mdx_error_prepend("its first segment was changed: ");
     mdx_buffer_free(&envelope);
     return status;
 }
 
-modex_status_t mdx_parcel_add(struct mdx_parcel *parcel, struct mdx_span segment)
+modex_status_t mdx_segmented_add(struct mdx_segmented *segmented, struct mdx_span segment)
 {
     if (segment.size == 0)
-        return mdx_fail(MODEX_CORRUPT, "segment %zu was cut to nothing", parcel->received);
-    mdx_write(&parcel->bytes, segment);
-    parcel->received++;
-    modex_status_t status = mdx_buffer_status(&parcel->bytes);
+        return mdx_fail(MODEX_CORRUPT, "segment %zu was cut to nothing", segmented->received);
+    mdx_write(&segmented->bytes, segment);
+    segmented->received++;
+    modex_status_t status = mdx_buffer_status(&segmented->bytes);
     if (status != MODEX_OK)
         return status;
-    if (parcel->segment_size > 0)
-        return check_length(parcel);
-    struct mdx_span all = mdx_buffer_span(&parcel->bytes);
+    if (segmented->segment_size > 0)
+        return check_length(segmented);
+    struct mdx_span all = mdx_buffer_span(&segmented->bytes);
     struct mdx_span front;
-    if (!mdx_read_span(&all, (size_t)encoded_length(parcel->label, MDX_ENVELOPE), &front))
+    if (!mdx_read_span(&all, (size_t)encoded_length(segmented->label, MDX_ENVELOPE), &front))
         return MODEX_OK;
-    return read_envelope(parcel, front);
+    return read_envelope(segmented, front);
 }
 
 static modex_status_t decode_in_place(struct mdx_buffer *bytes)
@@ -128,18 +128,18 @@ static modex_status_t decode_in_place(struct mdx_buffer *bytes)
     return status;
 }
 
-modex_status_t mdx_parcel_open(struct mdx_parcel *parcel, struct mdx_span *message)
+modex_status_t mdx_segmented_open(struct mdx_segmented *segmented, struct mdx_span *message)
 {
-    if (parcel->received != mdx_parcel_segments(parcel))
-        return mdx_fail(MODEX_CORRUPT, "segment %zu is missing", parcel->received);
-    modex_status_t status = parcel->label.text ? decode_in_place(&parcel->bytes) : MODEX_OK;
+    if (segmented->received != mdx_segmented_count(segmented))
+        return mdx_fail(MODEX_CORRUPT, "segment %zu is missing", segmented->received);
+    modex_status_t status = segmented->label.text ? decode_in_place(&segmented->bytes) : MODEX_OK;
     if (status != MODEX_OK)
         return status;
-    struct mdx_span rest = mdx_buffer_span(&parcel->bytes);
+    struct mdx_span rest = mdx_buffer_span(&segmented->bytes);
     struct mdx_span envelope;
     if (!mdx_read_span(&rest, MDX_ENVELOPE, &envelope) ||
         mdx_load64(envelope.data + MDX_ENVELOPE_CHECKSUM_AT) !=
-            mdx_parcel_checksum(envelope.data, rest))
+            mdx_segmented_checksum(envelope.data, rest))
         return mdx_fail(MODEX_CORRUPT,
                         "its checksum is wrong: a segment was changed, stale or swapped");
     *message = rest;

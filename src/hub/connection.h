@@ -7,6 +7,7 @@
 
 struct mdx_connection;
 struct mdx_hub;
+struct mdx_listener;
 
 /* A complete round, as one waiter gets it. */
 struct mdx_delivery {
@@ -43,6 +44,12 @@ struct mdx_connection {
 
 TAILQ_HEAD(mdx_connections, mdx_connection);
 
+/* Takes `fd`, unless it fails. */
+MDX_MUST_USE modex_status_t mdx_connection_open(struct mdx_hub *hub, int fd,
+                                                const struct mdx_door_ops *door,
+                                                struct mdx_connection **connection);
+/* Closes at once: never from a door's function. */
+void mdx_connection_free(struct mdx_connection *connection);
 /* Reads no more, and closes once the caller has returned to the loop. */
 void mdx_connection_drop(struct mdx_connection *connection);
 /* Queues what the socket does not take. `passed` is borrowed, or -1. A failure drops the client. */
@@ -54,5 +61,10 @@ void mdx_connection_send_frame(struct mdx_connection *connection, const struct m
  * comes last, since it may then end the process. True if a supervised rank is among them. */
 bool mdx_connections_fail(struct mdx_connections *connections, int own_rank,
                           const struct mdx_fault *fault, enum mdx_reach reach);
+
+/* Takes `fd`, also on failure. What knocks goes to the hub's `accept`. */
+MDX_MUST_USE modex_status_t mdx_listener_open(struct mdx_hub *hub, struct mdx_listener *listener,
+                                              int fd);
+void mdx_listener_close(struct mdx_listener *listener);
 
 #endif

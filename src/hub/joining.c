@@ -5,7 +5,6 @@
 #include "base/socket.h"
 #include "core/transport.h"
 #include "fallback/launcher.h"
-#include "hub/admission.h"
 #include "hub/frames.h"
 #include "hub/opening.h"
 #include "hub/progress.h"

@@ -3,7 +3,6 @@
 #include "base/descriptor.h"
 #include "base/notice.h"
 #include "hub/abort.h"
-#include "hub/admission.h"
 #include "hub/assembly.h"
 #include "hub/progress.h"
 

@@ -18,12 +18,13 @@ void mdx_hub_say_once(struct mdx_hub *hub, struct mdx_span why)
         mdx_trace("that line may come again: %s", mdx_error());
 }
 
-void mdx_door_explain(struct mdx_hub *hub, const struct mdx_request *ask, modex_status_t status,
+void mdx_door_explain(struct mdx_hub *hub, const struct mdx_request *request, modex_status_t status,
                       struct mdx_span why)
 {
-    if (status != MODEX_OK && ask->kind == MDX_SPAWN)
+    if (status != MODEX_OK && request->kind == MDX_SPAWN)
         mdx_notice(mdx_fault(status, false, "%s cannot spawn: %.*s",
-                             mdx_name_process(&hub->core, ask->process).text, MDX_SPAN_ARGS(why))
+                             mdx_name_process(&hub->core, request->process).text,
+                             MDX_SPAN_ARGS(why))
                        .text);
     else if (status == MODEX_UNSUPPORTED)
         mdx_hub_say_once(hub, why);

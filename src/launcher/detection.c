@@ -148,17 +148,17 @@ static modex_status_t use_name_service(struct mdx_uplink *uplink, enum mdx_reque
     return status == MODEX_NOT_FOUND ? mdx_name_absent(mdx_text(name)) : status;
 }
 
-modex_status_t mdx_uplink_ask(struct mdx_uplink *uplink, const struct mdx_request *ask,
+modex_status_t mdx_uplink_ask(struct mdx_uplink *uplink, const struct mdx_request *request,
                               struct mdx_buffer *found, struct mdx_wait *wait)
 {
     struct mdx_buffer strings = {0};
-    mdx_write_string(&strings, ask->key);
-    mdx_write_string(&strings, ask->value);
+    mdx_write_string(&strings, request->key);
+    mdx_write_string(&strings, request->value);
     const char *name = (const char *)strings.data;
-    modex_status_t status =
-        strings.failed
-            ? mdx_no_memory()
-            : use_name_service(uplink, ask->kind, name, name + ask->key.size + 1, found, wait);
+    modex_status_t status = strings.failed
+                                ? mdx_no_memory()
+                                : use_name_service(uplink, request->kind, name,
+                                                   name + request->key.size + 1, found, wait);
     mdx_buffer_free(&strings);
     return status;
 }

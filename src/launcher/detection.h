@@ -24,7 +24,8 @@ bool mdx_uplink_is_open(const struct mdx_uplink *uplink);
 /* Asks the launcher to end the job; false if there is no way to ask. */
 bool mdx_uplink_abort(struct mdx_uplink *uplink, int status);
 /* The launcher's name service, with the same answers from every launcher. */
-MDX_MUST_USE modex_status_t mdx_uplink_ask(struct mdx_uplink *uplink, const struct mdx_request *ask,
+MDX_MUST_USE modex_status_t mdx_uplink_ask(struct mdx_uplink *uplink,
+                                           const struct mdx_request *request,
                                            struct mdx_buffer *found, struct mdx_wait *wait);
 
 #endif

@@ -10,6 +10,9 @@ MDX_MUST_USE modex_status_t mdx_barrier_enter(struct mdx_uplink *uplink, struct 
 /* Does nothing outside a barrier. */
 MDX_MUST_USE modex_status_t mdx_barrier_finish(struct mdx_uplink *uplink, struct mdx_wait *wait);
 MDX_MUST_USE modex_status_t mdx_barrier(struct mdx_uplink *uplink, struct mdx_wait *wait);
+/* While joining: as finish, but sure that every rank has entered, also where barriers are lazy. */
+MDX_MUST_USE modex_status_t mdx_pass_barrier(struct mdx_uplink *uplink, struct mdx_wait *wait);
+MDX_MUST_USE modex_status_t mdx_barrier_timed_out(int size);
 
 /* Publishes a short message under the current sequence number, for after the next barrier. */
 MDX_MUST_USE modex_status_t mdx_publish(struct mdx_uplink *uplink, struct mdx_span message,

@@ -23,13 +23,13 @@ static struct job read_job(struct mdx_span file)
     return job;
 }
 
-static void carry_as_text(struct mdx_span message, struct mdx_parcel *parcel)
+static void carry_as_text(struct mdx_span message, struct mdx_segmented *segmented)
 {
     struct mdx_buffer wire = {0};
-    assert_ok(mdx_parcel_write(&wire, parcel->label, CLASSIC_LIMIT, message));
+    assert_ok(mdx_segmented_write(&wire, segmented->label, CLASSIC_LIMIT, message));
     for (size_t at = 0; at < wire.size; at += CLASSIC_LIMIT)
-        assert_ok(mdx_parcel_add(parcel,
-                                 mdx_span(wire.data + at, mdx_min(CLASSIC_LIMIT, wire.size - at))));
+        assert_ok(mdx_segmented_add(
+            segmented, mdx_span(wire.data + at, mdx_min(CLASSIC_LIMIT, wire.size - at))));
     mdx_buffer_free(&wire);
 }
 
@@ -42,14 +42,14 @@ static size_t send_to_another_host(struct mdx_records *records, enum mdx_kind ki
     assert_ok(mdx_bundle_write(&sent, &bundle, mdx_buffer_span(&records->bytes), &codec));
     mdx_records_clear(records);
 
-    struct mdx_parcel parcel = {.label.text = true, .message_max = sent.size};
+    struct mdx_segmented segmented = {.label.text = true, .message_max = sent.size};
     struct mdx_span received;
-    carry_as_text(mdx_buffer_span(&sent), &parcel);
-    assert_ok(mdx_parcel_open(&parcel, &received));
+    carry_as_text(mdx_buffer_span(&sent), &segmented);
+    assert_ok(mdx_segmented_open(&segmented, &received));
     assert_ok(mdx_bundle_read(received, &bundle));
     assert_ok(mdx_bundle_unpack(&bundle, &codec, &records->bytes));
     records->count = bundle.count;
-    mdx_buffer_free(&parcel.bytes);
+    mdx_buffer_free(&segmented.bytes);
     mdx_buffer_free(&sent);
     mdx_codec_free(&codec);
     return received.size;

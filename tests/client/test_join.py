@@ -17,6 +17,7 @@ from harness import (
     ok,
     program,
     under,
+    under_mock,
 )
 
 TOUR = [program("api"), "tour"]
@@ -85,3 +86,9 @@ def test_a_hidden_mpi_that_starts_after_modex_under_slurm_fails_with_the_cure(mp
     done = under("srun-pmi2", *words, hosts=(0, 1), timeout=20)
     assert done.returncode not in (0, 124, 137)
     assert "call MPI_Init before modex_init" in done.stderr, done.stderr
+
+
+def test_an_init_that_lacks_the_first_ranks_does_not_wait_in_silence():
+    late = ["sh", "-c", '[ $PMI_RANK -lt 2 ] && sleep 3; exec "$@"', "-", *TOUR]
+    done = under_mock(3, "none", *late, env={"MODEX_STALL_NOTICE": 0.1})
+    assert ok(done).endswith("ok 3\n") and "some rank has not called modex_init" in done.stderr

@@ -96,28 +96,28 @@ static bool read_base85(const struct sample *sample, struct mdx_buffer *out)
     return valid;
 }
 
-static bool read_parcel(const struct sample *sample, bool text, struct mdx_buffer *out)
+static bool read_segmented(const struct sample *sample, bool text, struct mdx_buffer *out)
 {
-    struct mdx_parcel parcel = {.label = {SEQUENCE, SENDER, text}, .message_max = PARCEL_MAX};
+    struct mdx_segmented segmented = {.label = {SEQUENCE, SENDER, text}, .message_max = PARCEL_MAX};
     struct mdx_span message;
     bool valid = true;
     for (size_t i = 0; valid && i < sample->part_count; i++)
-        valid = tell_status(out, mdx_parcel_add(&parcel, mdx_buffer_span(&sample->parts[i])));
-    valid = valid && tell_status(out, mdx_parcel_open(&parcel, &message));
+        valid = tell_status(out, mdx_segmented_add(&segmented, mdx_buffer_span(&sample->parts[i])));
+    valid = valid && tell_status(out, mdx_segmented_open(&segmented, &message));
     if (valid)
         mdx_printf(out, "\"%.*s\"\n", MDX_SPAN_ARGS(message));
-    mdx_buffer_free(&parcel.bytes);
+    mdx_buffer_free(&segmented.bytes);
     return valid;
 }
 
-static bool read_text_parcel(const struct sample *sample, struct mdx_buffer *out)
+static bool read_text_segmented(const struct sample *sample, struct mdx_buffer *out)
 {
-    return read_parcel(sample, true, out);
+    return read_segmented(sample, true, out);
 }
 
-static bool read_binary_parcel(const struct sample *sample, struct mdx_buffer *out)
+static bool read_binary_segmented(const struct sample *sample, struct mdx_buffer *out)
 {
-    return read_parcel(sample, false, out);
+    return read_segmented(sample, false, out);
 }
 
 static bool read_table(const struct sample *sample, struct mdx_buffer *out)
@@ -255,8 +255,8 @@ static const struct format {
     {"pmi1-requests.txt", .step = step_pmi1_request},
     {"pmi2.txt", .step = step_pmi2},
     {"roster.txt", .read = read_rosters},
-    {"segments-binary.txt", .read = read_binary_parcel},
-    {"segments-text.txt", .read = read_text_parcel},
+    {"segments-binary.txt", .read = read_binary_segmented},
+    {"segments-text.txt", .read = read_text_segmented},
     {"table.txt", .read = read_table},
 };
 

@@ -3,9 +3,9 @@
 
 enum { SEQUENCE = 7, SENDER = 3, MESSAGE_MAX = 1 << 26 };
 
-static struct mdx_parcel expect_parcel(bool text)
+static struct mdx_segmented expect_segmented(bool text)
 {
-    return (struct mdx_parcel){.label = {SEQUENCE, SENDER, text}, .message_max = MESSAGE_MAX};
+    return (struct mdx_segmented){.label = {SEQUENCE, SENDER, text}, .message_max = MESSAGE_MAX};
 }
 
 static struct mdx_span segment_of(const struct mdx_buffer *wire, size_t limit, size_t index)
@@ -16,15 +16,15 @@ static struct mdx_span segment_of(const struct mdx_buffer *wire, size_t limit, s
 
 static void assert_round_trip(struct mdx_span message, size_t limit, bool text)
 {
-    struct mdx_parcel parcel = expect_parcel(text);
+    struct mdx_segmented segmented = expect_segmented(text);
     struct mdx_buffer wire = {0};
     struct mdx_span got;
-    assert_ok(mdx_parcel_write(&wire, parcel.label, limit, message));
-    while (parcel.received < mdx_parcel_segments(&parcel))
-        assert_ok(mdx_parcel_add(&parcel, segment_of(&wire, limit, parcel.received)));
-    assert_ok(mdx_parcel_open(&parcel, &got));
+    assert_ok(mdx_segmented_write(&wire, segmented.label, limit, message));
+    while (segmented.received < mdx_segmented_count(&segmented))
+        assert_ok(mdx_segmented_add(&segmented, segment_of(&wire, limit, segmented.received)));
+    assert_ok(mdx_segmented_open(&segmented, &got));
     assert_span_equal(got, message);
-    mdx_buffer_free(&parcel.bytes);
+    mdx_buffer_free(&segmented.bytes);
     mdx_buffer_free(&wire);
 }
 
@@ -62,19 +62,19 @@ TEST(sizes_around_each_boundary_round_trip_under_real_limits)
 
 TEST(the_envelope_holds_limits_up_to_16_mib)
 {
-    struct mdx_parcel_label label = {0};
+    struct mdx_segment_label label = {0};
     struct mdx_buffer bytes = {0};
-    assert_fails(mdx_parcel_write(&bytes, label, 0, mdx_text("")), MODEX_INVALID, "0 bytes");
-    assert_fails(mdx_parcel_write(&bytes, label, MDX_SEGMENT_MAX + 1, mdx_text("")), MODEX_INVALID,
-                 "16777216 bytes");
-    assert_fails(mdx_parcel_write(&bytes, label, 1, mdx_span("", (size_t)1 << 32)), MODEX_TOO_BIG,
-                 "4 GiB");
+    assert_fails(mdx_segmented_write(&bytes, label, 0, mdx_text("")), MODEX_INVALID, "0 bytes");
+    assert_fails(mdx_segmented_write(&bytes, label, MDX_SEGMENT_MAX + 1, mdx_text("")),
+                 MODEX_INVALID, "16777216 bytes");
+    assert_fails(mdx_segmented_write(&bytes, label, 1, mdx_span("", (size_t)1 << 32)),
+                 MODEX_TOO_BIG, "4 GiB");
     mdx_write_zeros(&bytes, MDX_SEGMENT_MAX);
     assert_round_trip(mdx_buffer_span(&bytes), MDX_SEGMENT_MAX, false);
     mdx_buffer_free(&bytes);
 }
 
-/* A parcel of three full segments and a short one, to be damaged. */
+/* A segmented value of three full segments and a short one, to be damaged. */
 enum { LIMIT = 40, SEGMENTS = 4 };
 struct shipment {
     bool text;
@@ -87,8 +87,9 @@ static struct shipment ship(uint32_t sequence, uint32_t sender, bool text)
 {
     struct shipment shipment = {.text = text, .count = SEGMENTS};
     struct mdx_buffer message = random_bytes(text ? 90 : 120);
-    assert_ok(mdx_parcel_write(&shipment.wire, (struct mdx_parcel_label){sequence, sender, text},
-                               LIMIT, mdx_buffer_span(&message)));
+    assert_ok(mdx_segmented_write(&shipment.wire,
+                                  (struct mdx_segment_label){sequence, sender, text}, LIMIT,
+                                  mdx_buffer_span(&message)));
     for (size_t i = 0; i < SEGMENTS; i++)
         shipment.segments[i] = segment_of(&shipment.wire, LIMIT, i);
     mdx_buffer_free(&message);
@@ -97,15 +98,15 @@ static struct shipment ship(uint32_t sequence, uint32_t sender, bool text)
 
 static modex_status_t receive(const struct shipment *shipment)
 {
-    struct mdx_parcel parcel = expect_parcel(shipment->text);
+    struct mdx_segmented segmented = expect_segmented(shipment->text);
     modex_status_t status = MODEX_OK;
     while (status == MODEX_OK &&
-           parcel.received < mdx_min(shipment->count, mdx_parcel_segments(&parcel)))
-        status = mdx_parcel_add(&parcel, shipment->segments[parcel.received]);
+           segmented.received < mdx_min(shipment->count, mdx_segmented_count(&segmented)))
+        status = mdx_segmented_add(&segmented, shipment->segments[segmented.received]);
     struct mdx_span message;
     if (status == MODEX_OK)
-        status = mdx_parcel_open(&parcel, &message);
-    mdx_buffer_free(&parcel.bytes);
+        status = mdx_segmented_open(&segmented, &message);
+    mdx_buffer_free(&segmented.bytes);
     return status;
 }
 
@@ -177,7 +178,7 @@ static void mix_with(const struct shipment *good, struct shipment other, const c
     mdx_buffer_free(&other.wire);
 }
 
-static void mix_with_other_parcels(struct shipment *good)
+static void mix_with_other_values(struct shipment *good)
 {
     mix_with(good, ship(SEQUENCE - 1, SENDER, good->text), "stale");
     mix_with(good, ship(SEQUENCE, SENDER + 1, good->text), "swapped");
@@ -185,7 +186,7 @@ static void mix_with_other_parcels(struct shipment *good)
 
 TEST(a_segment_of_another_round_or_rank_is_named)
 {
-    in_both_forms(mix_with_other_parcels);
+    in_both_forms(mix_with_other_values);
 }
 
 static void swap_each_pair(struct shipment *good)
