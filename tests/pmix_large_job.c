@@ -1,5 +1,6 @@
 /* The PMIx door's server for one host of a made-up job, and one client of it, which prints its
- * private memory in KiB and the last rank's host: pmix_large_job RANKS FOLDER [CLIENT'S LIBPMIX] */
+ * private memory in KiB and the last rank's host and node id:
+ * pmix_large_job RANKS FOLDER [CLIENT'S LIBPMIX] */
 #include "base/error.h"
 #include "base/text.h"
 #include "door/pmix_job.h"
@@ -45,7 +46,9 @@ static int be_client(int size)
     process.rank = (pmix_rank_t)size - 1;
     if (lib.Get(&process, PMIX_HOSTNAME, NULL, 0, &host) != PMIX_SUCCESS)
         return EXIT_FAILURE;
-    printf("%ld %s\n", private_kib(), host->data.string);
+    pmix_value_t *node;
+    bool has_id = lib.Get(&process, PMIX_NODEID, NULL, 0, &node) == PMIX_SUCCESS;
+    printf("%ld %s %d\n", private_kib(), host->data.string, has_id ? (int)node->data.uint32 : -1);
     fflush(stdout);
     _exit(lib.Finalize(NULL, 0) == PMIX_SUCCESS ? EXIT_SUCCESS : EXIT_FAILURE);
 }
@@ -98,7 +101,7 @@ int main(int argc, char **argv)
     expect_ok(mdx_layout_open(mdx_buffer_span(&layout), &job.layout));
     expect_ok(mdx_description_make(&job.description, &job.layout, &source));
     expect_ok(mdx_pmix_server_start(&server, &job.layout, &upcalls.module));
-    expect_ok(mdx_pmix_job_register(&server, &job));
+    expect_ok(mdx_pmix_job_register(&server, &job, (uint16_t[(1 << 20) / PER_HOST]){0}));
     expect_ok(mdx_pmix_job_admit(&server, &job, 0, &variables));
     for (char *at = (char *)variables.data; at < (char *)variables.data + variables.size;
          at += strlen(at) + 1)

@@ -27,16 +27,11 @@ static modex_status_t write_description(struct mdx_buffer *out, const struct mdx
             application_of(&known, (uint32_t)source->appnum(source->context, rank), rank);
         if (!application)
             break;
-        if (mdx_layout_host_of(layout, rank) == layout->here) {
-            struct mdx_span proc_info = source->proc_info(source->context, rank);
-            mdx_write32(out,
-                        (uint32_t)(application - (struct mdx_application *)(void *)known.data));
-            mdx_write32(out, application->size);
-            mdx_write32(out, (uint32_t)proc_info.size);
-            mdx_write(out, proc_info);
-        }
-        application->size++;
+        mdx_write32(out, (uint32_t)(application - (struct mdx_application *)(void *)known.data));
+        mdx_write32(out, application->size++);
     }
+    for (int i = 0; i < layout->local_size; i++)
+        mdx_write_sized(out, source->proc_info(source->context, mdx_layout_local_rank(layout, i)));
     mdx_write(out, mdx_buffer_span(&known));
     modex_status_t status = mdx_buffer_status(known.failed ? &known : out);
     mdx_buffer_free(&known);
@@ -61,31 +56,28 @@ static bool is_oversubscribed(const struct mdx_local_rank *ranks, int count)
     return count > mdx_cpus_count(&all);
 }
 
-static bool read_rank(struct mdx_span *in, struct mdx_local_rank *rank)
-{
-    uint32_t size;
-    struct mdx_span proc_info;
-    if (!mdx_read32(in, &rank->application) || !mdx_read32(in, &rank->rank_in_application) ||
-        !mdx_read32(in, &size) || !mdx_read_span(in, size, &proc_info))
-        return false;
-    rank->proc_info = mdx_proc_info_read(proc_info);
-    return true;
-}
-
 static modex_status_t parse(struct mdx_description *description, const struct mdx_layout *layout)
 {
     struct mdx_span in = mdx_buffer_span(&description->bytes);
     struct mdx_span name;
     description->name = (const char *)in.data;
     description->ranks = calloc((size_t)layout->local_size + 1, sizeof *description->ranks);
-    if (!description->ranks)
+    description->members = calloc((size_t)layout->size, sizeof *description->members);
+    if (!description->ranks || !description->members)
         return mdx_no_memory();
     bool whole = mdx_read_until(&in, '\0', &name) && mdx_read32(&in, &description->universe);
-    for (int i = 0; whole && i < layout->local_size; i++)
-        whole = read_rank(&in, &description->ranks[i]);
+    struct mdx_member *members = description->members;
+    for (int rank = 0; whole && rank < layout->size; rank++)
+        whole = mdx_read32(&in, &members[rank].application) &&
+                mdx_read32(&in, &members[rank].rank_in_application);
+    for (int i = 0; whole && i < layout->local_size; i++) {
+        struct mdx_span proc_info = {0};
+        whole = mdx_read_sized(&in, &proc_info);
+        description->ranks[i].proc_info = mdx_proc_info_read(proc_info);
+    }
     description->application_count = (uint32_t)(in.size / sizeof *description->applications);
-    for (int i = 0; whole && i < layout->local_size; i++)
-        whole = description->ranks[i].application < description->application_count;
+    for (int rank = 0; whole && rank < layout->size; rank++)
+        whole = members[rank].application < description->application_count;
     if (!whole || in.size == 0)
         return mdx_fail(MODEX_CORRUPT, "the description of the job is damaged");
     description->applications = malloc(in.size);
@@ -117,6 +109,7 @@ modex_status_t mdx_description_read(struct mdx_description *description,
 void mdx_description_free(struct mdx_description *description)
 {
     free(description->applications);
+    free(description->members);
     free(description->ranks);
     mdx_buffer_free(&description->bytes);
     *description = (struct mdx_description){0};

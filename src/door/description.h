@@ -19,9 +19,12 @@ struct mdx_application {
     uint32_t number, size, leader;
 };
 
-struct mdx_local_rank {
+struct mdx_member {
     uint32_t application; /* an index, and not its number */
     uint32_t rank_in_application;
+};
+
+struct mdx_local_rank {
     struct mdx_proc_info proc_info;
 };
 
@@ -29,6 +32,7 @@ struct mdx_description {
     const char *name;
     uint32_t universe, application_count;
     struct mdx_application *applications; /* by their leaders */
+    struct mdx_member *members;           /* by rank */
     struct mdx_local_rank *ranks;         /* by local index */
     bool oversubscribed;                  /* some ranks of this host must share a CPU */
     struct mdx_buffer bytes;

@@ -187,13 +187,14 @@ static void reply_with_value(const struct mdx_pmi_call *call, struct mdx_span va
     }
 }
 
-/* Frees `value`, which is empty for a miss. */
-static void reply_with_attribute(const struct mdx_pmi_call *call, struct mdx_buffer *value)
+/* Frees `value`. */
+static void reply_with_attribute(const struct mdx_pmi_call *call, bool found,
+                                 struct mdx_buffer *value)
 {
     if (value->failed)
         mdx_pmi_refuse(call, "out of memory");
     else
-        reply_with_value(call, mdx_buffer_span(value));
+        reply_with_value(call, found && !value->size ? mdx_text("") : mdx_buffer_span(value));
     mdx_buffer_free(value);
 }
 
@@ -243,9 +244,9 @@ static void get_job_attribute(const struct mdx_pmi_call *call)
         get_topology(call);
         return;
     }
-    mdx_pmi_job_attribute(&known, field(call, "key"), universe_of(call),
-                          mdx_buffer_span(&call->client->space->mapping));
-    reply_with_attribute(call, &known);
+    bool found = mdx_pmi_job_attribute(&known, field(call, "key"), universe_of(call),
+                                       mdx_buffer_span(&call->client->space->mapping));
+    reply_with_attribute(call, found, &known);
 }
 
 /* The last that the job's parent has put under that key; no data if none. */
@@ -317,7 +318,7 @@ static void get_node_attribute(const struct mdx_pmi_call *call)
     const struct mdx_layout *layout = &job_of(call)->world->layout;
     struct mdx_buffer known = {0};
     if (mdx_pmi_node_attribute(&known, field(call, "key"), layout->local_ranks, layout->local_size))
-        reply_with_attribute(call, &known);
+        reply_with_attribute(call, true, &known);
     else
         send_request(call, mdx_is(field(call, "wait"), "TRUE") ? MDX_NOTE_AWAIT : MDX_NOTE_READ,
                      NULL);

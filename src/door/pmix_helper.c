@@ -125,16 +125,17 @@ static modex_status_t admit_ranks(const struct mdx_pmix_job *job)
 
 static modex_status_t open_job(struct mdx_pmix_job *job)
 {
-    static int node_ranks;
-    job->first_node_rank = node_ranks;
-    node_ranks = (node_ranks + job->layout.local_size) % (UINT16_MAX + 1);
+    static uint16_t *node_ranks;
+    if (!node_ranks)
+        node_ranks = calloc((size_t)mdx_helper.layout.host_count, sizeof *node_ranks);
     pthread_mutex_lock(&mdx_helper.lock);
     LIST_INSERT_HEAD(&mdx_helper.jobs, job, link);
     pthread_mutex_unlock(&mdx_helper.lock);
     modex_status_t status =
         mdx_reserve_descriptors((size_t)job->layout.local_size + SPARE_DESCRIPTORS);
     if (status == MODEX_OK)
-        status = mdx_pmix_job_register(&mdx_helper.server, job);
+        status = node_ranks ? mdx_pmix_job_register(&mdx_helper.server, job, node_ranks)
+                            : mdx_no_memory();
     return status == MODEX_OK ? admit_ranks(job) : status;
 }
 

@@ -1,11 +1,16 @@
 #include "door/pmix_job.h"
 
 #include "base/error.h"
+#include "format/mapping.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+/* A key costs libpmix's server 2 KiB for each rank that has it. In a larger job, the ranks of other
+ * hosts get only those that the MPIs read. */
+enum { DESCRIBE_IN_FULL_BELOW = 4096 };
 
 struct registration {
     const struct mdx_pmix_server *server;
@@ -13,6 +18,8 @@ struct registration {
     const struct mdx_layout *layout;
     const struct mdx_description *description;
     struct mdx_pmix_host *hosts;
+    uint16_t *node_ranks;
+    const char *folder;      /* the job's */
     struct mdx_buffer list;  /* of pmix_info_t */
     struct mdx_buffer owned; /* pointers to what the list borrows */
     bool failed;
@@ -80,6 +87,22 @@ int mdx_pmix_job_host(const struct mdx_pmix_job *job, int host)
     return job->first ? ((const int *)(const void *)job->memory.hosts.data)[host] : host;
 }
 
+static int host_of(const void *layout, int rank)
+{
+    return mdx_layout_host_of(layout, rank);
+}
+
+/* Without it, each rank of an MPICH on PMIx asks for the ranks of each host. */
+static void describe_mapping(struct registration *r)
+{
+    struct mdx_buffer mapping = {0};
+    mdx_mapping_offer(&mapping, r->layout->size, host_of, r->layout);
+    if (mapping.size > 0)
+        add(&r->list, PMIX_ANL_MAP, mdx_pmix_string(own_buffer(r, &mapping)));
+    else
+        mdx_buffer_free(&mapping);
+}
+
 /* As plain lists, since libpmix's packing of names overflows on long ones. */
 static void describe_maps(struct registration *r)
 {
@@ -116,6 +139,7 @@ static void describe_job(struct registration *r)
     add(&r->list, PMIX_UNIV_SIZE, mdx_pmix_u32(description->universe));
     add(&r->list, PMIX_MAX_PROCS, mdx_pmix_u32(description->universe));
     add(&r->list, PMIX_JOB_NUM_APPS, mdx_pmix_u32(description->application_count));
+    add_rank(&r->list, PMIX_NPROC_OFFSET, (uint32_t)r->job->first);
     add_count(&r->list, PMIX_NUM_NODES, r->layout->host_count);
     mdx_description_list(&sizes, description, false);
     mdx_description_list(&leaders, description, true);
@@ -123,7 +147,7 @@ static void describe_job(struct registration *r)
     add(&r->list, "OMPI_FIRST_RANKS", mdx_pmix_string(own_buffer(r, &leaders)));
     /* Open MPI 4 removes the folder that it is given, so it gets one inside ours. */
     mdx_printf(&folder, "%s/%s", r->server->folder, r->layout->job_id);
-    const char *path = own_buffer(r, &folder);
+    const char *path = r->folder = own_buffer(r, &folder);
     if (path && r->layout->local_size > 0)
         mkdir(path, S_IRWXU);
     add(&r->list, PMIX_TMPDIR, mdx_pmix_string(path));
@@ -157,6 +181,8 @@ static void describe_host(struct registration *r)
     add_rank(&list, PMIX_LOCALLDR, (uint32_t)mdx_layout_leader(layout, layout->here));
     add(&list, PMIX_LOCAL_PEERS, mdx_pmix_string(own_buffer(r, &peers)));
     add(&list, PMIX_LOCAL_PROCS, array_of(r, PMIX_PROC, sizeof(pmix_proc_t), &processes));
+    uint64_t memory = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+    add(&list, PMIX_AVAIL_PHYS_MEMORY, (pmix_value_t){PMIX_UINT64, .data.uint64 = memory});
     if (r->description->oversubscribed) /* Open MPI asks only whether it is there */
         add(&list, PMIX_NODE_OVERSUBSCRIBED, mdx_pmix_true());
     if (!list.failed)
@@ -171,7 +197,7 @@ static struct mdx_proc_info shared_proc_info(const struct registration *r, uint3
     bool first = true;
     for (int i = 0; i < r->layout->local_size; i++) {
         const struct mdx_local_rank *rank = &r->description->ranks[i];
-        if (rank->application != application)
+        if (r->description->members[mdx_layout_local_rank(r->layout, i)].application != application)
             continue;
         if (first)
             shared = rank->proc_info;
@@ -208,23 +234,51 @@ static void describe_binding(struct registration *r, const char *cpus, struct md
         add(list, PMIX_LOCALITY_STRING, mdx_pmix_string(own(r, locality)));
 }
 
-/* The maps say where the other hosts' ranks are. */
-static void describe_rank(struct registration *r, int index)
+static void describe_local_rank(struct registration *r, int rank, int index,
+                                struct mdx_buffer *list)
 {
-    const struct mdx_local_rank *rank = &r->description->ranks[index];
-    pmix_value_t local_rank = {.type = PMIX_UINT16, .data.uint16 = (uint16_t)index};
-    struct mdx_buffer list = {0};
-    add_rank(&list, PMIX_RANK, (uint32_t)mdx_layout_local_rank(r->layout, index));
-    add(&list, PMIX_LOCAL_RANK, local_rank);
-    local_rank.data.uint16 = (uint16_t)(r->job->first_node_rank + index);
-    add(&list, PMIX_NODE_RANK, local_rank);
-    add_count(&list, PMIX_NODEID, r->layout->here);
-    add(&list, PMIX_HOSTNAME, mdx_pmix_string(r->hosts[r->layout->here].name));
-    add(&list, PMIX_APPNUM, mdx_pmix_u32(r->description->applications[rank->application].number));
-    add_rank(&list, PMIX_APP_RANK, rank->rank_in_application);
-    if (rank->proc_info.bound)
-        describe_binding(r, rank->proc_info.cpus, &list);
-    add_sublist(r, PMIX_PROC_INFO_ARRAY, &list);
+    const struct mdx_proc_info *proc_info = &r->description->ranks[index].proc_info;
+    struct mdx_buffer folder = {0};
+    mdx_printf(&folder, "%s/%d", r->folder ? r->folder : "", rank);
+    const char *path = own_buffer(r, &folder);
+    if (!r->failed && mkdir(path, S_IRWXU) == 0)
+        add(list, PMIX_PROCDIR, mdx_pmix_string(path));
+    add(list, PMIX_HOSTNAME, mdx_pmix_string(r->hosts[r->layout->here].name));
+    add_count(list, PMIX_REINCARNATION, 0);
+    if (proc_info->bound)
+        describe_binding(r, proc_info->cpus, list);
+}
+
+static pmix_value_t small_number(uint16_t number)
+{
+    return (pmix_value_t){PMIX_UINT16, .data.uint16 = number};
+}
+
+/* Those of other hosts too: once one rank is described, libpmix derives nothing but host names from
+ * the maps. Open MPI needs every rank's node id to reorder a graph. */
+static void describe_ranks(struct registration *r)
+{
+    uint16_t *local_ranks = own(r, calloc((size_t)r->layout->host_count, sizeof *local_ranks));
+    for (int rank = 0; local_ranks && rank < r->layout->size; rank++) {
+        const struct mdx_member *member = &r->description->members[rank];
+        int host = mdx_layout_host_of(r->layout, rank);
+        struct mdx_buffer list = {0};
+        add_rank(&list, PMIX_RANK, (uint32_t)rank);
+        add_count(&list, PMIX_NODEID, host);
+        add(&list, PMIX_APPNUM,
+            mdx_pmix_u32(r->description->applications[member->application].number));
+        uint16_t local_rank = local_ranks[host]++;
+        uint16_t node_rank = r->node_ranks[mdx_pmix_job_host(r->job, host)]++;
+        if (host == r->layout->here || r->layout->size < DESCRIBE_IN_FULL_BELOW) {
+            add_rank(&list, PMIX_GLOBAL_RANK, (uint32_t)(r->job->first + rank));
+            add(&list, PMIX_LOCAL_RANK, small_number(local_rank));
+            add(&list, PMIX_NODE_RANK, small_number(node_rank));
+            add_rank(&list, PMIX_APP_RANK, member->rank_in_application);
+        }
+        if (host == r->layout->here)
+            describe_local_rank(r, rank, mdx_layout_local_index(r->layout, rank), &list);
+        add_sublist(r, PMIX_PROC_INFO_ARRAY, &list);
+    }
 }
 
 static modex_status_t describe_and_register(struct registration *r)
@@ -236,12 +290,12 @@ static modex_status_t describe_and_register(struct registration *r)
         r->hosts[host] = r->job->names[mdx_pmix_job_host(r->job, host)];
     describe_job(r);
     describe_maps(r);
+    describe_mapping(r);
     if (r->layout->local_size > 0)
         describe_host(r);
     for (uint32_t index = 0; index < r->description->application_count; index++)
         describe_application(r, index);
-    for (int index = 0; index < r->layout->local_size; index++)
-        describe_rank(r, index);
+    describe_ranks(r);
     if (r->failed || r->list.failed)
         return mdx_no_memory();
     pmix_proc_t job = mdx_pmix_job_process(r->job, 0);
@@ -252,9 +306,10 @@ static modex_status_t describe_and_register(struct registration *r)
 }
 
 modex_status_t mdx_pmix_job_register(const struct mdx_pmix_server *server,
-                                     const struct mdx_pmix_job *job)
+                                     const struct mdx_pmix_job *job, uint16_t *node_ranks)
 {
     struct registration r = {server, job, &job->layout, .description = &job->description};
+    r.node_ranks = node_ranks;
     modex_status_t status = describe_and_register(&r);
     void **owned = (void **)(void *)r.owned.data;
     for (size_t i = 0; i < r.owned.size / sizeof *owned; i++)

@@ -16,7 +16,6 @@ struct mdx_pmix_job {
     struct mdx_job_layout memory;
     const struct mdx_pmix_host *names; /* of the first job's hosts */
     pmix_proc_t parent;
-    int first_node_rank;
     LIST_ENTRY(mdx_pmix_job) link;
 };
 
@@ -24,9 +23,11 @@ pmix_proc_t mdx_pmix_job_process(const struct mdx_pmix_job *job, int rank);
 /* The first job's number for a host of this one. */
 int mdx_pmix_job_host(const struct mdx_pmix_job *job, int host);
 
-/* Once for each job. */
+/* Once for each job, in the order of their processes. `node_ranks` counts the processes of each of
+ * the first job's hosts so far. */
 MDX_MUST_USE modex_status_t mdx_pmix_job_register(const struct mdx_pmix_server *server,
-                                                  const struct mdx_pmix_job *job);
+                                                  const struct mdx_pmix_job *job,
+                                                  uint16_t *node_ranks);
 /* Registers a local rank, and appends its variables, each ended by NUL. */
 MDX_MUST_USE modex_status_t mdx_pmix_job_admit(const struct mdx_pmix_server *server,
                                                const struct mdx_pmix_job *job, int rank,

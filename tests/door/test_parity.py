@@ -152,6 +152,13 @@ def test_exec_behind_open_mpis_own_launcher(mpi):
     assert_alike(mpi, launch([MODEX, "run"], "socket", job), theirs)
 
 
+def test_a_graph_is_reordered_across_hosts():
+    """Open MPI 4 on libpmix 4.2.2 fails here under its own launcher too."""
+    reorder = build_with_mpi("ompi5", ROOT / "tests/mpi/reorder.c")
+    done = under("hydra4", *EXEC, reorder, hosts=(0, 1, 0, 1))
+    assert (ok(done), done.stderr) == ("reordered\n", "")
+
+
 def test_application_numbers_and_sizes_across_hosts():
     job = [*EXEC, observer("ompi5")]
     hydra = ["mpiexec.mpich", "-hosts", "n1:2,n2:2"]
@@ -191,8 +198,9 @@ def test_a_ranks_memory_does_not_grow_with_the_job(server, tmp_path):
     for size in (64, 16384):
         (tmp_path / str(size)).mkdir()
         done = run(program("pmix_large_job"), size, tmp_path / str(size), env=libpmix(server))
-        kib[size], last_host = ok(done).split()
+        kib[size], last_host, node_id = ok(done).split()
         assert last_host == f"n{size // 64 - 1}"
+        assert not server or int(node_id) == size // 64 - 1  # libpmix 4.2.2 never gives one
     assert 0 < int(kib[16384]) < int(kib[64]) + 1024
 
 
@@ -225,6 +233,18 @@ def test_the_pmix_server_starts_unless_the_program_cannot_need_it(mpi, words, st
     done = in_cluster(1, MODEX, "run", "-n", 1, *words, observer(mpi), env=env)
     assert ("the PMIx door cannot open" in done.stderr) == starts
     assert starts or column(observed(done), "size") == ["1"]
+
+
+def test_a_program_behind_a_symbolic_link_is_served_by_its_own_libpmix(tmp_path):
+    library = libpmix("pmix6")["MODEX_LIBPMIX"]
+    (tmp_path / "real").mkdir()
+    (tmp_path / "real/own").symlink_to(library.parent)
+    source = "int main(void) { return puts(getenv(\"PMIX_VERSION\")) < 0; }"
+    build = ["cc", "-include", "stdio.h", "-include", "stdlib.h", "-o", tmp_path / "real/program"]
+    linking = ["-Wl,--no-as-needed,--allow-shlib-undefined,-rpath,$ORIGIN/own", library]
+    ok(run(*build, *linking, "-xc", "-", input=source))
+    (tmp_path / "link").symlink_to("real/program")
+    assert ok(run(MODEX, "run", "-n", 1, tmp_path / "link")).startswith("6.")
 
 
 def test_the_interface_that_hydra_has_chosen_is_kept():
