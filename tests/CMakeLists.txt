@@ -61,7 +61,7 @@ if(MODEX_HAVE_PMIX)
         target_link_libraries(${name} PRIVATE ${MODEX_PMIX_HEADERS_LINK_LIBRARIES})
     endforeach()
 
-    set(door_parts cpus.c description.c proc_info.c pmix_job.c pmix_server.c)
+    set(door_parts cpus.c description.c linkage.c mca_files.c proc_info.c pmix_job.c pmix_server.c)
     list(TRANSFORM door_parts PREPEND ../src/door/)
     add_executable(pmix_large_job pmix_large_job.c ${door_parts})
     modex_compile(pmix_large_job)

@@ -36,7 +36,7 @@ struct mdx_held_request {
     struct mdx_waiter waiter; /* for another host, the ticket is its number for the request */
     uint32_t number;          /* ours, once forwarded */
     int64_t since, deadline;
-    bool noticed, cancelled;
+    bool noticed, cancelled, claimed;
     struct mdx_job *waiters_job; /* counts the asker among its unseen waiters */
     struct mdx_request request;
     uint8_t bytes[]; /* key, NUL, value, echo */
@@ -410,6 +410,21 @@ int64_t mdx_request_waits_since(const struct mdx_core *core,
             is_affected(context, held->answering_host))
             return held->since;
     return MDX_NEVER;
+}
+
+bool mdx_request_claim_spawn(struct mdx_core *core, const struct mdx_spawned *spawned)
+{
+    struct mdx_held_request *held;
+    TAILQ_FOREACH (held, &core->requests, next) {
+        struct mdx_spawn asked;
+        if (held->request.kind == MDX_SPAWN && held->asking_host == THIS_HOST && !held->claimed &&
+            held->request.process == spawned->parent &&
+            mdx_spawn_read(held->request.value, &asked) == MODEX_OK &&
+            mdx_equal(asked.programs, spawned->request.programs) &&
+            mdx_equal(asked.pairs, spawned->request.pairs))
+            return held->claimed = true;
+    }
+    return false;
 }
 
 static bool is_finalizing(const struct mdx_core *core, int process, struct mdx_scope_id scope)

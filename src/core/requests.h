@@ -16,6 +16,8 @@ void mdx_request_forget(struct mdx_core *core, const void *client);
 int64_t mdx_request_waits_since(const struct mdx_core *core,
                                 bool (*is_affected)(const void *context, int host),
                                 const void *context);
+/* Whether a client of this host waits for just this spawn. True once for each request. */
+bool mdx_request_claim_spawn(struct mdx_core *core, const struct mdx_spawned *spawned);
 
 /* From the transport: another host's request, and the answer to one of ours. */
 void mdx_request_serve(struct mdx_core *core, int host, uint32_t number,

@@ -3,6 +3,8 @@
 #include "door/pmix.h"
 
 #include "base/descriptor.h"
+#include "base/log.h"
+#include "base/settings.h"
 #include "door/pmix_log.h"
 #include "door/pmix_port.h"
 #include "door/pmix_upcall.h"
@@ -35,12 +37,25 @@ static pmix_status_t on_finalize(const pmix_proc_t *process, void *object, pmix_
     return tell_of_client(process, MDX_PMIX_FINALIZED);
 }
 
+/* A newer client cannot read an older server's answer about a group. The server does not learn of
+ * that, and Open MPI then aborts with an unknown error. */
+static void explain_abort(void)
+{
+    const struct mdx_pmix_server *server = &mdx_helper.server;
+    if (mdx_helper.has_served_group && !server->programs_library && !mdx_variable("MODEX_LIBPMIX"))
+        mdx_say("the job's PMIx groups were served by %s, since the program's own libpmix was not "
+                "found; if that is newer, name it in MODEX_LIBPMIX",
+                server->lib.path);
+    mdx_helper.has_served_group = false;
+}
+
 /* Never answered: the rank is ended with the job, and so cannot exit with a status of its own. */
 static pmix_status_t on_abort(const pmix_proc_t *process, void *object, int status,
                               const char message[], pmix_proc_t targets[], size_t target_count,
                               pmix_op_cbfunc_t done, void *context)
 {
     (void)object, (void)targets, (void)target_count, (void)done, (void)context;
+    explain_abort();
     bool worded = message && strcmp(message, "N/A") != 0;
     return mdx_helper_tell(
         (struct mdx_pmix_message){MDX_PMIX_ABORTED, .process = mdx_helper_process(process),

@@ -215,6 +215,7 @@ static pmix_status_t on_group(pmix_group_operation_t operation, char name[],
                               const pmix_info_t settings[], size_t setting_count,
                               pmix_info_cbfunc_t informed, void *context)
 {
+    mdx_helper.has_served_group = true;
     /* Each of these comes in an upcall of its own. */
     if (operation == PMIX_GROUP_CONSTRUCT &&
         (count == 0 || mdx_pmix_setting(settings, setting_count, PMIX_GROUP_BOOTSTRAP)))

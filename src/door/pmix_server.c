@@ -6,6 +6,7 @@
 #include "base/interfaces.h"
 #include "base/library.h"
 #include "base/settings.h"
+#include "door/mca_files.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -75,16 +76,30 @@ char *mdx_pmix_locality(const struct mdx_pmix_server *server, const char *cpus)
     return locality;
 }
 
+/* A variable would beat the site's and the user's parameter files, so those come first. */
+static modex_status_t choose_components(const struct mdx_pmix_server *server,
+                                        const struct mdx_layout *layout)
+{
+    struct mdx_buffer params = {0};
+    modex_status_t status = mdx_mca_read(&params, MDX_MCA_PMIX, server->lib.path);
+    /* The hash store starts sooner and takes values of any size, but gives each rank a copy of the
+     * job's description, at 2.3 KiB for each rank of the job. */
+    if (layout->size < SHARE_STORE_FROM && !mdx_mca_sets(mdx_buffer_span(&params), "gds"))
+        setenv("PMIX_MCA_gds", "hash", false);
+    /* Clients built without munge warn if it is offered. */
+    if (!mdx_mca_sets(mdx_buffer_span(&params), "psec"))
+        setenv("PMIX_MCA_psec", "native", false);
+    mdx_buffer_free(&params);
+    return status;
+}
+
 static modex_status_t initialize(const struct mdx_pmix_server *server,
                                  const struct mdx_layout *layout, const char *host,
                                  pmix_server_module_t *upcalls)
 {
-    /* The hash store starts sooner and takes values of any size, but gives each rank a copy of the
-     * job's description, at 1.7 KiB for each rank of the job. */
-    if (layout->size < SHARE_STORE_FROM)
-        setenv("PMIX_MCA_gds", "hash", false);
-    /* Clients built without munge warn if it is offered. */
-    setenv("PMIX_MCA_psec", "native", false);
+    modex_status_t status = choose_components(server, layout);
+    if (status != MODEX_OK)
+        return status;
     /* Finding the host's devices takes most of the start-up, and each rank of Open MPI repeats it
      * unless we share the result. For a few ranks it is cheaper to skip it here. */
     bool share = layout->local_size >= SHARE_TOPOLOGY_FROM;

@@ -34,7 +34,8 @@ extern struct mdx_pmix_helper {
     struct mdx_layout layout; /* of the first job */
     struct mdx_pmix_host *hosts;
     struct mdx_channel channel;
-    pthread_mutex_t lock; /* of the rest */
+    bool has_served_group; /* libpmix's thread alone uses it */
+    pthread_mutex_t lock;  /* of the rest */
     LIST_HEAD(, mdx_pmix_job) jobs;
     LIST_HEAD(, mdx_upcall) upcalls;
     uint32_t tickets;

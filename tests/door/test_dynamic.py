@@ -60,6 +60,13 @@ def test_sessions_of_one_rank_behind_a_wrapper():
     assert quiet(done) == "sessions: world 0, half 0\n"
 
 
+def test_sessions_behind_a_script_work_or_name_the_cure():
+    done = on_one_host("sh", "-c", f"exec '{mpi_program('ompi5', 'sessions')}'")
+    assert (done.returncode, done.stdout) == (0, "sessions: world 6, half 2\n") or any(
+        line.endswith("name it in MODEX_LIBPMIX") for line in our_lines(done)
+    )
+
+
 @EVERYWHERE
 @pytest.mark.parametrize("mpi", SPAWNING_MPIS)
 def test_accept_and_connect(mpi, start):

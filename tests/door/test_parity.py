@@ -247,6 +247,15 @@ def test_a_program_behind_a_symbolic_link_is_served_by_its_own_libpmix(tmp_path)
     assert ok(run(MODEX, "run", "-n", 1, tmp_path / "link")).startswith("6.")
 
 
+def test_a_parameter_file_of_libpmix_beats_our_choice(tmp_path):
+    need(program("pmix_client").exists(), "libpmix's headers")
+    (tmp_path / ".pmix").mkdir()
+    show = [MODEX, "run", "-n", 1, "printenv", "PMIX_SECURITY_MODE"]
+    assert ok(run(*show, env={"HOME": tmp_path})) == "native\n"
+    (tmp_path / ".pmix/mca-params.conf").write_text("psec = none\n")
+    assert ok(run(*show, env={"HOME": tmp_path})) == "none\n"
+
+
 def test_the_interface_that_hydra_has_chosen_is_kept():
     """Each host gets a first interface that reaches nobody, and a name for its address."""
     prepare = """for n in 1 2; do cp $CLUSTER_DIR/ns/n$n $CLUSTER_DIR/ns/192.0.2.$n
