@@ -185,6 +185,10 @@ modex_status_t mdx_spawn_receive(struct mdx_core *core, const struct mdx_message
             cancel_ranks(core, job);
         set_state(core, job, MDX_SPAWNED_OVER);
     } else if (job->spawned->state < MDX_SPAWNED_RUNNING) {
+        /* What this host has not agreed to does not start, whatever its peer says. */
+        if (job->local_size > 0 && (job->spawned->state != MDX_SPAWNED_CHECKED ||
+                                    job->spawned->refusal.status != MODEX_OK))
+            return mdx_fail(MODEX_CORRUPT, "it starts a job that this host has not accepted");
         start(core, job);
     }
     return MODEX_OK;
@@ -200,6 +204,8 @@ static void check(struct mdx_core *core, struct mdx_job *job)
                                 : mdx_fail(MODEX_PEER_LOST, "the job has failed");
     struct mdx_fault refusal = mdx_fault(status, false, "on %s, %s",
                                          mdx_core_host_name(core, core->layout.here), mdx_error());
+    if (status != MODEX_OK && job->spawned->refusal.status == MODEX_OK)
+        job->spawned->refusal = refusal;
     post(core, MDX_MSG_JOB_READY, job->spawned->number, status,
          mdx_text(status == MODEX_OK ? "" : refusal.text));
 }

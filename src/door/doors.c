@@ -314,6 +314,18 @@ void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *fo
         find_linkage(served);
 }
 
+modex_status_t mdx_doors_permit_spawn(const struct mdx_doors *doors, const struct mdx_job *job)
+{
+    (void)job;
+    if (doors->choice.no_spawn)
+        return mdx_fail(MODEX_DENIED, "the job was started with --no-spawn");
+    if (doors->choice.secret_is_public && mdx_hub_layout(doors->hub)->host_count > 1)
+        return mdx_fail(MODEX_DENIED,
+                        "no process starts for another host, since others could read the job's "
+                        "secret in torchrun's store; set MODEX_SECRET");
+    return MODEX_OK;
+}
+
 void mdx_doors_add(struct mdx_doors *doors, const struct mdx_job *job, struct mdx_starter starter)
 {
     struct mdx_door_job *served = add(doors, job, starter);

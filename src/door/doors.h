@@ -14,6 +14,7 @@ struct mdx_door_choice {
     uint16_t master_port; /* not 0 with --torch: a port that this process keeps free */
     int universe;         /* the user's, or 0 */
     bool no_spawn;
+    bool secret_is_public;             /* so a peer on a link may be a stranger */
     bool is_launcher;                  /* `modex run`, with no other launcher to set things */
     const struct mdx_linkage *linkage; /* of the host's one program, if that is known already */
 };
@@ -51,7 +52,10 @@ struct mdx_doors {
  * until the doors close. */
 void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *folder,
                     char *const *environment);
-/* The same for a spawned job, which need have no rank here. */
+/* Whether this host may start its ranks of a spawned job. */
+MDX_MUST_USE modex_status_t mdx_doors_permit_spawn(const struct mdx_doors *doors,
+                                                   const struct mdx_job *job);
+/* As mdx_doors_open, for a spawned job, which need have no rank here. */
 void mdx_doors_add(struct mdx_doors *doors, const struct mdx_job *job, struct mdx_starter starter);
 /* Where its ranks keep their files. False if nowhere. */
 bool mdx_doors_folder_of(const struct mdx_doors *doors, const struct mdx_job *job,
