@@ -35,6 +35,15 @@ bool mdx_address_parse(const char *text, union mdx_address *address)
                : inet_pton(AF_INET6, text, &address->v6.sin6_addr) > 0;
 }
 
+bool mdx_loopback_parse(const char *host, union mdx_address *address)
+{
+    if (!mdx_address_parse(strcmp(host, "localhost") == 0 ? "127.0.0.1" : host, address))
+        return false;
+    return address->any.sa_family == AF_INET
+               ? ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET
+               : IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
+}
+
 static socklen_t size_of(const struct sockaddr *address)
 {
     return address->sa_family == AF_INET ? sizeof(struct sockaddr_in) : sizeof(struct sockaddr_in6);
@@ -208,14 +217,17 @@ static modex_status_t try_each(const struct addrinfo *found, bool impatient, str
     return status;
 }
 
-modex_status_t mdx_inet_dial(const struct mdx_host_port *target, bool impatient,
-                             struct mdx_wait *wait, int *fd)
+modex_status_t mdx_inet_dial(const char *host_and_port, bool impatient, struct mdx_wait *wait,
+                             int *fd)
 {
-    struct lookup *lookup = malloc(sizeof *lookup);
+    struct mdx_host_port target;
     *fd = -1;
+    if (!mdx_host_port_parse(host_and_port, &target))
+        return mdx_fail(MODEX_INVALID, "that is not HOST:PORT");
+    struct lookup *lookup = malloc(sizeof *lookup);
     if (!lookup)
         return mdx_no_memory();
-    *lookup = (struct lookup){.target = *target, .users = 2};
+    *lookup = (struct lookup){.target = target, .users = 2};
     modex_status_t status = look_up(lookup, wait);
     if (status == MODEX_OK)
         status = try_each(lookup->found, impatient, wait, fd);

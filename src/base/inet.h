@@ -22,6 +22,8 @@ struct mdx_host_port {
 MDX_MUST_USE bool mdx_host_port_parse(const char *text, struct mdx_host_port *target);
 /* From digits; no name is looked up. The port is 0. */
 MDX_MUST_USE bool mdx_address_parse(const char *text, union mdx_address *address);
+/* The same for "localhost", 127.0.0.0/8 and ::1; false for any other host. */
+MDX_MUST_USE bool mdx_loopback_parse(const char *host, union mdx_address *address);
 /* False for a family other than IPv4 and IPv6. */
 MDX_MUST_USE bool mdx_address_copy(const struct sockaddr *from, union mdx_address *to);
 
@@ -32,11 +34,12 @@ int mdx_inet_listen(union mdx_address *address);
 /* Begins to connect. `max_segment` limits the packets of both ends; 0 leaves that to the kernel. */
 int mdx_inet_connect(const union mdx_address *address, int max_segment);
 
-/* Waits for the end of mdx_inet_connect. Gives MODEX_NOT_FOUND, with errno, if that has failed. */
+/* Waits for the end of mdx_inet_connect, whose -1 it takes too. Gives MODEX_NOT_FOUND, with errno,
+ * if that has failed. */
 MDX_MUST_USE modex_status_t mdx_inet_await_connection(int fd, struct mdx_wait *wait);
 /* Looks the host up, and tries each of its addresses once. Gives MODEX_NOT_FOUND where another try
  * may do better. An `impatient` call gives an address 3 s, and not the kernel's 2 minutes. */
-MDX_MUST_USE modex_status_t mdx_inet_dial(const struct mdx_host_port *target, bool impatient,
+MDX_MUST_USE modex_status_t mdx_inet_dial(const char *host_and_port, bool impatient,
                                           struct mdx_wait *wait, int *fd);
 
 /* While `*fd` is open the kernel hands the port to nobody, but whoever asks for it by number, with

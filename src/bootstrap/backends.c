@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/settings.h"
-#include "bootstrap/meeting.h"
+#include "bootstrap/rendezvous.h"
 #include "launcher/detection.h"
 #include "launcher/pmi_peer.h"
 
@@ -80,7 +80,8 @@ static const char *label_of(const struct mdx_bootstrap_ops *backend)
                                                                                      : NULL;
 }
 
-/* Two come before their turn, since the others would take an outer launcher's variables. */
+/* A rendezvous set by hand and torchrun are tried first: both often run inside another launcher,
+ * whose variables the other backends would take for their own. */
 static modex_status_t try_each(const struct mdx_bootstrap_ops **backend)
 {
     struct mdx_buffer reasons = {0};

@@ -15,8 +15,7 @@ struct mdx_bootstrap_ops {
     bool (*detect)(bool demanded);
     modex_status_t (*open)(struct mdx_bootstrap *, const struct mdx_uplink_request *,
                            struct mdx_wait *);
-    /* On rank 0. The contact info holds the job's secret. It may give the wait an interrupter,
-     * which is valid until withdraw; that then says what has failed. */
+    /* On rank 0. The contact info holds the job's secret. */
     modex_status_t (*offer)(struct mdx_bootstrap *, struct mdx_span contact, struct mdx_wait *);
     /* On any other rank: waits for the contact info, and appends it. */
     modex_status_t (*obtain)(struct mdx_bootstrap *, struct mdx_buffer *contact, struct mdx_wait *);
@@ -37,7 +36,6 @@ struct mdx_bootstrap {
     const char *launcher; /* for people, such as "torchrun" */
     /* Without an uplink: the same in all tasks of the job, and in no other job of this user. */
     uint64_t job_key;
-    bool is_guess; /* the place to meet is one that the hosts may not share */
     /* Other users could read the contact info, and so the job's secret. The same on every rank. */
     bool contact_is_public;
     /* What obtain gives may be that of an earlier attempt, whose rank 0 is gone. A root that

@@ -1,6 +1,6 @@
 /* Cray PALS, whose own PMI only Cray's library speaks. No variable need give the size; the file
  * that PALS_APINFO names does. */
-#include "bootstrap/meeting.h"
+#include "bootstrap/rendezvous.h"
 
 #include "base/descriptor.h"
 #include "base/error.h"
@@ -72,17 +72,18 @@ static modex_status_t open_application(struct mdx_bootstrap *bootstrap,
     modex_status_t status = describe(&info);
     if (status != MODEX_OK)
         return status;
-    return mdx_meeting_open(bootstrap,
-                            &(struct mdx_meeting_plan){
-                                .launcher = "Cray PALS",
-                                .rank_variable = "PALS_RANKID",
-                                .rank = mdx_variable_number("PALS_RANKID"),
-                                .size = info.ranks,
-                                .several_hosts = info.hosts > 1,
-                                .job_variables = application,
-                                .place = info.hosts == 1 ? &mdx_place_host : &mdx_place_folder,
-                            });
+    return mdx_rendezvous_open(
+        bootstrap, &(struct mdx_rendezvous_spec){
+                       .launcher = "Cray PALS",
+                       .rank_variable = "PALS_RANKID",
+                       .rank = mdx_variable_number("PALS_RANKID"),
+                       .size = info.ranks,
+                       .several_hosts = info.hosts > 1,
+                       .job_variables = application,
+                       .name_is_unique = true,
+                       .ops = info.hosts == 1 ? &mdx_rendezvous_host : &mdx_rendezvous_folder,
+                   });
 }
 
 const struct mdx_bootstrap_ops mdx_bootstrap_pals = {"pals", detect, open_application,
-                                                     MDX_MEETING_OPS};
+                                                     MDX_RENDEZVOUS_OPS};

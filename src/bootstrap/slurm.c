@@ -1,5 +1,5 @@
 /* A step of srun that offers neither PMI nor PMIx: --mpi=none, or cray_shasta. */
-#include "bootstrap/meeting.h"
+#include "bootstrap/rendezvous.h"
 
 #include "base/descriptor.h"
 #include "base/error.h"
@@ -50,16 +50,18 @@ static modex_status_t open_step(struct mdx_bootstrap *bootstrap,
                                        "SLURM_RESTART_COUNT", NULL};
     (void)request, (void)wait;
     bool one_host = mdx_variable_number("SLURM_STEP_NUM_NODES") == 1;
-    return mdx_meeting_open(bootstrap,
-                            &(struct mdx_meeting_plan){
-                                .launcher = "Slurm",
-                                .rank_variable = "SLURM_PROCID",
-                                .rank = mdx_variable_number("SLURM_PROCID"),
-                                .size = mdx_variable_number("SLURM_STEP_NUM_TASKS"),
-                                .several_hosts = mdx_variable_number("SLURM_STEP_NUM_NODES") > 1,
-                                .job_variables = step,
-                                .place = one_host ? &mdx_place_host : &mdx_place_folder,
-                            });
+    return mdx_rendezvous_open(bootstrap,
+                               &(struct mdx_rendezvous_spec){
+                                   .launcher = "Slurm",
+                                   .rank_variable = "SLURM_PROCID",
+                                   .rank = mdx_variable_number("SLURM_PROCID"),
+                                   .size = mdx_variable_number("SLURM_STEP_NUM_TASKS"),
+                                   .several_hosts = mdx_variable_number("SLURM_STEP_NUM_NODES") > 1,
+                                   .job_variables = step,
+                                   .name_is_unique = true,
+                                   .ops = one_host ? &mdx_rendezvous_host : &mdx_rendezvous_folder,
+                               });
 }
 
-const struct mdx_bootstrap_ops mdx_bootstrap_slurm = {"slurm", detect, open_step, MDX_MEETING_OPS};
+const struct mdx_bootstrap_ops mdx_bootstrap_slurm = {"slurm", detect, open_step,
+                                                      MDX_RENDEZVOUS_OPS};

@@ -1,8 +1,9 @@
 /* torchrun. Its workers meet in the agent's store, as clients of their own beside those of
  * torch.distributed. */
-#include "bootstrap/meeting.h"
+#include "bootstrap/rendezvous.h"
 
 #include "base/error.h"
+#include "base/inet.h"
 #include "base/settings.h"
 #include "launcher/nesting.h"
 
@@ -30,37 +31,43 @@ static bool store_is_too_old(void)
 }
 
 /* Without the agent's store, MASTER_PORT is for torch.distributed to bind, and must stay free. */
-static const struct mdx_place *choose_place(void)
+static const struct mdx_rendezvous_ops *choose_rendezvous(const char *shared)
 {
-    const char *shared = mdx_variable("TORCHELASTIC_USE_AGENT_STORE");
     if (shared && strcmp(shared, "True") == 0 && !store_is_too_old())
-        return &mdx_place_store;
+        return &mdx_rendezvous_store;
     bool one_host = mdx_variable_number("LOCAL_WORLD_SIZE") == mdx_variable_number("WORLD_SIZE");
-    return one_host ? &mdx_place_host : &mdx_place_folder;
+    return one_host ? &mdx_rendezvous_host : &mdx_rendezvous_folder;
 }
 
 static modex_status_t open_worker(struct mdx_bootstrap *bootstrap,
                                   const struct mdx_uplink_request *request, struct mdx_wait *wait)
 {
-    /* Not MASTER_ADDR, which the nodes of a static rendezvous may spell differently. */
-    static const char *const run[] = {"TORCHELASTIC_RUN_ID", "MASTER_PORT", NULL};
+    /* Most scripts give every run one id and port, so it takes MASTER_ADDR to tell jobs apart in a
+     * folder. But the nodes of a static rendezvous may spell that differently, so it counts only
+     * where nothing else does. */
+    static const char *const run[] = {"MASTER_ADDR", "TORCHELASTIC_RUN_ID", "MASTER_PORT", NULL};
     (void)request, (void)wait;
+    const char *shared = mdx_variable("TORCHELASTIC_USE_AGENT_STORE");
+    const char *master = mdx_variable("MASTER_ADDR");
+    const struct mdx_rendezvous_ops *ops = choose_rendezvous(shared);
+    union mdx_address loopback;
+    bool by_master = ops == &mdx_rendezvous_folder && !mdx_variable("MODEX_SECRET");
     char address[PATH_MAX];
-    snprintf(address, sizeof address, "%s:%s", mdx_variable("MASTER_ADDR"),
-             mdx_variable("MASTER_PORT"));
-    const struct mdx_place *place = choose_place();
-    return mdx_meeting_open(bootstrap,
-                            &(struct mdx_meeting_plan){
-                                .launcher = "torchrun",
-                                .rank_variable = "RANK",
-                                .rank = mdx_variable_number("RANK"),
-                                .size = mdx_variable_number("WORLD_SIZE"),
-                                .several_hosts = mdx_variable_number("GROUP_WORLD_SIZE") > 1,
-                                .job_variables = run,
-                                .place = place,
-                                .address = place == &mdx_place_store ? address : NULL,
-                            });
+    snprintf(address, sizeof address, "%s:%s", master, mdx_variable("MASTER_PORT"));
+    return mdx_rendezvous_open(
+        bootstrap,
+        &(struct mdx_rendezvous_spec){
+            .launcher = "torchrun",
+            .rank_variable = "RANK",
+            .rank = mdx_variable_number("RANK"),
+            .size = mdx_variable_number("WORLD_SIZE"),
+            .several_hosts = mdx_variable_number("GROUP_WORLD_SIZE") > 1,
+            .job_variables = by_master ? run : run + 1,
+            .name_is_unique = by_master && shared && !mdx_loopback_parse(master, &loopback),
+            .ops = ops,
+            .address = ops == &mdx_rendezvous_store ? address : NULL,
+        });
 }
 
 const struct mdx_bootstrap_ops mdx_bootstrap_torchrun = {"torchrun", detect, open_worker,
-                                                         MDX_MEETING_OPS};
+                                                         MDX_RENDEZVOUS_OPS};

@@ -1,6 +1,6 @@
 #include "format/tcpstore.h"
 
-enum query { VALIDATE = 0, SET = 1, GET = 3, ADD = 4, WAIT = 6, DELETE_KEY = 8 };
+enum query { VALIDATE = 0, SET = 1, GET = 3, WAIT = 6 };
 enum { VALIDATION_NUMBER = 0x3C85F7CE, STOP_WAITING = 0 };
 
 /* PyTorch sends numbers in the machine's own byte order. */
@@ -49,13 +49,6 @@ void mdx_store_get(struct mdx_buffer *out, const char *key)
     write_counted(out, mdx_text(key));
 }
 
-void mdx_store_add(struct mdx_buffer *out, const char *key, int64_t amount)
-{
-    write_query(out, ADD);
-    write_counted(out, mdx_text(key));
-    write_number(out, amount);
-}
-
 void mdx_store_wait(struct mdx_buffer *out, const char *key)
 {
     write_query(out, WAIT);
@@ -63,14 +56,8 @@ void mdx_store_wait(struct mdx_buffer *out, const char *key)
     write_counted(out, mdx_text(key));
 }
 
-void mdx_store_delete(struct mdx_buffer *out, const char *key)
-{
-    write_query(out, DELETE_KEY);
-    write_counted(out, mdx_text(key));
-}
-
 static enum mdx_step read_reply(struct mdx_span *in, enum mdx_store_reply_kind kind,
-                                size_t value_max, struct mdx_store_reply *reply)
+                                size_t value_max, struct mdx_span *value)
 {
     struct mdx_span answer;
     if (kind == MDX_STORE_READY) {
@@ -78,21 +65,20 @@ static enum mdx_step read_reply(struct mdx_span *in, enum mdx_store_reply_kind k
             return MDX_NEED_MORE;
         return answer.data[0] == STOP_WAITING ? MDX_MESSAGE : MDX_MALFORMED;
     }
-    if (!read_number(in, &reply->number))
+    int64_t size;
+    if (!read_number(in, &size))
         return MDX_NEED_MORE;
-    if (kind == MDX_STORE_NUMBER)
-        return MDX_MESSAGE;
-    if ((uint64_t)reply->number > value_max)
+    if ((uint64_t)size > value_max)
         return MDX_TOO_LONG;
-    return mdx_read_span(in, (size_t)reply->number, &reply->value) ? MDX_MESSAGE : MDX_NEED_MORE;
+    return mdx_read_span(in, (size_t)size, value) ? MDX_MESSAGE : MDX_NEED_MORE;
 }
 
 enum mdx_step mdx_store_step(struct mdx_span *in, enum mdx_store_reply_kind kind, size_t value_max,
-                             struct mdx_store_reply *reply)
+                             struct mdx_span *value)
 {
     struct mdx_span rest = *in;
-    *reply = (struct mdx_store_reply){0};
-    enum mdx_step step = read_reply(&rest, kind, value_max, reply);
+    *value = mdx_span(NULL, 0);
+    enum mdx_step step = read_reply(&rest, kind, value_max, value);
     if (step == MDX_MESSAGE)
         *in = rest;
     return step;

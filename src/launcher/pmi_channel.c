@@ -43,15 +43,11 @@ bool mdx_pmi_detect(void)
 static modex_status_t connect_to_port(struct mdx_wait *wait, int *fd)
 {
     const char *setting = mdx_variable("PMI_PORT");
-    struct mdx_host_port target;
-    if (!mdx_host_port_parse(setting, &target))
-        return mdx_fail(MODEX_NO_LAUNCHER, "PMI_PORT=%s is not HOST:PORT",
-                        mdx_escape(mdx_text(setting)).text);
-    modex_status_t status = mdx_inet_dial(&target, false, wait, fd);
+    modex_status_t status = mdx_inet_dial(setting, false, wait, fd);
     if (status != MODEX_OK)
-        mdx_error_prepend("cannot connect to the launcher at PMI_PORT=%s: ",
+        mdx_error_prepend("cannot reach the launcher at PMI_PORT=%s: ",
                           mdx_escape(mdx_text(setting)).text);
-    return status == MODEX_NOT_FOUND ? MODEX_NO_LAUNCHER : status;
+    return status == MODEX_NOT_FOUND || status == MODEX_INVALID ? MODEX_NO_LAUNCHER : status;
 }
 
 modex_status_t mdx_pmi_connect(struct mdx_pmi_channel *channel, struct mdx_wait *wait)

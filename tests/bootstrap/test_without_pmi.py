@@ -1,8 +1,9 @@
 """Jobs whose launcher has no PMI: srun --mpi=none, Cray PALS and an ssh loop."""
 
 import contextlib
+import json
 import os
-import signal
+import shutil
 import socket
 import struct
 import subprocess
@@ -20,6 +21,7 @@ from harness import (
     eventually,
     in_cluster,
     lines,
+    need,
     ok,
     our_lines,
     program,
@@ -60,7 +62,8 @@ def outcome(process):
 
 
 def told(place, rank, size, **more):
-    return {"MODEX_RENDEZVOUS": place, "MODEX_RANK": rank, "MODEX_SIZE": size} | more
+    ranked = {"MODEX_RANK": rank, "MODEX_SIZE": size}
+    return {"MODEX_RENDEZVOUS": place, "MODEX_SECRET": SECRET} | ranked | more
 
 
 @pytest.mark.parametrize("wrapper", [[], [MODEX, "exec"]], ids=["bare", "exec"])
@@ -132,13 +135,12 @@ def test_another_folder_in_place_of_the_home(tmp_path):
     assert ok(under("srun-none", API, "tour", env=env | {"MODEX_RENDEZVOUS": tmp_path}))
 
 
-def test_with_unshared_homes_exec_fails_only_a_program_that_connects():
-    job, env = [MODEX, "exec"], {"HOME": "/dev/shm", "MODEX_STALL_NOTICE": 2}
-    done = under("srun-none", *job, "echo", "runs", env=env, timeout=20)
-    assert (ok(done), done.stderr) == ("runs\n" * 4, "")
-    done = under("srun-none", *job, ROUNDS, 1, 1, env=env, timeout=20)
-    assert done.returncode not in (0, 124)
-    assert "if the hosts share no home, set MODEX_RENDEZVOUS" in done.stderr
+def test_the_notice_names_the_cure_for_homes_that_are_not_shared():
+    """Rank 1 is on rank 0's host."""
+    env = {"HOME": "/dev/shm", "MODEX_STALL_NOTICE": 0.5, "MODEX_TIMEOUT": 3}
+    done = under("srun-none", MODEX, "exec", "true", env=env, timeout=20)
+    (notice,) = (line for line in our_lines(done) if "sees no sign of rank 0" in line)
+    assert "share no home, set MODEX_RENDEZVOUS" in notice and "MODEX_BACKEND=none" in notice
 
 
 def test_steps_at_once_and_a_heterogeneous_one():
@@ -164,11 +166,14 @@ def test_a_cancelled_step_leaves_no_file(cancel):
     assert ok(script(2, text, timeout=20)).endswith("\n600\n")
 
 
+def published(folder):
+    """The contact files that have been renamed into place."""
+    return list(folder.glob(".modex-contact-" + "?" * 16))
+
+
 def test_a_killed_rank_0_leaves_no_file(tmp_path):
-    with task(told(tmp_path, 0, 2)) as root:
-        assert eventually(lambda: os.listdir(tmp_path))
-        with task(told(tmp_path, 1, 3)) as stranger:  # so that rank 0 is known to be under way
-            assert "in a job of 2" in outcome(stranger)[1] and root.poll() is None
+    with task(told(tmp_path, 0, 2, MODEX_STALL_NOTICE=0.2)) as root:
+        assert "did not join" in root.stdout.readline() and published(tmp_path)
     assert eventually(lambda: not os.listdir(tmp_path))
 
 
@@ -185,18 +190,43 @@ def test_a_requeued_job_passes_by_the_file_of_its_last_run(tmp_path):
         assert old.poll() is None
 
 
-def test_a_job_after_a_crash_that_left_its_file(tmp_path):
-    with task(told(tmp_path, 0, 2)) as old:
-        assert eventually(lambda: any(file.stat().st_size for file in tmp_path.iterdir()))
-        old.send_signal(signal.SIGSTOP)
-        (file,) = tmp_path.iterdir()
-        left = file.read_bytes()
-    eventually(lambda: not file.exists(), seconds=1)
-    file.touch(mode=0o600)
-    file.write_bytes(left)
-    with task(told(tmp_path, 1, 2)) as second, task(told(tmp_path, 0, 2)) as first:
-        assert (outcome(first)[0], outcome(second)[0]) == (0, 0)
-    assert not os.listdir(tmp_path)
+@pytest.mark.parametrize("old_size", [2, 3])
+def test_a_job_after_a_crash_that_left_its_file(old_size):
+    """Rank 1 reads the old file a second before the new rank 0 replaces it."""
+    text = f"""
+        export MODEX_RENDEZVOUS=$HOME MODEX_SIZE=2 MODEX_SECRET={SECRET}
+        $CLUSTER_RSH n1 MODEX_RANK=0 MODEX_SIZE={old_size} exec {API} layout &
+        until file=$(ls ~/.modex-contact-{"?" * 16} 2>/dev/null); do sleep 0.02; done
+        cp $file ~/left; sleep 0.2; kill -9 $!; wait $! || true
+        sleep 0.2; mv ~/left $file
+        $CLUSTER_RSH n2 MODEX_RANK=1 {API} layout &
+        sleep 1
+        $CLUSTER_RSH n1 MODEX_RANK=0 {API} layout
+        wait $!
+        [ ! -e $file ]"""
+    assert ok(script(2, text, timeout=20)) == "rendezvous 0 1\nok 2\n"
+
+
+def test_a_file_server_in_trouble_fails_no_job(tmp_path):
+    """Rank 0's first renames fail, and so do rank 1's first looks at the folder."""
+    need(shutil.which("strace"), "strace")
+    faults = {
+        0: "-e inject=/^rename:error=EIO:when=1..3",
+        1: "-P ~ -e inject=/^open:error=EIO:when=1..3",
+    }
+    text = f"export MODEX_RENDEZVOUS=$HOME MODEX_SIZE=2 MODEX_SECRET={SECRET}\n"
+    for rank, fault in faults.items():
+        traced = f"strace -o {tmp_path}/{rank} {fault} {API} layout"
+        text += f"$CLUSTER_RSH n{rank + 1} MODEX_RANK={rank} {traced} &\n"
+    done = script(2, text + "wait", env={"ASAN_OPTIONS": "detect_leaks=0"})
+    assert ok(done) == "rendezvous 0 1\nok 2\n"
+    assert [(tmp_path / str(rank)).read_text().count("INJECTED") for rank in faults] == [3, 3]
+
+
+def test_a_host_that_waits_for_rank_0_backs_off(tmp_path):
+    traced = ["strace", "-f", "-e", "trace=/^open", ROUNDS, 1, 1]
+    env = told(tmp_path, 1, 2, MODEX_TIMEOUT=2, ASAN_OPTIONS="detect_leaks=0")
+    assert 1 < run(*traced, env=env).stderr.count(".modex-contact-") <= 20
 
 
 def test_under_srun_pty_nobody_waits_for_tasks_that_cannot_come():
@@ -290,7 +320,7 @@ def test_a_batch_script_that_a_task_has_submitted_runs_alone(start, tmp_path):
     output, batch, rank = (tmp_path / name for name in ("output", "batch", "rank"))
     rank.write_text(f"#!/bin/sh\nexec unshare -m sh -c '{start} {API} layout'\n")
     rank.chmod(0o755)
-    batch.write_text(f"#!/bin/sh\n[ -n \"$INNER\" ] && exec srun -N1 -n2 {rank}\nexec {rank}\n")
+    batch.write_text(f'#!/bin/sh\n[ -n "$INNER" ] && exec srun -N1 -n2 {rank}\nexec {rank}\n')
     submit = f"sbatch -Q -N1 -n2 -o {output} --open-mode=append {batch}"
     text = f"""
         srun --mpi=none -N2 -n2 sh -c '[ $SLURM_PROCID = 1 ] || {submit}'
@@ -303,6 +333,7 @@ def test_a_batch_script_that_a_task_has_submitted_runs_alone(start, tmp_path):
 
 def test_the_rank_and_size_of_another_launcher_do_for_a_rendezvous(tmp_path):
     pod = ["env", "RANK={}", "WORLD_SIZE=2", f"MODEX_RENDEZVOUS={tmp_path}"]
+    pod += [f"MODEX_SECRET={SECRET}"]
     assert ok(in_cluster(2, EACH_HOST, "n1,n2", *pod, API, "layout")) == "rendezvous 0 1\nok 2\n"
 
 
@@ -318,7 +349,9 @@ def test_the_rank_and_size_of_another_launcher_do_for_a_rendezvous(tmp_path):
         (told("/dev/null", 0, 2), "Not a directory"),
         (told("/" + "a" * 5000, 0, 2), "too long"),
         (told("127.0.0.1:99999", 0, 2), "a folder or HOST:PORT"),
-        (told("127.0.0.1:7000", 0, 2), "needs the same MODEX_SECRET"),
+        (told("127.0.0.1:7000", 0, 2, MODEX_SECRET=""), "needs the same MODEX_SECRET"),
+        (told("/tmp", 0, 2, MODEX_SECRET=""), "nothing tells this job from another"),
+        (told("/tmp", 1, 2, MODEX_SECRET=""), "needs the same MODEX_SECRET, a new one"),
         (told("127.0.0.1:7000", 1, 2, MODEX_SECRET="short"), "at least 16"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -332,9 +365,9 @@ def test_bad_settings(env, words):
     ("place", "stranger", "words"),
     [
         ("n1:7000", "MODEX_RANK=1 MODEX_SECRET=that-of-another-job", "another job's"),
-        ("$HOME", "MODEX_RANK=1 MODEX_SECRET=that-of-another-job", "another job's"),
-        ("$HOME", "MODEX_RANK=0 MODEX_SECRET=that-of-another-job", "another job's rank 0"),
-        ("$HOME", "MODEX_RANK=1 MODEX_SIZE=3", "rank 0 is in a job of 2 ranks"),
+        ("n1:7000", "MODEX_RANK=1 MODEX_SIZE=3", "rank 0 is in a job of 2 ranks"),
+        ("$HOME", "MODEX_RANK=1 MODEX_TIMEOUT=1 MODEX_SECRET=that-of-another-job", "same MODEX_SE"),
+        ("$HOME", "MODEX_RANK=1 MODEX_TIMEOUT=1 MODEX_SIZE=3", "rank 0 is in a job of 2 ranks"),
     ],
 )
 def test_a_task_of_another_job_is_told_so_and_does_no_harm(place, stranger, words):
@@ -349,20 +382,44 @@ def test_a_task_of_another_job_is_told_so_and_does_no_harm(place, stranger, word
     assert ok(done) == f"refused {REFUSED}\nrendezvous 0 1\nok 2\n" and words in done.stderr
 
 
-@pytest.mark.parametrize("head_start", [0, 0.7])
-def test_two_jobs_that_nothing_tells_apart_both_fail(head_start, tmp_path):
-    """With its head start, the first job's rank 0 waits for just the rank that the second has."""
-    late = f"[ {{}} = 0 ] || sleep {head_start}; MODEX_RANK=$(({{}} % 2)) exec {ROUNDS} 1 1"
-    env = {"MODEX_RENDEZVOUS": tmp_path, "MODEX_SIZE": 2}
-    done = in_cluster(4, EACH_HOST, "n1,n2,n3,n4", "sh", "-c", late, env=env, timeout=20)
-    assert done.stderr.count("another job's rank 0 is there too") == 4, done.stderr
-    assert not os.listdir(tmp_path)
+OLD_AGENT = "TORCHELASTIC_USE_AGENT_STORE=True NCCL_ASYNC_ERROR_HANDLING=1"
+WORKER = "TORCHELASTIC_RUN_ID=none MASTER_PORT=29500 WORLD_SIZE=2 RANK=$rank MASTER_ADDR=$master"
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        f"MODEX_RANK=$rank MODEX_SIZE=2 MODEX_SECRET={SECRET}$master",
+        f"{WORKER} {OLD_AGENT}",
+        f"{WORKER} TORCHELASTIC_USE_AGENT_STORE=False",
+    ],
+    ids=["secrets", "old-torchrun", "torchrun-without-store"],
+)
+def test_two_jobs_in_one_folder_never_mix(variables):
+    """Job A is on n1 and n2, and B on n3 and n4. Their tasks come as A0, B1, B0, A1."""
+    text = f"""
+        export MODEX_RENDEZVOUS=$HOME
+        for task in "n1 n1 0" "n4 n3 1" "n3 n3 0" "n2 n1 1"; do
+            read -r host master rank <<<"$task"
+            $CLUSTER_RSH $host {variables} {MODEX} doctor --json >~/$host & sleep 0.3
+        done
+        wait; cat ~/n1; echo @; cat ~/n3"""
+    reports = [json.loads(each) for each in ok(script(4, text)).split("\n@\n")]
+    assert [report["job"]["hosts"] for report in reports] == [["n1", "n2"], ["n3", "n4"]]
+
+
+@pytest.mark.parametrize("agent", ["MASTER_ADDR=n1", f"MASTER_ADDR=localhost {OLD_AGENT}"])
+def test_torchrun_workers_that_nothing_names_are_refused_a_folder(agent, tmp_path):
+    env = {"TORCHELASTIC_RUN_ID": "none", "MASTER_PORT": 29500, "WORLD_SIZE": 2, "RANK": 1}
+    env |= dict(word.split("=") for word in agent.split()) | {"MODEX_RENDEZVOUS": tmp_path}
+    done = run(ROUNDS, 1, 1, env=env, timeout=10)
+    assert done.returncode == REFUSED and "needs the same MODEX_SECRET" in done.stderr
 
 
 @pytest.mark.parametrize("hosts", ["n1,n2,n3", "n1,n2,n2"])
 def test_a_rank_that_comes_twice_is_told_so(hosts, tmp_path):
     twice = f"MODEX_RANK=$(({{}} > 0)) exec {ROUNDS} 1 1"
-    env = {"MODEX_RENDEZVOUS": tmp_path, "MODEX_SIZE": 3, "MODEX_TIMEOUT": 2}
+    env = told(tmp_path, 0, 3, MODEX_TIMEOUT=2)
     done = in_cluster(3, EACH_HOST, hosts, "sh", "-c", twice, env=env, timeout=20)
     assert done.returncode == REFUSED and "two jobs have met" in done.stderr
 
@@ -388,7 +445,11 @@ def server(answer):
 
 @pytest.mark.parametrize(
     ("answer", "words"),
-    [(b"SSH-2.0\r\n", "no contact info"), (bytes(1 << 16), "no contact info"), (b"", "has not come")],
+    [
+        (b"SSH-2.0\r\n", "no contact info"),
+        (bytes(1 << 16), "no contact info"),
+        (b"", "has not come"),
+    ],
     ids=["banner", "flood", "nothing"],
 )
 def test_another_program_at_the_port(answer, words):
@@ -399,37 +460,29 @@ def test_another_program_at_the_port(answer, words):
 
 
 @pytest.mark.parametrize(
-    ("answer", "status"),
+    ("answer", "words"),
     [
-        (b"HTTP/1.1 400 Bad Request\r\n", "CORRUPT"),
-        (bytes(8) + b"\1", "CORRUPT"),
-        (bytes(9) + struct.pack("q", 1 << 40), "CORRUPT"),
-        (bytes(9) + struct.pack("q", 3) + b"abc", "CORRUPT"),
-        (bytes(5), "LAUNCHER_FAILED"),
+        (b"HTTP/1.1 400 Bad Request\r\n", "MODEX_CORRUPT"),
+        (b"\0" + struct.pack("q", 1 << 40), "MODEX_CORRUPT"),
+        (bytes(5), "MODEX_LAUNCHER_FAILED"),
+        (b"", "PyTorch before 2.2, unset TORCH_NCCL_ASYNC_ERROR_HANDLING"),
     ],
-    ids=["http", "cancelled", "huge", "no-posting", "cut"],
+    ids=["http", "huge", "cut", "old"],
 )
-def test_a_store_that_answers_wrongly(answer, status):
+def test_a_store_that_answers_wrongly(answer, words, tmp_path):
+    """The store also wins over a folder in which nothing would tell jobs apart."""
     worker = {"TORCHELASTIC_RUN_ID": "none", "TORCHELASTIC_USE_AGENT_STORE": True, "RANK": 1}
     with server(answer) as port:
         store = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": 2}
-        done = run(ROUNDS, 1, 1, env=worker | store, timeout=10)
-    assert f"MODEX_{status}: " in done.stderr and "torchrun's store" in done.stderr
-
-
-def test_rank_0_fails_when_its_folder_goes(tmp_path):
-    (tmp_path / "here").mkdir()
-    with task(told(tmp_path / "here", 0, 2)) as root:
-        assert eventually(lambda: os.listdir(tmp_path / "here"))
-        (tmp_path / "here").rename(tmp_path / "gone")
-        status, output = outcome(root)
-    assert status == REFUSED and "cannot write a file" in output
+        done = run(ROUNDS, 1, 1, env=worker | store | {"MODEX_RENDEZVOUS": tmp_path}, timeout=10)
+    assert words in done.stderr and "torchrun's store" in done.stderr
 
 
 def test_a_long_wait_for_rank_0_is_announced(tmp_path):
     done = run(ROUNDS, 1, 1, env=told(tmp_path, 1, 2, MODEX_STALL_NOTICE=0.1, MODEX_TIMEOUT=0.5))
     (notice,) = our_lines(done)
     assert f"rank 0 in the folder {tmp_path}" in notice and "MODEX_TIMEOUT" in notice
+    assert "set MODEX_RENDEZVOUS to a folder that they share" in notice
 
 
 @pytest.mark.parametrize("launcher", ["srun-none", "ssh-folder"])
@@ -445,4 +498,4 @@ def test_a_rank_that_dies_while_the_job_gathers_is_named_with_its_host(tmp_path)
         esac"""
     log = tmp_path / "log"
     under("ssh-port", "sh", "-c", script, "sh", log, ROUNDS, 1, 1, hosts=(0, 1, 2), timeout=30)
-    assert "rank 1 on n2 ended or was cut off while joining the job" in log.read_text()
+    assert "rank 1 on n2 ended while joining the job" in log.read_text()

@@ -101,7 +101,8 @@ static void probe_host(struct mdx_problems *problems, const struct mdx_probe_tar
     size_t count = 0;
     for (size_t i = 0; i < target->endpoints.count; i++)
         if (!is_among(&target->endpoints.list[i], own))
-            probes[count++] = (struct mdx_probe){target->endpoints.list[i], .token = target->token};
+            probes[count++] =
+                (struct mdx_probe){target->token, .endpoint = target->endpoints.list[i]};
     if (count == 0 && target->endpoints.count > 0)
         mdx_warning_add(problems, CURE_FOR_NAT,
                         "%s has only addresses that this host has too, as happens behind NAT",

@@ -32,14 +32,13 @@ enum mdx_probe_result {
 };
 
 struct mdx_probe {
-    struct mdx_endpoint endpoint;
     const char *token;
+    struct mdx_endpoint endpoint;
 
+    struct mdx_endpoint seen; /* where the server saw the connection come from */
+    bool is_translated;       /* that is not its source */
     enum mdx_probe_result result;
     int error;
-    bool
-        is_translated; /* the server saw the connection come from `seen`, which is not its source */
-    struct mdx_endpoint seen;
 };
 
 /* Listens on those of `own` where it can. Stop it after a failure too. */

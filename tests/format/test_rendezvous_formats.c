@@ -1,57 +1,53 @@
 #include "format/apinfo.h"
-#include "format/posting.h"
+#include "format/encrypted_contact.h"
 #include "format/tcpstore.h"
 #include "unit.h"
 
-static const uint8_t nonce[MDX_POSTING_NONCE] = {1, 2, 3};
-
-static struct mdx_buffer post(const char *contact, const char *secret)
+static struct mdx_buffer encrypt_for_two(const char *contact, const char *secret)
 {
+    static const uint8_t nonce[MDX_CONTACT_NONCE] = {1, 2, 3};
     struct mdx_buffer out = {0};
-    struct mdx_posting_key key = mdx_posting_key(mdx_text(secret));
-    assert_ok(mdx_posting_write(&out, mdx_text(contact), &key, nonce));
+    struct mdx_contact_key key = mdx_contact_key(mdx_text(secret));
+    assert_ok(mdx_contact_encrypt(&out, mdx_text(contact), 2, &key, nonce));
     return out;
 }
 
-static modex_status_t open_posting(struct mdx_span posting, const char *secret,
-                                   const char *expected)
+static modex_status_t decrypt(struct mdx_span in, int ranks, const char *secret,
+                              const char *expected)
 {
     struct mdx_buffer found = {0};
-    struct mdx_posting_key key = mdx_posting_key(mdx_text(secret));
-    modex_status_t status = mdx_posting_open(posting, &key, &found);
+    struct mdx_contact_key key = mdx_contact_key(mdx_text(secret));
+    modex_status_t status = mdx_contact_decrypt(in, ranks, &key, &found);
     assert_span_is(mdx_buffer_span(&found), expected);
     mdx_buffer_free(&found);
     return status;
 }
 
-TEST(a_posting_hides_its_contact_from_other_secrets)
+TEST(contact_info_opens_only_for_its_own_job)
 {
-    struct mdx_buffer posting = post("the contact info", "one");
-    struct mdx_span bytes = mdx_buffer_span(&posting);
-    assert_int_equal(posting.size, MDX_POSTING_OVERHEAD + strlen("the contact info"));
-    assert_null(memmem(posting.data, posting.size, "invit", 5));
-    assert_ok(open_posting(bytes, "one", "the contact info"));
-    assert_fails(open_posting(bytes, "two", ""), MODEX_DENIED, "another job's");
-    assert_fails(open_posting(bytes, "", ""), MODEX_DENIED, "another job's");
-    mdx_buffer_free(&posting);
+    struct mdx_buffer value = encrypt_for_two("the contact info", "one");
+    struct mdx_span bytes = mdx_buffer_span(&value);
+    assert_int_equal(value.size, MDX_CONTACT_OVERHEAD + strlen("the contact info"));
+    assert_null(memmem(value.data, value.size, "contact", strlen("contact")));
+    assert_ok(decrypt(bytes, 2, "one", "the contact info"));
+    assert_fails(decrypt(bytes, 2, "two", ""), MODEX_DENIED, "another job's");
+    assert_fails(decrypt(bytes, 2, "", ""), MODEX_DENIED, "another job's");
+    assert_fails(decrypt(bytes, 3, "one", ""), MODEX_MISMATCH, "a job of 2 ranks");
+    mdx_buffer_free(&value);
 }
 
-TEST(a_torn_posting_is_not_taken_for_another_jobs)
+TEST(cut_or_changed_contact_info_gives_nothing)
 {
-    struct mdx_buffer posting = post("the contact info", "one");
-    for (size_t at = 0; at < posting.size; at++) {
-        assert_fails(open_posting(mdx_span(posting.data, at), "one", ""), MODEX_CORRUPT,
-                     "no contact");
-        posting.data[at] ^= 1;
-        assert_false(mdx_posting_is_whole(mdx_buffer_span(&posting)));
-        posting.data[at] ^= 1;
+    struct mdx_buffer value = encrypt_for_two("the contact info", "one");
+    for (size_t at = 0; at < value.size; at++) {
+        assert_int_not_equal(decrypt(mdx_span(value.data, at), 2, "one", ""), MODEX_OK);
+        value.data[at] ^= 1;
+        assert_int_not_equal(decrypt(mdx_buffer_span(&value), 2, "one", ""), MODEX_OK);
+        value.data[at] ^= 1;
     }
-    posting.data[3] = 2;
-    mdx_store64(posting.data + MDX_POSTING_CHECKSUM_AT,
-                mdx_posting_checksum(mdx_buffer_span(&posting)));
-    assert_fails(open_posting(mdx_buffer_span(&posting), "one", ""), MODEX_UNSUPPORTED,
-                 "version 2");
-    mdx_buffer_free(&posting);
+    value.data[3] = 1;
+    assert_fails(decrypt(mdx_buffer_span(&value), 2, "one", ""), MODEX_UNSUPPORTED, "version 1");
+    mdx_buffer_free(&value);
 }
 
 TEST(requests_to_the_store)
@@ -59,16 +55,12 @@ TEST(requests_to_the_store)
     static const char expected[] = "\0\xce\xf7\x85\x3c"
                                    "\1\1\0\0\0\0\0\0\0k\2\0\0\0\0\0\0\0vw"
                                    "\3\1\0\0\0\0\0\0\0k"
-                                   "\4\1\0\0\0\0\0\0\0k\5\0\0\0\0\0\0\0"
-                                   "\6\1\0\0\0\0\0\0\0\1\0\0\0\0\0\0\0k"
-                                   "\10\1\0\0\0\0\0\0\0k";
+                                   "\6\1\0\0\0\0\0\0\0\1\0\0\0\0\0\0\0k";
     struct mdx_buffer out = {0};
     mdx_store_validate(&out);
     mdx_store_set(&out, "k", mdx_text("vw"));
     mdx_store_get(&out, "k");
-    mdx_store_add(&out, "k", 5);
     mdx_store_wait(&out, "k");
-    mdx_store_delete(&out, "k");
     assert_span_equal(mdx_buffer_span(&out), mdx_span(expected, sizeof expected - 1));
     mdx_buffer_free(&out);
 }
@@ -76,7 +68,7 @@ TEST(requests_to_the_store)
 TEST(replies_of_the_store)
 {
     static const char value[] = "\3\0\0\0\0\0\0\0abc";
-    struct mdx_store_reply reply;
+    struct mdx_span reply;
     for (size_t size = 0; size < sizeof value - 1; size++) {
         struct mdx_span part = mdx_span(value, size);
         assert_int_equal(mdx_store_step(&part, MDX_STORE_VALUE, 3, &reply), MDX_NEED_MORE);
@@ -86,14 +78,12 @@ TEST(replies_of_the_store)
     assert_int_equal(mdx_store_step(&in, MDX_STORE_VALUE, 2, &reply), MDX_TOO_LONG);
     assert_int_equal(mdx_store_step(&in, MDX_STORE_READY, 3, &reply), MDX_MALFORMED);
     assert_int_equal(mdx_store_step(&in, MDX_STORE_VALUE, 3, &reply), MDX_MESSAGE);
-    assert_span_is(reply.value, "abc");
+    assert_span_is(reply, "abc");
     assert_int_equal(mdx_store_step(&in, MDX_STORE_READY, 3, &reply), MDX_MESSAGE);
     assert_int_equal(in.size, 0);
 
     in = mdx_text("\xff\xff\xff\xff\xff\xff\xff\xff");
     assert_int_equal(mdx_store_step(&in, MDX_STORE_VALUE, 3, &reply), MDX_TOO_LONG);
-    assert_int_equal(mdx_store_step(&in, MDX_STORE_NUMBER, 3, &reply), MDX_MESSAGE);
-    assert_true(reply.number == -1);
 }
 
 TEST(the_apinfo_of_three_ranks_on_two_hosts)
@@ -112,8 +102,8 @@ TEST(the_apinfo_of_three_ranks_on_two_hosts)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_posting_hides_its_contact_from_other_secrets),
-        cmocka_unit_test(a_torn_posting_is_not_taken_for_another_jobs),
+        cmocka_unit_test(contact_info_opens_only_for_its_own_job),
+        cmocka_unit_test(cut_or_changed_contact_info_gives_nothing),
         cmocka_unit_test(requests_to_the_store),
         cmocka_unit_test(replies_of_the_store),
         cmocka_unit_test(the_apinfo_of_three_ranks_on_two_hosts),

@@ -1,10 +1,9 @@
-/* The places to meet, with every rank in this one process. */
+/* Each kind of rendezvous, with every rank in this one process. */
 #include "base/descriptor.h"
-#include "bootstrap/dial.h"
-#include "bootstrap/meeting.h"
+#include "base/inet.h"
+#include "bootstrap/rendezvous.h"
 #include "unit.h"
 
-#include <arpa/inet.h>
 #include <glob.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -34,9 +33,14 @@ static modex_status_t try_open(struct mdx_bootstrap *bootstrap, int rank)
     setenv("TEST_JOB", folder, true);
     setenv("TEST_RANK", "set here", true);
     *bootstrap = (struct mdx_bootstrap){0};
-    struct mdx_meeting_plan plan = {
-        "a test", "TEST_RANK", rank, 2, .job_variables = names, .place = &mdx_place_host};
-    return mdx_meeting_open(bootstrap, &plan);
+    struct mdx_rendezvous_spec spec = {"a test",
+                                       "TEST_RANK",
+                                       rank,
+                                       2,
+                                       .job_variables = names,
+                                       .name_is_unique = true,
+                                       .ops = &mdx_rendezvous_host};
+    return mdx_rendezvous_open(bootstrap, &spec);
 }
 
 /* Without its claim, as if on another host. */
@@ -44,7 +48,7 @@ static struct mdx_bootstrap open_rank(int rank)
 {
     struct mdx_bootstrap bootstrap;
     assert_ok(try_open(&bootstrap, rank));
-    mdx_close(&((struct mdx_meeting *)bootstrap.state)->claim);
+    mdx_close(&((struct mdx_rendezvous *)bootstrap.state)->claim);
     return bootstrap;
 }
 
@@ -52,64 +56,66 @@ static modex_status_t offer(struct mdx_bootstrap *root, const char *contact)
 {
     struct mdx_wait wait = mdx_wait_for(AMPLE_MS);
     *root = open_rank(0);
-    return mdx_meeting_offer(root, mdx_text(contact), &wait);
+    return mdx_rendezvous_offer(root, mdx_text(contact), &wait);
+}
+
+static modex_status_t obtain_as(struct mdx_bootstrap *guest, uint32_t ms, const char *expected)
+{
+    struct mdx_wait wait = mdx_wait_for(ms);
+    struct mdx_buffer contact = {0};
+    modex_status_t status = mdx_rendezvous_obtain(guest, &contact, &wait);
+    assert_span_is(mdx_buffer_span(&contact), expected);
+    mdx_buffer_free(&contact);
+    return status;
 }
 
 static modex_status_t obtain(uint32_t ms, const char *expected)
 {
     struct mdx_bootstrap guest = open_rank(1);
-    struct mdx_wait wait = mdx_wait_for(ms);
-    struct mdx_buffer contact = {0};
-    modex_status_t status = mdx_meeting_obtain(&guest, &contact, &wait);
-    assert_span_is(mdx_buffer_span(&contact), expected);
-    mdx_buffer_free(&contact);
-    mdx_meeting_close(&guest);
+    modex_status_t status = obtain_as(&guest, ms, expected);
+    mdx_rendezvous_close(&guest);
     return status;
 }
 
-static void meet_once(void)
+/* Gives what a task with another secret gets. */
+static modex_status_t meet_once(uint32_t stranger_ms)
 {
     struct mdx_bootstrap root;
-    struct mdx_bootstrap rival;
+    setenv("MODEX_SECRET", "the secret of this job", true);
     assert_fails(obtain(BRIEF_MS, ""), MODEX_TIMED_OUT, "rank 0 has not come");
     assert_ok(offer(&root, "ours"));
     assert_ok(obtain(AMPLE_MS, "ours"));
-    assert_fails(offer(&rival, "theirs"), MODEX_EXISTS, "rank 0 cannot invite");
-    mdx_meeting_close(&rival);
-    assert_ok(obtain(AMPLE_MS, "ours"));
-    setenv("MODEX_SECRET", "the secret of another job", true);
-    assert_fails(obtain(AMPLE_MS, ""), MODEX_DENIED, "another job's");
-    mdx_meeting_withdraw(&root);
+    mdx_rendezvous_withdraw(&root);
     assert_fails(obtain(BRIEF_MS, ""), MODEX_TIMED_OUT, "rank 0 has not come");
-    mdx_meeting_close(&root);
+    mdx_rendezvous_close(&root);
+    assert_ok(offer(&root, "ours"));
+    setenv("MODEX_SECRET", "the secret of another job", true);
+    modex_status_t status = obtain(stranger_ms, "");
+    mdx_rendezvous_close(&root);
+    return status;
 }
 
 TEST(in_a_folder)
 {
-    meet_once();
+    assert_fails(meet_once(BRIEF_MS), MODEX_TIMED_OUT, "the same MODEX_SECRET");
 }
 
 TEST(on_one_host)
 {
     unsetenv("MODEX_RENDEZVOUS");
-    meet_once();
+    assert_fails(meet_once(BRIEF_MS), MODEX_TIMED_OUT, "rank 0 has not come");
 }
 
 TEST(at_a_port)
 {
-    const int on = 1;
-    struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
-    socklen_t size = sizeof address;
-    int reserved = socket(AF_INET, SOCK_STREAM, 0);
-    setsockopt(reserved, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-    assert_int_equal(bind(reserved, (struct sockaddr *)&address, size), 0);
-    getsockname(reserved, (struct sockaddr *)&address, &size);
-    char place[32];
-    snprintf(place, sizeof place, "127.0.0.1:%d", ntohs(address.sin_port));
-    setenv("MODEX_RENDEZVOUS", place, true);
-    setenv("MODEX_SECRET", "the secret of this job", true);
-    meet_once();
-    close(reserved);
+    int reserved;
+    uint16_t port;
+    char address[32];
+    assert_ok(mdx_reserve_port(&reserved, &port));
+    snprintf(address, sizeof address, "127.0.0.1:%d", port);
+    setenv("MODEX_RENDEZVOUS", address, true);
+    assert_fails(meet_once(AMPLE_MS), MODEX_DENIED, "another job's");
+    mdx_close(&reserved);
 }
 
 /* Leaves the file of a rank 0 that has died, and gives its path. */
@@ -126,19 +132,42 @@ static char *leave_a_file(void)
     snprintf(path, sizeof path, "%s", found.gl_pathv[0]);
     globfree(&found);
     assert_int_equal(link(path, spare), 0);
-    mdx_meeting_close(&root);
+    mdx_rendezvous_close(&root);
     assert_int_equal(rename(spare, path), 0);
     return path;
 }
 
-TEST(an_old_file_is_never_believed_and_is_taken_over)
+TEST(a_reader_of_an_old_file_gets_the_new_one_next)
 {
     struct mdx_bootstrap root;
+    struct mdx_bootstrap guest = open_rank(1);
     leave_a_file();
-    assert_fails(obtain(BRIEF_MS, ""), MODEX_TIMED_OUT, "do not share that folder");
+    assert_true(guest.contact_may_be_stale);
+    assert_ok(obtain_as(&guest, AMPLE_MS, "old"));
+    assert_fails(obtain_as(&guest, BRIEF_MS, ""), MODEX_TIMED_OUT, "an earlier job's");
     assert_ok(offer(&root, "new"));
+    assert_ok(obtain_as(&guest, AMPLE_MS, "new"));
+    mdx_rendezvous_close(&guest);
+    mdx_rendezvous_close(&root);
+}
+
+TEST(a_file_that_a_crash_has_emptied_is_waited_out)
+{
+    const char *path = leave_a_file();
+    assert_int_equal(truncate(path, 0), 0);
+    assert_fails(obtain(BRIEF_MS, ""), MODEX_TIMED_OUT, "no contact info");
+    unlink(path);
+}
+
+TEST(an_earlier_rank_0_leaves_the_file_of_a_later_one)
+{
+    struct mdx_bootstrap earlier;
+    struct mdx_bootstrap later;
+    assert_ok(offer(&earlier, "old"));
+    assert_ok(offer(&later, "new"));
+    mdx_rendezvous_close(&earlier);
     assert_ok(obtain(AMPLE_MS, "new"));
-    mdx_meeting_close(&root);
+    mdx_rendezvous_close(&later);
 }
 
 TEST(a_file_that_others_could_read_is_refused)
@@ -156,10 +185,10 @@ TEST(the_next_job_removes_old_files_of_any_job)
     snprintf(other, sizeof other, "%s/.modex-contact-0123", folder);
     assert_int_equal(rename(leave_a_file(), other), 0);
     assert_ok(offer(&root, "new"));
-    mdx_meeting_close(&root);
+    mdx_rendezvous_close(&root);
     assert_int_equal(utimensat(0, other, (struct timespec[]){{1, 0}, {1, 0}}, 0), 0);
     assert_ok(offer(&root, "new"));
-    mdx_meeting_close(&root);
+    mdx_rendezvous_close(&root);
     assert_int_not_equal(access(other, F_OK), 0);
 }
 
@@ -169,10 +198,10 @@ TEST(a_rank_is_held_once_on_a_host)
     struct mdx_bootstrap second;
     assert_ok(try_open(&first, 1));
     assert_fails(try_open(&second, 1), MODEX_BAD_STATE, "two copies");
-    mdx_meeting_close(&second);
-    mdx_meeting_close(&first);
+    mdx_rendezvous_close(&second);
+    mdx_rendezvous_close(&first);
     assert_ok(try_open(&second, 1));
-    mdx_meeting_close(&second);
+    mdx_rendezvous_close(&second);
 }
 
 TEST(hosts_and_ports)
@@ -196,7 +225,9 @@ int main(void)
         IN_FOLDER(in_a_folder),
         IN_FOLDER(on_one_host),
         IN_FOLDER(at_a_port),
-        IN_FOLDER(an_old_file_is_never_believed_and_is_taken_over),
+        IN_FOLDER(a_reader_of_an_old_file_gets_the_new_one_next),
+        IN_FOLDER(a_file_that_a_crash_has_emptied_is_waited_out),
+        IN_FOLDER(an_earlier_rank_0_leaves_the_file_of_a_later_one),
         IN_FOLDER(a_file_that_others_could_read_is_refused),
         IN_FOLDER(the_next_job_removes_old_files_of_any_job),
         IN_FOLDER(a_rank_is_held_once_on_a_host),
