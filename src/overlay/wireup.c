@@ -472,13 +472,12 @@ void mdx_overlay_time_out(struct mdx_overlay *overlay)
 }
 
 /* The joining needs every link of the tree. */
-static void watch_link(struct mdx_overlay *overlay, struct mdx_neighbour *neighbour, bool may_fail)
+static void watch_link(struct mdx_overlay *overlay, struct mdx_neighbour *neighbour)
 {
     struct mdx_links *links = &overlay->links;
     int64_t since = neighbour->peer.link->silent_since;
     neighbour->noticed &= since != 0;
-    if (since && may_fail && links->timeout_ms &&
-        mdx_links_is_due(links, since + links->timeout_ms)) {
+    if (since && links->timeout_ms && mdx_links_is_due(links, since + links->timeout_ms)) {
         mdx_wireup_fail(overlay, MODEX_PEER_LOST,
                         mdx_fault(MODEX_PEER_LOST, true,
                                   "%s, and has tried for %g s to join the job (MODEX_LINK_TIMEOUT)",
@@ -516,7 +515,7 @@ static void seek(struct mdx_overlay *overlay)
     else if (is_refused || (config->has_launcher && has_waited_for_links(overlay)))
         give_up_on_links(overlay, describe_silence(overlay, overlay->neighbours).text);
     else if (!config->has_launcher)
-        watch_link(overlay, overlay->neighbours, !config->may_be_stale);
+        watch_link(overlay, overlay->neighbours);
 }
 
 static void await_ranks(struct mdx_overlay *overlay)
@@ -546,6 +545,6 @@ void mdx_wireup_progress(struct mdx_overlay *overlay)
     for (int i = 0; has_parent && i <= overlay->child_count; i++) {
         struct mdx_neighbour *neighbour = &overlay->neighbours[i];
         if (neighbour->peer.link && (i == 0 || neighbour->has_registered))
-            watch_link(overlay, neighbour, true);
+            watch_link(overlay, neighbour);
     }
 }
