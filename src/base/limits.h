@@ -13,6 +13,8 @@ enum {
     /* TCP's first retransmission of a SYN, and so the pace of dialling and of keepalives. */
     MDX_RETRY_MS = 1000,
     MDX_LINK_WATCH_MS = MDX_RETRY_MS / 4,
+    /* For a record to ride on. A sender that has its acknowledgement need not stay for us. */
+    MDX_ACK_DELAY_MS = 40,
     /* A connection whose bytes go unacknowledged is replaced, since TCP backs off for minutes. */
     MDX_REDIAL_MS = 4 * MDX_RETRY_MS,
     MDX_SILENCE_NOTICE_MS = 15000,

@@ -128,6 +128,7 @@ static void seal_record(struct mdx_conn *conn)
         head.flags |= MDX_GOODBYE;
     link->reported = link->received;
     link->owes_ack = false;
+    link->ack_at = 0;
     mdx_cipher_seal(&conn->cipher, head, bytes, &conn->out);
 }
 
@@ -227,8 +228,12 @@ static modex_status_t deliver(struct mdx_link *link, struct mdx_span bytes)
         if (link->stage == MDX_LINK_OPEN)
             owner->receive(owner->context, link, &message, link->in);
     /* Only whole messages are freed at the other end. */
-    link->owes_ack |=
-        rest.size < link->in->bytes.size && link->received - link->reported >= ACK_FROM;
+    bool has_whole = rest.size < link->in->bytes.size;
+    link->owes_ack |= has_whole && link->received - link->reported >= ACK_FROM;
+    if (has_whole && !link->ack_at && link->reported < link->received) {
+        link->ack_at = link->links->now + MDX_ACK_DELAY_MS;
+        wake_at(link->links, link->ack_at);
+    }
     return step != MDX_NEED_MORE   ? MODEX_CORRUPT
            : keep_only(link, rest) ? MODEX_OK
                                    : MODEX_NO_MEMORY;
@@ -502,6 +507,10 @@ static bool has_finished(struct mdx_link *link)
 static void advance(struct mdx_link *link)
 {
     struct mdx_links *links = link->links;
+    if (link->conn && link->ack_at && mdx_links_is_due(links, link->ack_at)) {
+        link->owes_ack = true;
+        mdx_conn_send(link->conn);
+    }
     if (link->conn)
         watch_sending(link->conn);
     if (link->fate_at &&

@@ -53,6 +53,7 @@ struct mdx_link {
     struct mdx_blob *in; /* the start of the next message */
     uint64_t received, reported;
     bool owes_ack;
+    int64_t ack_at; /* 0 if all is acknowledged */
 
     int64_t silent_since;     /* 0 while it is not */
     int damage;               /* connections in a row that brought damaged records, and no byte */

@@ -110,7 +110,7 @@ def test_two_leaves_that_cannot_link_talk_through_the_tree():
     assert ok(staged(rules, LINKS, "alltoall", 50_000, env=TCP)) == "ok 3\n"
 
 
-OWN_SOCKETS = "ss -Htnap | grep -E '\"(links|modex)\"' || true"
+OWN_SOCKETS = "ss -Htnap | grep -E '\"(links|modex.*)\"' | grep -v hydra_pmi_proxy || true"
 
 
 @HOMES
@@ -288,12 +288,14 @@ def test_a_rank_that_leaves_gives_its_reason():
 @HOMES
 def test_our_threads_and_the_pmix_server_leave_the_ranks_core(home):
     need(len(os.sched_getaffinity(0)) > 1, "two cores")
-    show = """ps -C links,modex -L -o pid=,tid= | while read -r process thread; do
-        echo $(taskset -cp $thread | sed 's/.*: //') $((process == thread)); done"""
+    show = """ps -C links,modex-server -L -o pid=,tid= | while read -r process thread; do
+        echo $(taskset -cp $thread | sed 's/.*: //') \\
+            $(cat /proc/$process/comm) $((process == thread)); done"""
     done = under("hydra4", "taskset", "-c", 0, *home, LINKS, "steps", show, hosts=(0, 0))
     threads = [line.split() for line in ok(done).splitlines()[:-1]]
-    free = sorted(is_main for cpus, is_main in threads if cpus != "0")
-    assert free == (["0", "1"] if home else ["0"])  # the hub's thread, and the server
+    bound = {(name, is_main) for cpus, name, is_main in threads if cpus == "0"}
+    free = {name for cpus, name, _ in threads if cpus != "0"}
+    assert (bound, free) == ({("links", "1")}, {"modex-server" if home else "links"})
 
 
 @HOMES
