@@ -5,6 +5,7 @@
 #include "base/settings.h"
 #include "bootstrap/rendezvous.h"
 #include "launcher/detection.h"
+#include "launcher/nesting.h"
 #include "launcher/pmi_peer.h"
 
 static bool detect_native(bool demanded)
@@ -17,7 +18,8 @@ static bool detect_native(bool demanded)
                   (space && strncmp(space, "modex-", strlen("modex-")) != 0);
     if (!mdx_variable("MODEX_HUB"))
         mdx_set_error("MODEX_HUB is not set");
-    else if (!demanded && (nested || mdx_pmi_launcher_is_inner()))
+    else if (!demanded &&
+             (nested || mdx_pmi_launcher_is_inner() || mdx_slurm_step_is_inside_modex()))
         mdx_set_error("MODEX_HUB belongs to an outer job");
     else
         return true;
@@ -88,6 +90,8 @@ static modex_status_t try_each(const struct mdx_bootstrap_ops **backend)
     *backend = mdx_rendezvous_is_by_hand()            ? &mdx_bootstrap_rendezvous
                : mdx_bootstrap_torchrun.detect(false) ? &mdx_bootstrap_torchrun
                                                       : NULL;
+    if (!*backend && mdx_slurm_step_hides_exchange())
+        *backend = mdx_bootstrap_slurm.detect(true) ? &mdx_bootstrap_slurm : &mdx_backend_none;
     if (*backend)
         return MODEX_OK;
     for (const struct mdx_bootstrap_ops *const *at = mdx_backends; *at; at++) {

@@ -5,6 +5,7 @@
 
 #include <fnmatch.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* What gives a process its place under torchrun, and under the others. */
@@ -85,6 +86,31 @@ bool mdx_slurm_step_is_inherited(void)
                         has_step_daemon(&text, batch_step) && !has_step_daemon(&text, step);
     mdx_buffer_free(&text);
     return is;
+}
+
+struct mdx_phrase mdx_slurm_step(void)
+{
+    struct mdx_phrase step = {"none"};
+    if (mdx_variable("SLURM_JOB_ID") && mdx_variable("SLURM_STEP_ID"))
+        snprintf(step.text, sizeof step.text, "%s.%s", mdx_variable("SLURM_JOB_ID"),
+                 mdx_variable("SLURM_STEP_ID"));
+    return step;
+}
+
+bool mdx_slurm_step_is_inside_modex(void)
+{
+    const char *outer = mdx_variable("MODEX_SLURM_STEP");
+    return outer && mdx_variable("SLURM_STEP_ID") && strcmp(outer, mdx_slurm_step().text) != 0;
+}
+
+/* srun passes on the variables of its caller, but no descriptor. */
+bool mdx_slurm_step_hides_exchange(void)
+{
+    struct stat file;
+    const char *space = mdx_variable("PMIX_NAMESPACE");
+    return mdx_slurm_step_is_inside_modex() && !mdx_variable("PMI_PORT") &&
+           (fstat(mdx_variable_number("PMI_FD"), &file) != 0 || !S_ISSOCK(file.st_mode)) &&
+           (!space || strncmp(space, "modex-", strlen("modex-")) == 0);
 }
 
 bool mdx_launcher_offers_exchange(void)
