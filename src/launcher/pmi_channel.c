@@ -34,7 +34,7 @@ bool mdx_pmi_detect(void)
                       mdx_find_mpi().finalized
                           ? "MPI_Finalize closed it; exchange before that, or use \"modex exec\""
                           : "a wrapper or container between the launcher and this program dropped "
-                            "it; let it pass, or start the wrapper with \"modex exec\"");
+                            "it; let it pass, or put \"modex exec\" in front of the wrapper");
     else
         return true;
     return false;
