@@ -26,7 +26,8 @@
 #include <unistd.h>
 
 enum {
-    DEFAULT_GRACE_MS = 1000,
+    /* Slurm's KillWait, the longest that a launcher gives. One that gives less kills by itself. */
+    DEFAULT_GRACE_MS = 30000,
     /* For a launcher to act on what it has seen: to take a task's status, to kill the rest of the
      * job's processes, or to read a line. */
     LAUNCHER_MS = 1000,
@@ -64,7 +65,8 @@ struct wrapper {
     struct mdx_phrase request; /* what has asked for STOP_ON_REQUEST */
     atomic_bool released;
     /* Valid once `released`: */
-    uint32_t end; /* an enum mdx_task_end */
+    bool has_survived_request; /* one that came before the fault */
+    uint32_t end;              /* an enum mdx_task_end */
     int code;
 };
 
@@ -103,6 +105,7 @@ static modex_status_t start_server(void *context, const struct mdx_hub_config *h
 {
     struct wrapper *wrapper = context;
     wrapper->server_config.universe = wrapper->client.bootstrap.uplink.universe;
+    wrapper->server_config.doors.secret_is_public = wrapper->client.bootstrap.contact_is_public;
     return mdx_wrappers_fork_server(&wrapper->server_config, hub, listener, &wrapper->server);
 }
 
@@ -122,6 +125,8 @@ static modex_status_t join(struct wrapper *wrapper, const struct mdx_bootstrap_o
     struct mdx_grace grace = {options->has_grace ? options->grace_ms : DEFAULT_GRACE_MS,
                               .limits_requests = options->has_grace};
     client->settings = options->settings;
+    client->settings.grace_ms = grace.ms;
+    client->settings.has_grace = options->has_grace;
     wrapper->server_config =
         (struct mdx_wrappers_config){&wrapper->parent, options->doors, .grace = grace};
     struct mdx_supervisor elsewhere = {wrapper, .start_hub = start_server, .stop_hub = stop_server};
@@ -161,7 +166,8 @@ static void report_request(void *context)
     struct wrapper *wrapper = context;
     wrapper->signalled = true;
     /* Only the launcher's barrier holds this task, and its hub cannot let it go. */
-    if (wrapper->has_ended && mdx_client_needs_barriers(&wrapper->client) && !wrapper->server)
+    if (wrapper->has_ended && wrapper->ending.signal != wrapper->children.request &&
+        mdx_client_needs_barriers(&wrapper->client) && !wrapper->server)
         exit(mdx_end_like((struct mdx_ending_of_rank){true, 0, wrapper->children.request}));
     tell_hub(wrapper, &(struct mdx_frame){.type = MDX_SIGNALLED});
 }
@@ -240,6 +246,7 @@ static void take_order(struct wrapper *wrapper)
     if (heard && order.type == MDX_STOP) {
         if (order.stop.requested)
             wrapper->request = mdx_escape(order.body);
+        wrapper->has_survived_request = wrapper->signalled;
         wrapper->stop = order.stop.requested ? STOP_ON_REQUEST : STOP_FOR_FAULT;
     } else if (heard) {
         wrapper->end = order.end.ending;
@@ -362,7 +369,7 @@ static bool pass_last_barrier(struct wrapper *wrapper)
 static struct mdx_ending_of_rank victims_ending(const struct wrapper *wrapper)
 {
     const struct mdx_ending_of_rank killed = {true, 0, SIGKILL};
-    if (wrapper->signalled)
+    if (wrapper->signalled && !wrapper->has_survived_request)
         return wrapper->ending;
     if (!wrapper->parent.slurmstepd)
         return (struct mdx_ending_of_rank){true, wrapper->code, 0};
@@ -371,6 +378,14 @@ static struct mdx_ending_of_rank victims_ending(const struct wrapper *wrapper)
     return mdx_ending_status(killed) < wrapper->code
                ? killed
                : (struct mdx_ending_of_rank){true, EXIT_FAILURE, 0};
+}
+
+/* Hydra ends a job for a task that a signal has killed, but looks for one only when a pipe or a PMI
+ * connection closes, and our server holds our pipes. */
+static bool would_die_unseen(const struct wrapper *wrapper)
+{
+    return wrapper->server && !(wrapper->end & MDX_TASK_AFTER_SERVER) && wrapper->ending.signal &&
+           !wrapper->signalled && wrapper->client.bootstrap.uplink.text_only;
 }
 
 /* Decides how this task ends, and returns whether it says goodbye to the launcher. */
@@ -383,7 +398,7 @@ static bool conclude(struct wrapper *wrapper)
            mdx_channel_receive(&wrapper->client.channel, &nothing, &wait) == MODEX_OK)
         continue;
     bool goodbye = how < MDX_TASK_ABORTS && !(wrapper->end & MDX_TASK_NO_GOODBYE) &&
-                   pass_last_barrier(wrapper);
+                   !would_die_unseen(wrapper) && pass_last_barrier(wrapper);
     if (how == MDX_TASK_ABORTS)
         abort_job(wrapper);
     else if (how == MDX_TASK_AWAITS_KILL || how == MDX_TASK_AS_VICTIM)

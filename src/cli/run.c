@@ -10,9 +10,6 @@
 #include <event2/event.h>
 #include <stdlib.h>
 
-/* Open MPI's mpirun gives a rank 1 s from SIGTERM to SIGKILL, and Hydra none. */
-enum { DEFAULT_GRACE_MS = 3000 };
-
 struct run {
     struct mdx_run_options options;
     struct mdx_parent parent;
@@ -53,14 +50,17 @@ static modex_status_t open_hub(struct run *run)
     run->supervisor = (struct mdx_supervisor){
         &run->server, .any_failure_is_fatal = true, .stop = mdx_server_stop,
         .finished = mdx_server_finished, .master_port = options->job.doors.master_port};
+    struct mdx_settings settings = options->job.settings;
+    settings.grace_ms = options->job.has_grace ? options->job.grace_ms : MDX_SERVER_GRACE_MS;
+    settings.has_grace = options->job.has_grace;
     int *appnums = calloc((size_t)options->size, sizeof *appnums);
     if (!appnums)
         return mdx_no_memory();
     for (int appnum = 0, rank = 0; appnum < options->program_count; appnum++)
         for (int i = 0; i < options->programs[appnum].size; i++)
             appnums[rank++] = appnum;
-    modex_status_t status = mdx_hub_create_alone(&options->job.settings, &run->supervisor,
-                                                 options->size, appnums, &run->hub);
+    modex_status_t status =
+        mdx_hub_create_alone(&settings, &run->supervisor, options->size, appnums, &run->hub);
     free(appnums);
     return status;
 }
@@ -88,7 +88,7 @@ static modex_status_t serve(struct run *run)
     struct mdx_server *server = &run->server;
     *server = (struct mdx_server){
         .doors = {job->doors, .universe = options->slots},
-        .children = {&run->parent, {job->has_grace ? job->grace_ms : DEFAULT_GRACE_MS, true}},
+        .children = {&run->parent, {mdx_hub_settings(run->hub)->grace_ms, true}},
         .plan = plan_of,
         .starting = options->reports_bindings ? report_binding : NULL,
         .context = run};

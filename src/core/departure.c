@@ -8,8 +8,8 @@
 #include <signal.h>
 
 enum {
-    GRACE_MS = 1000,     /* ranks that all skip finalize end at about one time, which is no fault */
-    HELPER_LAG_MS = 200, /* word that a rank has joined PMIx may trail its exit */
+    HANG_UP_MS = 1000,    /* for the exit status of a rank whose connection has closed */
+    HELPER_LAG_MS = 200,  /* word that a rank has joined PMIx may trail its exit */
     LAST_WORDS_MS = 1500, /* for a rank that has left the job to say why */
 };
 
@@ -24,9 +24,11 @@ static void set_state(struct mdx_core *core, struct mdx_rank *rank, enum mdx_ran
     rank->since = core->now;
 }
 
+/* libpmix does not show who waits in a fence, and MPICH 5 meets in shared memory after PMI's init.
+ */
 static void set_open(struct mdx_rank *rank, enum mdx_door door, bool open)
 {
-    if (door == MDX_DOOR_PMIX)
+    if (door != MDX_DOOR_NATIVE)
         rank->job->unseen_waiters += open - rank->open[door];
     rank->open[door] = open;
 }
@@ -98,14 +100,14 @@ static bool has_failed(const struct mdx_rank *rank)
     return rank->ending.code != 0 || rank->ending.signal != 0;
 }
 
-static bool has_foreign_door_open(const struct mdx_rank *rank)
+bool mdx_rank_has_mpi_open(const struct mdx_rank *rank)
 {
     return rank->open[MDX_DOOR_PMI] || rank->open[MDX_DOOR_PMIX];
 }
 
 static bool has_door_open(const struct mdx_rank *rank)
 {
-    return rank->open[MDX_DOOR_NATIVE] || has_foreign_door_open(rank);
+    return rank->open[MDX_DOOR_NATIVE] || mdx_rank_has_mpi_open(rank);
 }
 
 static const struct mdx_round *round_of(const struct mdx_core *core, const struct mdx_rank *rank)
@@ -182,7 +184,7 @@ static const struct mdx_rank *first_awaited(struct mdx_core *core)
             const struct mdx_rank *rank = round->group->local[index];
             bool awaited = here || (round->awaited_elsewhere && !round->places[index].present);
             if (awaited && rank->state != MDX_RANK_RUNNING && left_before(rank, first) &&
-                (rank->state == MDX_RANK_ENDED || mdx_is_due(core, rank->since + GRACE_MS)))
+                (rank->state == MDX_RANK_ENDED || mdx_is_due(core, rank->since + HANG_UP_MS)))
                 first = rank;
         }
     }
@@ -199,22 +201,84 @@ static bool someone_is_parting(const struct mdx_core *core)
     return false;
 }
 
+/* Whether we are the rank's launcher. Otherwise its own sees it end, and has rules of its own. */
+static bool is_our_child(const struct mdx_core *core, const struct mdx_rank *rank)
+{
+    return core->supervision == MDX_UNDER_RUN || rank->job->spawned;
+}
+
+/* A finalize closes the door as it begins, and may still end in an error. */
+static bool has_finalized(const struct mdx_core *core, const struct mdx_rank *rank)
+{
+    return rank->joined && !has_door_open(rank) && !round_of(core, rank) &&
+           !core->failure.ranks_told;
+}
+
+/* By an error with the same status, as that of a program that cannot be run. */
+static bool is_explained(const struct mdx_core *core, const struct mdx_rank *rank)
+{
+    const struct mdx_fault *fault = &core->failure.fault;
+    return fault->fatal && fault->kind == MDX_FAULT_ERROR && fault->exit_code == rank->ending.code;
+}
+
+/* Others may wait for it inside their MPI, or may be about to skip finalize too. */
+static bool may_be_missed(const struct mdx_core *core, const struct mdx_rank *rank)
+{
+    return mdx_rank_has_mpi_open(rank) && core->ended < core->rank_count;
+}
+
 /* Whether ending was wrong even though no round is seen to wait for the rank. */
 static bool ended_wrongly(struct mdx_core *core, const struct mdx_rank *rank, bool parting)
 {
-    if (!rank->ending.known)
-        return mdx_is_supervised(core) || has_door_open(rank) || parting;
+    if (!mdx_is_supervised(core) && !rank->ending.known)
+        return has_door_open(rank) || parting;
+    if (has_finalized(core, rank) || is_explained(core, rank))
+        return false;
     const struct mdx_spawned *spawned = rank->job->spawned;
     bool may_be_awaited =
         !rank->joined && (rank->job->unseen_waiters > 0 || (spawned && spawned->request.awaited));
-    /* A finalize closes the door as it begins, and may still end in an error. No launcher sees the
-     * status of a spawned rank. */
-    if (has_failed(rank))
-        return has_door_open(rank) || may_be_awaited || core->failure.ranks_told || spawned ||
-               core->supervision == MDX_UNDER_RUN;
-    bool all_over = core->ended == core->rank_count && core->released;
-    return (has_foreign_door_open(rank) || may_be_awaited) && !all_over &&
-           mdx_is_due(core, rank->since + (may_be_awaited ? HELPER_LAG_MS : GRACE_MS));
+    if (has_failed(rank) || !rank->ending.known)
+        return rank->joined || may_be_awaited || core->failure.ranks_told ||
+               is_our_child(core, rank);
+    if (may_be_awaited)
+        return mdx_is_due(core, rank->since + HELPER_LAG_MS);
+    /* As under Hydra and mpirun. */
+    if (is_our_child(core, rank))
+        return mdx_rank_has_mpi_open(rank) && (spawned || rank->job->size > 1);
+    return may_be_missed(core, rank) && core->settings.timeout_ms &&
+           mdx_is_due(core, rank->since + core->settings.timeout_ms);
+}
+
+/* An end that is no fault, but that nobody else would tell of. */
+static bool is_worth_a_notice(struct mdx_core *core, const struct mdx_rank *rank)
+{
+    if (is_our_child(core, rank))
+        return has_failed(rank) && !ended_on_request(rank);
+    return may_be_missed(core, rank) && core->settings.stall_ms &&
+           mdx_is_due(core, rank->since + core->settings.stall_ms);
+}
+
+/* Of one rank of the host. */
+static void give_notice(struct mdx_core *core)
+{
+    struct mdx_rank *first = NULL;
+    struct mdx_rank *rank;
+    TAILQ_FOREACH (rank, &core->ranks, next) {
+        if (rank->noticed)
+            return;
+        if (!first && rank->state == MDX_RANK_ENDED && is_worth_a_notice(core, rank))
+            first = rank;
+    }
+    if (!first)
+        return;
+    first->noticed = true;
+    struct mdx_fault end = blame(core, first, false);
+    mdx_fault_word(&end, core);
+    mdx_set_error("%s%s", end.text,
+                  has_failed(first) ? " after finalizing"
+                                    : ", and other ranks may be waiting for it (MODEX_TIMEOUT sets "
+                                      "a limit)");
+    core->actions.say(core->actions.context, mdx_error());
 }
 
 /* A supervisor would end the rank with the others, so the fault waits a moment for its end. */
@@ -297,4 +361,6 @@ void mdx_departure_progress(struct mdx_core *core)
         struct mdx_fault fault = blame(core, rank, rank == awaited);
         mdx_failure_raise(core, &fault);
     }
+    if (mdx_is_healthy(core))
+        give_notice(core);
 }

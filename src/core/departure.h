@@ -16,6 +16,9 @@ void mdx_rank_signalled(struct mdx_core *core, int process);
 void mdx_rank_abandon(struct mdx_core *core, int process, struct mdx_span reason);
 void mdx_rank_abort(struct mdx_core *core, int process, int code, struct mdx_span message);
 
+/* Whether it has PMI or PMIx open. A launcher minds if a task ends like that. */
+bool mdx_rank_has_mpi_open(const struct mdx_rank *rank);
+
 /* The fault that the first departure is, should anyone wait for that rank. */
 struct mdx_fault mdx_departure_fault(const struct mdx_core *core);
 /* Whether a rank has closed its connection, and its exit status may be about to follow. */

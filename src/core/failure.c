@@ -2,9 +2,12 @@
 
 #include "core/blame.h"
 
+#include <signal.h>
+
 enum {
     UNTOLD_MS = 500,           /* for word of another host's fault, or for the launcher's kill */
     UNTOLD_TIME_OUT_MS = 1200, /* for each host to name its own missing ranks */
+    SIGNAL_MS = 100,           /* for a signal to the whole job to have reached this host */
     HANDLE_MS = 1500,          /* for ranks to act on an error before they are ended */
 };
 
@@ -80,10 +83,36 @@ static void enter(struct mdx_core *core, enum mdx_life life)
     core->actions.enter(core->actions.context, life);
 }
 
+static bool may_be_request(const struct mdx_fault *fault)
+{
+    int signal = fault->kind == MDX_FAULT_RANK_ENDED ? fault->ending.signal : 0;
+    return signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM ||
+           signal == SIGUSR1 || signal == SIGUSR2;
+}
+
+/* A launcher signals its processes one by one, so a rank may die before its parent has the signal.
+ * The rank's end has been reported with its true time; only the blame waits. */
+static bool is_cause_clear(struct mdx_core *core)
+{
+    struct mdx_fault *fault = &core->failure.fault;
+    const struct mdx_rank *rank;
+    if (!may_be_request(fault))
+        return true;
+    TAILQ_FOREACH (rank, &core->ranks, next)
+        if (rank->signalled) {
+            fault->kind = MDX_FAULT_RANK_SIGNALLED;
+            mdx_fault_word(fault, core);
+            return true;
+        }
+    return mdx_is_due(core, core->failure.at + SIGNAL_MS);
+}
+
 static void stop_ranks(struct mdx_core *core)
 {
     const struct mdx_failure *failure = &core->failure;
     bool timed_out = failure->fault.status == MODEX_TIMED_OUT;
+    if (!is_cause_clear(core))
+        return;
     if (timed_out)
         print_once(core);
     if (failure->reach != MDX_TOLD &&

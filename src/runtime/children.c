@@ -81,7 +81,7 @@ static void take_signal(struct mdx_children *children, const struct signalfd_sig
     /* timeout(1) sends its signal twice, so only a second Ctrl-C means haste. */
     if (children->request && signal == SIGINT && from_terminal && children->grace.limits_requests)
         signal_all(children, SIGKILL);
-    if (mdx_asks_to_end(signal))
+    if (mdx_asks_to_end(signal) || signal == children->died_of)
         take_request(children, signal);
 }
 
@@ -128,10 +128,12 @@ static bool reap(struct mdx_children *children, struct mdx_child *child)
     }
     LIST_REMOVE(child, link);
     child->id = 0;
-    /* Any signal to us that a rank dies of is a request to end. */
-    if (ending.signal && children->next_signal != SIGKILL &&
-        sigismember(&children->received, ending.signal))
-        take_request(children, ending.signal);
+    /* Any signal to us that a rank dies of is a request to end, whichever comes first. */
+    if (ending.signal && children->next_signal != SIGKILL) {
+        children->died_of = ending.signal;
+        if (sigismember(&children->received, ending.signal))
+            take_request(children, ending.signal);
+    }
     children->ops->ended(children->context, child, ending, failure);
     return true;
 }

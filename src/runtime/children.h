@@ -41,6 +41,7 @@ struct mdx_children {
     LIST_HEAD(, mdx_child) running;
     int request; /* the last signal from outside that has asked them to end, or 0 */
     sigset_t received;
+    int died_of; /* the last signal that has ended one, other than ours; or 0 */
     int signals, exec_failures[2];
     struct event *on_signal;
     struct mdx_timer timer;

@@ -222,11 +222,11 @@ static modex_status_t check_spawned(void *context, const struct mdx_job *job)
 {
     struct mdx_server *server = context;
     struct mdx_served_job *served = NULL;
-    if (server->doors.choice.no_spawn)
-        return mdx_fail(MODEX_DENIED, "the job was started with --no-spawn");
     if (server->children.request)
         return mdx_fail(MODEX_INTERRUPTED, "the job has been asked to end");
-    modex_status_t status = add_job(server, job, &served);
+    modex_status_t status = mdx_doors_permit_spawn(&server->doors, job);
+    if (status == MODEX_OK)
+        status = add_job(server, job, &served);
     return served ? find_programs(served) : status;
 }
 
@@ -287,7 +287,7 @@ void mdx_server_stop(void *context, struct mdx_hub *hub)
 {
     struct mdx_server *server = context;
     give_up_starting(server, false);
-    mdx_children_stop(&server->children, (mdx_hub_fault(hub)->kind == MDX_FAULT_RANK_SIGNALLED));
+    mdx_children_stop(&server->children, mdx_hub_fault(hub)->kind == MDX_FAULT_RANK_SIGNALLED);
 }
 
 void mdx_server_stopped(void *server, struct mdx_hub *hub)

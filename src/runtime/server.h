@@ -11,6 +11,9 @@
 
 enum { MDX_DESCRIPTORS_PER_CHILD = 4 }; /* two sockets and two pipes */
 
+/* Of the server's own children, by default. Open MPI's mpirun gives 1 s, and Hydra none. */
+enum { MDX_SERVER_GRACE_MS = 3000 };
+
 struct mdx_server {
     /* Set by the caller: */
     struct mdx_doors doors;       /* its first fields; its calls only without a `plan` */

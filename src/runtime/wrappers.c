@@ -3,7 +3,9 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/thread.h"
+#include "core/core.h"
 #include "core/transport.h"
+#include "hub/progress.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
@@ -17,7 +19,7 @@ enum {
     /* After a fault, tasks end once every host has printed and cleaned up, since a launcher may
      * then kill the rest. Without --grace, ranks that are slow to end hold that up for no longer.
      */
-    CLEAN_UP_MS = 1000,
+    CLEAN_UP_MS = 2000,
 };
 
 struct wrappers {
@@ -28,7 +30,7 @@ struct wrappers {
     const struct mdx_core *core; /* NULL before its first progress */
     bool *released;              /* by local index */
     struct mdx_timer clean_up;
-    bool is_overdue, is_leaving;
+    bool is_overdue;
 };
 
 static void start(void *context, int rank, struct mdx_span variables)
@@ -95,24 +97,30 @@ static void release(struct wrappers *wrappers, int index, uint32_t ending, int c
         wrappers->released[index] = true;
 }
 
-static bool left_mpi_open(const struct mdx_rank *rank)
+static bool is_request(const struct mdx_fault *fault)
 {
-    return rank->open[MDX_DOOR_PMI] || rank->open[MDX_DOOR_PMIX];
+    return fault->kind == MDX_FAULT_RANK_SIGNALLED;
 }
 
 static bool ended_well(const struct mdx_rank *rank)
 {
-    return rank->ending.known && mdx_ending_status(rank->ending) == 0 && !left_mpi_open(rank);
+    return rank->ending.known && mdx_ending_status(rank->ending) == 0 &&
+           !mdx_rank_has_mpi_open(rank);
 }
 
 static uint32_t choose_ending(const struct wrappers *wrappers, const struct mdx_rank *rank)
 {
     const struct mdx_fault *fault = mdx_hub_fault(wrappers->hub);
     if (!fault->fatal)
-        return MDX_TASK_AS_RANK | (left_mpi_open(rank) ? MDX_TASK_NO_GOODBYE : 0);
-    if ((fault->kind == MDX_FAULT_RANK_SIGNALLED))
+        return MDX_TASK_AS_RANK | (mdx_rank_has_mpi_open(rank) ? MDX_TASK_NO_GOODBYE : 0);
+    if (is_request(fault))
         return MDX_TASK_AS_RANK;
-    return MDX_TASK_WITH_CODE;
+    if (fault->kind != MDX_FAULT_RANK_ENDED || fault->job != 0 ||
+        mdx_ending_status(fault->ending) == 0)
+        return MDX_TASK_WITH_CODE;
+    if (fault->rank != rank->process)
+        return MDX_TASK_AS_VICTIM;
+    return MDX_TASK_AS_RANK | (wrappers->is_overdue ? MDX_TASK_NO_GOODBYE : 0);
 }
 
 /* Whether the launcher may see the ranks that have ended. Its barriers need every wrapper. */
@@ -124,8 +132,7 @@ static bool may_release(const struct wrappers *wrappers)
         return false;
     if (!fault->fatal)
         return mdx_can_reach_each_host(core);
-    return core->life >= MDX_STOPPING &&
-           ((fault->kind == MDX_FAULT_RANK_SIGNALLED) || wrappers->is_overdue);
+    return core->life >= MDX_STOPPING && (is_request(fault) || wrappers->is_overdue);
 }
 
 /* Slurm kills what is left of a step on a host once its last task there has ended, so one wrapper
@@ -140,30 +147,29 @@ static int choose_last(const struct wrappers *wrappers)
     return last;
 }
 
-/* Other hosts may still need this one, for names, cards or spawn, or as a relay; but not in a job
- * that some rank has never joined, and no such need may hide a task's failure. */
+/* Other hosts may still need this one, for names, cards or spawn, or as a relay. That must not hide
+ * from the launcher a task that has failed, or has been told to end. */
 static bool may_stay(const struct wrappers *wrappers, int last)
 {
     const struct mdx_job *job = first_job(wrappers);
-    return last >= 0 && ended_well(&job->ranks[last]) && !job->ranks[last].signalled &&
-           job->joined == job->local_size && !mdx_hub_fault(wrappers->hub)->fatal;
+    return last >= 0 && ended_well(&job->ranks[last]) && !job->ranks[last].signalled;
 }
 
 static void release_ended(struct wrappers *wrappers)
 {
+    const struct mdx_core *core = wrappers->core;
     const struct mdx_job *job = first_job(wrappers);
     const struct mdx_fault *fault = mdx_hub_fault(wrappers->hub);
-    uint32_t flags =
-        fault->fatal && !(fault->kind == MDX_FAULT_RANK_SIGNALLED) ? MDX_TASK_NO_GOODBYE : 0;
     int last = choose_last(wrappers);
     for (int index = 0; index < job->local_size; index++)
         if (job->ranks[index].state == MDX_RANK_ENDED && index != last)
-            release(wrappers, index, choose_ending(wrappers, &job->ranks[index]) | flags,
-                    fault->exit_code);
-    if (wrappers->core->ended == wrappers->core->rank_count && !wrappers->is_leaving &&
-        !may_stay(wrappers, last)) {
-        wrappers->is_leaving = true;
-    }
+            release(wrappers, index, choose_ending(wrappers, &job->ranks[index]), fault->exit_code);
+    if (core->ended < core->rank_count || core->released)
+        return;
+    if (wrappers->is_overdue)
+        mdx_core_release(mdx_hub_core(wrappers->hub));
+    else if (!fault->fatal && !core->is_leaving && !may_stay(wrappers, last))
+        mdx_core_leave(mdx_hub_core(wrappers->hub));
 }
 
 static void progressed(void *context, struct mdx_hub *hub, const struct mdx_core *core)
@@ -186,10 +192,9 @@ static void stop(void *context, struct mdx_hub *hub)
 {
     struct wrappers *wrappers = context;
     const struct mdx_fault *fault = mdx_hub_fault(hub);
-    struct mdx_frame order = {
-        .type = MDX_STOP,
-        .stop.requested = (fault->kind == MDX_FAULT_RANK_SIGNALLED),
-        .body = mdx_text((fault->kind == MDX_FAULT_RANK_SIGNALLED) ? fault->text : "")};
+    struct mdx_frame order = {.type = MDX_STOP,
+                              .stop.requested = is_request(fault),
+                              .body = mdx_text(is_request(fault) ? fault->text : "")};
     mdx_server_stop(&wrappers->server, hub);
     for (int index = 0; index < mdx_hub_layout(hub)->local_size; index++)
         tell(wrappers, index, &order);
@@ -202,7 +207,7 @@ static bool others_know(const struct wrappers *wrappers)
 {
     struct mdx_hub *hub = wrappers->hub;
     /* A request that only some ranks have had must still reach the other hosts. */
-    if ((mdx_hub_fault(hub)->kind == MDX_FAULT_RANK_SIGNALLED) && mdx_hub_all_are_signalled(hub))
+    if (is_request(mdx_hub_fault(hub)) && mdx_hub_all_are_signalled(hub))
         return true;
     bool known = mdx_hub_fault_is_known(hub);
     for (int index = 0; index < first_job(wrappers)->local_size; index++)
@@ -216,9 +221,8 @@ static void release_all(struct wrappers *wrappers)
     const struct mdx_job *job = first_job(wrappers);
     const struct mdx_fault *fault = mdx_hub_fault(wrappers->hub);
     bool must_abort = fault->fatal && !others_know(wrappers);
-    uint32_t flags = !fault->fatal || (fault->kind == MDX_FAULT_RANK_SIGNALLED) ? 0
-                     : wrappers->is_leaving ? MDX_TASK_NO_GOODBYE
-                                            : MDX_TASK_AFTER_FAULT;
+    uint32_t flags =
+        fault->fatal && !is_request(fault) && !wrappers->is_overdue ? MDX_TASK_AFTER_FAULT : 0;
     /* No launcher sees the status of a spawned rank. */
     int code = fault->fatal ? fault->exit_code : wrappers->server.failed_status;
     for (int index = 0, told = 0; index < job->local_size; index++) {
@@ -257,6 +261,8 @@ static modex_status_t serve(const struct mdx_wrappers_config *config,
         .calls = {&wrappers, .refusal = config->refusal, .opened = opened, .progressed = progressed,
                   .stop = stop, .stopped = mdx_server_stopped, .finished = mdx_server_finished,
                   .master_port = config->doors.master_port}};
+    if (!config->grace.limits_requests)
+        wrappers.server.children.grace.ms = MDX_SERVER_GRACE_MS;
     hub_config.supervisor = &wrappers.calls;
     mdx_thread_unbind(); /* the rank whose core we would share may be spinning */
     modex_status_t status = mdx_hub_create(&hub_config, listener, &wrappers.hub);

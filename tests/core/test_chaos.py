@@ -91,10 +91,12 @@ def is_daemon(process):
 
 
 def is_player(process):
-    """Not the janitor or the PMIx server, which no rank of this test needs."""
-    if name_of(process) != b"modex":
+    """Not the epilog or the PMIx server, which no rank of this test needs."""
+    if name_of(process) not in (b"modex", b"modex-server"):
         return name_of(process) == b"rounds" or is_daemon(process)
     parent = int((re.findall(rb"PPid:\s*(\d+)", read(f"/proc/{process}/status")) or [0])[0])
+    if name_of(process) == b"modex-server":
+        return name_of(parent) == b"modex"
     return parent == os.getpid() or is_daemon(parent)
 
 
@@ -176,8 +178,9 @@ def strike(dice, job, words, transport, story):
     story += [blow, "under way" if under_way else "early", f"rank {rank}", name_of(victim).decode()]
     host = {other for other in range(4) if rank is not None and HOST_OF[other] == HOST_OF[rank]}
     if blow == "kill":
+        lost = host if name_of(victim) == b"modex-server" else {rank}
         send(victim, signal.SIGKILL)
-        return None if rank is None else {rank}
+        return None if rank is None else lost
     if blow == "cut":
         ok(run("nsenter", "-t", victim, "-n", "ip", "link", "set", "eth0", "down"))
         return host if rank > 1 else None
@@ -186,7 +189,7 @@ def strike(dice, job, words, transport, story):
     send(victim, signal.SIGSTOP)
     time.sleep(4)  # past every time-out
     if under_way and transport == "tcp" and name_of(victim) == b"modex" and not job.said():
-        send(victim, signal.SIGCONT)  # a wrapper without the hub has no part in rounds
+        send(victim, signal.SIGCONT)  # a wrapper has no part in rounds
         return kill_a_rank(job)
     if under_way and rank is not None:
         assert eventually(lambda: set(job.ranks()) <= {victim}, 20), "ranks hang"

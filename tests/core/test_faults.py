@@ -200,7 +200,7 @@ def test_a_bare_rank_that_exits_inside_a_round_ends_the_job(launcher):
 
 def test_the_launchers_teardown_blames_nobody_else():
     mpi = build_with_mpi("ompi4", ROOT / "tests/mpi/allreduce.c")
-    status, said = inspected("srun-pmi2", *EXEC, mpi, "exit")
+    status, said = inspected("srun-pmi2", *EXEC, "--timeout", 5, mpi, "exit")
     assert (status != 0, said) == (True, ["rank 3 on n2 exited with status 0 without finalizing"])
 
 

@@ -1,0 +1,138 @@
+"""A launcher sees each task end when and as it would without modex exec.
+
+Each row is a job of three tasks on two hosts, in which one task does something. It runs with and
+without modex, and the two must agree in status, in which tasks live on, in what the launcher says of
+each task, and in output. The others linger for longer than a launcher takes to act, so a task whose
+end is held back shows as a survivor.
+"""
+
+import functools
+import re
+import shlex
+import shutil
+
+import pytest
+
+from harness import BUILD, MODEX, ROOT, in_cluster, launch_command, need, need_peers, ok, run
+
+HOSTS = (0, 1, 1)
+INDEPENDENT = "meet,linger"
+WAITING = "meet,limit,init,fence,finalize"
+WORKING = "init,fence,meet,linger,finalize"
+FINALIZED = "init,fence,finalize,meet,linger"
+# The culprit, its steps, and those of the others. Task 0 is alone on the host of the root.
+ROWS = {
+    "never connects": (0, "meet", "meet"),
+    "ends early": (2, "meet", INDEPENDENT),
+    "ends early, the last of its host": (0, "meet", INDEPENDENT),
+    "fails": (1, "meet,exit3", INDEPENDENT),
+    "fails, the last of its host": (0, "meet,exit3", INDEPENDENT),
+    "crashes": (2, "meet,signal11", INDEPENDENT),
+    "is signalled": (1, "meet,signal15", INDEPENDENT),
+    "fails before init": (2, "meet,exit3", WAITING),
+    "fails between": (2, "init,fence,meet,exit3", WORKING),
+    "crashes between": (2, "init,fence,meet,signal11", WORKING),
+    "skips finalize": (1, "init,fence,meet,exit0", "init,fence,meet,linger"),
+    "fails after finalize": (1, "init,fence,finalize,meet,exit3", FINALIZED),
+    "crashes after finalize": (0, "init,fence,finalize,meet,signal11", FINALIZED),
+    "starts a job": (0, "job,init,fence,finalize", "init,fence,finalize"),
+    "changes its user": (1, "init,nobody,fence,finalize", "init,fence,finalize"),
+}
+LAUNCHES = {
+    "hydra4": ("pmi", []),
+    "hydra5": ("pmi", []),
+    "mpirun4": ("pmix", []),
+    "prterun": ("pmix", []),
+    "srun-pmi2": ("pmi", []),
+    "srun-pmi2 -K": ("pmi", ["--kill-on-bad-exit"]),
+    "srun-pmix": ("pmix", []),
+    "srun-none --wait": (None, ["--wait=2"]),
+}
+FAILURE = "any but 0"
+HANG = "without modex the others wait for ever"
+MAY_HANG = "the others may wait for it inside their MPI, and the launcher would leave them to it"
+EXITS_3 = (3, [], "0: Exited with exit code 1, 1: Exited with exit code 1, 2: Exited with exit code 3")
+CRASHES = (139, [], "0: Killed, 1: Killed, 2: Segmentation fault")
+# By launcher and row: the outcome under modex, where that rightly differs, and why.
+DIFFERENCES = {
+    ("hydra", "fails before init"): ((FAILURE, [], ""), HANG),
+    ("hydra", "fails between"): ((FAILURE, [], ""), MAY_HANG),
+    ("hydra", "skips finalize"): (
+        (FAILURE, [], ""),
+        "Hydra kills that host's other tasks, and gives 0; modex takes their death for a fault",
+    ),
+    ("srun-pmi2", "fails before init"): (EXITS_3, HANG),
+    ("srun-pmi2", "fails between"): (EXITS_3, MAY_HANG),
+    ("srun-pmi2", "crashes between"): (CRASHES, MAY_HANG),
+    ("srun-pmix", "fails before init"): (EXITS_3, HANG),
+    ("srun-pmix", "fails between"): (EXITS_3, "Slurm kills the others, and their 137 hides the 3"),
+    ("srun-none --wait", "ends early, the last of its host"): (
+        (0, [f"task {rank} is done" for rank in range(3)], ""),
+        "Slurm would kill the host's hub with that task, and other hosts may still need it",
+    ),
+}
+
+
+@functools.cache
+def task():
+    flags = run("pkg-config", "--cflags", "--libs", "pmix")
+    need(flags.returncode == 0, "libpmix's headers")
+    binary = BUILD / "tests/task"
+    ok(run("cc", "-D_GNU_SOURCE", "-o", binary, ROOT / "tests/runtime/task.c", *flags.stdout.split()))
+    return binary
+
+
+def slurms_view(errors):
+    """What srun says of each task that did not end well."""
+    view = {}
+    for tasks, end in re.findall(r"^srun: error: n\d: tasks? ([\d,-]+): (.*)$", errors, re.M):
+        view |= dict.fromkeys(re.split("[,-]", tasks), end.removesuffix(" (core dumped)"))
+    return ", ".join(f"{rank}: {end}" for rank, end in sorted(view.items()))
+
+
+def outcome(launcher, folder):
+    output, errors = ((folder / name).read_text(errors="replace") for name in ("out", "err"))
+    assert len(re.findall("^modex: ", errors, re.M)) <= 1, errors
+    said = re.findall(r"^(?:task \d|a task|inner) .*$", output, re.M)
+    status = int((folder / "status").read_text())
+    assert status != 124, f"it hangs: {errors}"
+    # When Hydra kills the tasks, a race decides between 255 and their statuses ORed together.
+    if launcher.startswith("hydra") and status and not said:
+        status = FAILURE
+    return status, sorted(said), slurms_view(errors)
+
+
+def run_side_by_side(launcher, options, protocol, rows, folder):
+    """The outcomes of each row, without modex and with it."""
+    slurm = launcher.startswith("srun")
+    inner = "srun --overlap -N2 -n2 --mpi=pmi2" if slurm else "mpiexec.mpich -launcher fork -n 2"
+    inner_job = f"env -u SLURM_HOSTFILE -u SLURM_DISTRIBUTION {inner} sh -c 'echo inner $PMI_RANK'"
+    script, cells = "", {}
+    for number, row in enumerate(rows):
+        for wrapper in ([], [MODEX, "exec"]):
+            cell = folder / f"{number}-{len(wrapper)}"
+            cell.mkdir()
+            cells.setdefault(row, []).append(cell)
+            launch = [*launch_command(launcher, HOSTS, cell), *options, *["--overlap"] * slurm]
+            need_peers([*launch, inner.split()[0]])
+            words = ["timeout", "-k2", 60, *launch, *wrapper, task(), protocol, cell, *ROWS[row]]
+            job = shlex.join(map(str, words))
+            script += f"(cd {cell}; TMPDIR=$PWD {job} >out 2>err; echo $? >status) &\n"
+    allocation = ["salloc", "-N2", "-n64"] * slurm
+    command = [*allocation, "bash", "-c", f"ulimit -c 0\n{script}wait"]
+    ok(in_cluster(2, *command, slurm=slurm, env={"INNER_JOB": inner_job}, timeout=90))
+    return {row: [outcome(launcher, cell) for cell in cells[row]] for row in rows}
+
+
+@pytest.mark.parametrize("launch", LAUNCHES)
+def test_the_launcher_sees_what_it_would_without_modex(launch, tmp_path):
+    need(shutil.which("pkg-config"), "pkg-config")
+    protocol, options = LAUNCHES[launch]
+    rows = [row for row, (_, _, steps) in ROWS.items() if protocol or "init" not in steps]
+    outcomes = run_side_by_side(launch.split()[0], options, protocol, rows, tmp_path)
+    family = "hydra" if launch.startswith("hydra") else launch
+    expected = {
+        row: DIFFERENCES.get((family, row), (bare, "no difference"))[0]
+        for row, (bare, _) in outcomes.items()
+    }
+    assert {row: wrapped for row, (_, wrapped) in outcomes.items()} == expected
