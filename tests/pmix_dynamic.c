@@ -143,6 +143,40 @@ static void late(void)
     exit(EXIT_SUCCESS);
 }
 
+/* One host stays away from a fence until the other has given up. Then both make a fence with a
+ * limit that it does not reach. Each host has its turn. */
+static void time_out(const pmix_proc_t *members, size_t count)
+{
+    pmix_info_t how[] = {info(PMIX_TIMEOUT, (pmix_value_t){PMIX_INT, .data.integer = 0}),
+                         info(PMIX_COLLECT_DATA, (pmix_value_t){PMIX_BOOL, .data.flag = true})};
+    commit_card();
+    for (pmix_rank_t late_host = 0; late_host < 2; late_host++) {
+        const char *name = late_host ? "second" : "first";
+        how[0].value.data.integer = 2;
+        if (me.rank / 2 == late_host) {
+            look_up(name, 30);
+        } else {
+            printf("fence: %s\n", word(PMIx_Fence(members, count, how, 2)));
+            if (me.rank % 2 == 0)
+                publish(name, number(0), range(PMIX_RANGE_SESSION));
+        }
+        how[0].value.data.integer = 30;
+        printf("next: %s\n", word(PMIx_Fence(members, count, how, 2)));
+    }
+}
+
+static void time_outs(void)
+{
+    PMIx_Fence(NULL, 0, NULL, 0);
+    time_out((pmix_proc_t[]){peer(PMIX_RANK_WILDCARD)}, 1);
+}
+
+static void time_outs_of_two(void)
+{
+    if (me.rank % 2 == 0)
+        time_out((pmix_proc_t[]){peer(0), peer(2)}, 2);
+}
+
 static void names(void)
 {
     char bytes[] = {'a', 0, 'z'};
@@ -262,6 +296,8 @@ int main(int argc, char **argv)
         {"connections", connections},
         {"departed", departed},
         {"late", late},
+        {"time-outs", time_outs},
+        {"time-outs-of-two", time_outs_of_two},
         {"names", names},
 #if PMIX_VERSION_MAJOR >= 4
         {"groups", groups},

@@ -307,6 +307,11 @@ void mdx_request_ask(struct mdx_core *core, struct mdx_waiter waiter,
     take(core, THIS_HOST, waiter, request);
 }
 
+void mdx_request_notify(struct mdx_core *core, int host, const struct mdx_request *request)
+{
+    core->transport.ops->forward(core->transport.state, host, 0, request);
+}
+
 static void drop_cancelled(struct mdx_core *core, int host, uint32_t number, struct mdx_span key)
 {
     const struct queue *queue = find_queue(core, key);
@@ -324,6 +329,8 @@ void mdx_request_serve(struct mdx_core *core, int host, uint32_t number,
 {
     if (request->kind == MDX_REQUEST_CANCEL)
         drop_cancelled(core, host, number, request->key);
+    else if (request->kind == MDX_PMIX_TIME_OUT)
+        core->actions.consult(core->actions.context, number, request);
     else
         take(core, host, (struct mdx_waiter){.ticket = number}, request);
 }

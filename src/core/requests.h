@@ -18,6 +18,8 @@ int64_t mdx_request_waits_since(const struct mdx_core *core,
                                 const void *context);
 /* Whether a client of this host waits for just this spawn. True once for each request. */
 bool mdx_request_claim_spawn(struct mdx_core *core, const struct mdx_spawned *spawned);
+/* Sends another host a request that has no answer. A failure loses it. */
+void mdx_request_notify(struct mdx_core *core, int host, const struct mdx_request *request);
 
 /* From the transport: another host's request, and the answer to one of ours. */
 void mdx_request_serve(struct mdx_core *core, int host, uint32_t number,

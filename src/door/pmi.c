@@ -4,7 +4,6 @@
 #include "base/descriptor.h"
 #include "door/pmi_client.h"
 #include "format/mapping.h"
-#include "hub/admission.h"
 #include "hub/progress.h"
 
 #include <stdlib.h>

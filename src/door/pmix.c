@@ -5,7 +5,6 @@
 #include "base/log.h"
 #include "base/wait.h"
 #include "door/pmix_message.h"
-#include "hub/admission.h"
 #include "hub/frames.h"
 #include "hub/progress.h"
 #include "hub/refusal.h"
@@ -26,67 +25,15 @@ static void tell(struct mdx_connection *connection, struct mdx_pmix_message mess
     mdx_connection_send_frame(connection, &frame, passed);
 }
 
-static modex_status_t find_group(struct mdx_hub *hub, struct mdx_span name, struct mdx_span runs,
-                                 struct mdx_group **group)
-{
-    struct mdx_buffer members = {0};
-    bool only = runs.size == 2 * sizeof(uint32_t);
-    for (uint32_t first, count; mdx_read32(&runs, &first) && mdx_read32(&runs, &count);) {
-        const struct mdx_job *job = mdx_job_of(mdx_hub_core(hub), (int)first);
-        if (only && name.size == 0 && job && job->world && job->world->local &&
-            first == (uint32_t)job->first && count == (uint32_t)job->size) {
-            *group = job->world;
-            return MODEX_OK;
-        }
-        for (uint32_t i = 0; i < count; i++)
-            mdx_write32(&members, first + i);
-    }
-    modex_status_t status = mdx_buffer_status(&members);
-    if (status == MODEX_OK)
-        status = mdx_door_find_group(hub, mdx_buffer_span(&members), name, group);
-    mdx_buffer_free(&members);
-    return status;
-}
-
-/* libpmix calls once for the whole host, so its bytes travel as the first member's card. */
-static modex_status_t arrive(struct mdx_connection *connection, struct mdx_group *group,
-                             const struct mdx_pmix_message *message, struct mdx_span blob)
-{
-    struct mdx_records records = {0};
-    if (blob.size > MODEX_CARD_MAX)
-        return mdx_fail(MODEX_TOO_BIG, "a PMIx fence takes at most %d bytes from a host, not %zu",
-                        MODEX_CARD_MAX, blob.size);
-    struct mdx_record card = {(uint32_t)mdx_layout_local_rank(&group->layout, 0), .card = blob};
-    if (blob.size > 0)
-        mdx_records_add(&records, &card);
-    modex_status_t status = mdx_buffer_status(&records.bytes);
-    struct mdx_arrival arrival = {.tag = {.kind = MDX_ALLGATHER, .door = MDX_DOOR_PMIX},
-                                  .records = mdx_buffer_span(&records.bytes),
-                                  .timeout_ms = message->timeout_ms,
-                                  .waiter = {connection, message->ticket}};
-    for (int i = 0; status == MODEX_OK && i < group->layout.local_size; i++) {
-        arrival.process = group->local[i]->process;
-        status = mdx_round_arrive(mdx_hub_core(connection->hub), group, &arrival);
-        arrival = (struct mdx_arrival){.tag = arrival.tag};
-    }
-    mdx_records_clear(&records);
-    return status;
-}
-
 /* A group that cannot be is the caller's error on every host. Any other would leave hosts waiting.
  */
 static modex_status_t fence(struct mdx_connection *connection,
                             const struct mdx_pmix_message *message)
 {
-    struct mdx_span rest = message->body;
-    struct mdx_span name = mdx_read_token(&rest, '\0');
-    struct mdx_span runs;
-    struct mdx_group *group = NULL;
-    modex_status_t status = mdx_read_sized(&rest, &runs)
-                                ? find_group(connection->hub, name, runs, &group)
-                                : mdx_fail(MODEX_CORRUPT, "the PMIx server has named no members");
+    struct mdx_pmix_door *door = connection->state;
+    modex_status_t status = mdx_collective_enter(&door->collectives, connection, message);
     if (status != MODEX_UNSUPPORTED)
-        return status == MODEX_OK ? arrive(connection, group, message, rest) : status;
+        return status;
     tell(connection, (struct mdx_pmix_message){MDX_PMIX_ANSWER, message->ticket, .status = status},
          -1);
     return MODEX_OK;
@@ -94,6 +41,8 @@ static modex_status_t fence(struct mdx_connection *connection,
 
 static void deliver(struct mdx_connection *connection, struct mdx_delivery delivery)
 {
+    struct mdx_pmix_door *door = connection->state;
+    mdx_collective_end(&door->collectives, delivery.ticket);
     tell(connection, (struct mdx_pmix_message){MDX_PMIX_FENCED, .ticket = delivery.ticket},
          delivery.table);
 }
@@ -126,6 +75,11 @@ static void answer(struct mdx_connection *connection, uint32_t ticket,
 static void pass_request(struct mdx_connection *connection, uint32_t number,
                          const struct mdx_request *request)
 {
+    struct mdx_pmix_door *door = connection->state;
+    if (request->kind == MDX_PMIX_TIME_OUT) {
+        mdx_collective_time_out(&door->collectives, connection, request->value);
+        return;
+    }
     struct mdx_buffer body = {0};
     mdx_request_write(&body, request);
     if (body.failed)
@@ -200,6 +154,8 @@ static bool step(struct mdx_connection *connection, struct mdx_span *in)
 
 static void closed(struct mdx_connection *connection)
 {
+    struct mdx_pmix_door *door = connection->state;
+    mdx_collectives_clear(&door->collectives);
     give_up(connection, mdx_text("the PMIx server has ended"));
 }
 
@@ -277,6 +233,7 @@ void mdx_pmix_door_close(struct mdx_pmix_door *door)
 {
     struct mdx_connection *connection = door->connection;
     door->connection = NULL;
+    mdx_collectives_clear(&door->collectives);
     if (connection) {
         struct mdx_wait wait = mdx_wait_for(HELPER_EXIT_MS);
         shutdown(connection->stream.fd, SHUT_WR);

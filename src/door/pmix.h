@@ -3,6 +3,7 @@
 #ifndef MDX_DOOR_PMIX_H
 #define MDX_DOOR_PMIX_H
 
+#include "door/collective.h"
 #include "hub/hub.h"
 
 #include <sys/types.h>
@@ -20,6 +21,7 @@ struct mdx_pmix_door {
     struct mdx_connection *connection;
     pid_t helper;
     int ready_count;
+    struct mdx_collectives collectives;
 };
 
 /* The helper gets `environment`, and `description` as the body of its first message. */

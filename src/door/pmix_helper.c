@@ -73,7 +73,7 @@ static pmix_status_t on_job_control(const pmix_proc_t *process, const pmix_proc_
 }
 
 /* libpmix wants all hosts' bytes back to back, in any order. */
-static modex_status_t join_blobs(int table_fd, struct mdx_buffer *blobs)
+static modex_status_t join_blobs(int table_fd, struct mdx_buffer *blobs, pmix_status_t *verdict)
 {
     struct mdx_mapping mapping = {0};
     struct mdx_table table = {0};
@@ -81,7 +81,10 @@ static modex_status_t join_blobs(int table_fd, struct mdx_buffer *blobs)
     struct mdx_record record;
     for (size_t at = MDX_TABLE_HEADER;
          status == MODEX_OK && mdx_record_read(table.records, MDX_ALLGATHER, &at, &record);)
-        mdx_write(blobs, record.card);
+        if (mdx_is(record.card, MDX_PMIX_TIMED_OUT_MARK))
+            *verdict = PMIX_ERR_TIMEOUT;
+        else
+            mdx_write(blobs, record.card);
     mdx_unmap(&mapping);
     return status == MODEX_OK ? mdx_buffer_status(blobs) : status;
 }
@@ -113,7 +116,9 @@ static modex_status_t end_upcall(const struct mdx_pmix_message *message)
     int table = mdx_channel_take_descriptor(&mdx_helper.channel);
     modex_status_t status = !upcall     ? unexpected(message)
                             : table < 0 ? mdx_buffer_status(&answer)
-                                        : join_blobs(table, &answer);
+                                        : join_blobs(table, &answer, &verdict);
+    if (verdict != PMIX_SUCCESS)
+        mdx_buffer_free(&answer);
     if (upcall && status == MODEX_OK)
         upcall->end(upcall, verdict, &answer);
     mdx_close(&table);

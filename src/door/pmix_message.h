@@ -24,13 +24,19 @@ enum mdx_pmix_message_type {
     MDX_PMIX_ANSWER,  /* body: the value, or a sentence */
 };
 
+/* In a table, in place of the bytes of a host that did not reach the fence in time. */
+#define MDX_PMIX_TIMED_OUT_MARK "modex: this host came too late"
+
 struct mdx_pmix_message {
     enum mdx_pmix_message_type type;
     uint32_t ticket; /* of a fence or a request, which its answer repeats */
     int process;     /* of a job, the first; in the answer to a look-up, the publisher */
     int parent;      /* of a spawned job */
     uint32_t timeout_ms;
-    int status; /* of an answer, or the exit status of an abort */
+    union {
+        int status;            /* of an answer, or the exit status of an abort */
+        int time_out_is_fatal; /* of a fence */
+    };
     struct mdx_span body;
 };
 
@@ -51,7 +57,7 @@ static inline struct mdx_pmix_message mdx_pmix_message_of(const struct mdx_frame
                                      (int)words[1],
                                      (int)words[2],
                                      words[3],
-                                     (int)words[4],
+                                     {(int)words[4]},
                                      frame->body};
 }
 

@@ -1,8 +1,10 @@
 /* PMIx's collectives, which are rounds among their members: fences, connects and groups. */
 #include "door/pmix_upcall.h"
 
+#include "base/error.h"
 #include "base/log.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 static int compare_runs(const void *left, const void *right)
@@ -40,6 +42,7 @@ struct collective {
     size_t count;
     uint32_t timeout_ms;
     struct mdx_span bytes;
+    bool cannot_fail;
 };
 
 /* libpmix would pass a returned error to only one of the host's members. */
@@ -52,7 +55,9 @@ static pmix_status_t fence(struct mdx_upcall upcall, struct collective collectiv
     mdx_write(&body, collective.bytes);
     if (status == PMIX_SUCCESS)
         status = mdx_helper_call(
-            upcall, (struct mdx_pmix_message){MDX_PMIX_FENCE, .timeout_ms = collective.timeout_ms},
+            upcall,
+            (struct mdx_pmix_message){MDX_PMIX_FENCE, .timeout_ms = collective.timeout_ms,
+                                      .time_out_is_fatal = collective.cannot_fail},
             &body);
     mdx_buffer_free(&body);
     if (status != PMIX_SUCCESS)
@@ -60,13 +65,41 @@ static pmix_status_t fence(struct mdx_upcall upcall, struct collective collectiv
     return PMIX_SUCCESS;
 }
 
+/* From 4.2.3 to 6.1 at least, libpmix passes the failure of a fence to one of the host's members,
+ * and tells the others that it has succeeded. */
+static bool would_hide_failure(const pmix_proc_t members[], size_t count)
+{
+    const char *version = mdx_helper.server.lib.Get_version();
+    int local = 0;
+    for (size_t i = 0; local < 2 && i < count; i++)
+        local += mdx_helper_count_local(&members[i]);
+    return local > 1 && strverscmp(version + strcspn(version, "0123456789"), "4.2.3") >= 0;
+}
+
+static void end_fence_or_job(const struct mdx_upcall *upcall, pmix_status_t status,
+                             struct mdx_buffer *data)
+{
+    char why[MDX_ERROR_MAX];
+    if (status == PMIX_SUCCESS) {
+        mdx_pmix_end_with_data(upcall, status, data);
+        return;
+    }
+    snprintf(
+        why, sizeof why,
+        "a PMIx fence has failed with %s, which this libpmix would tell only one rank of the host",
+        mdx_helper.server.lib.Error_string(status));
+    mdx_helper_tell((struct mdx_pmix_message){MDX_PMIX_FAILED, .body = mdx_text(why)});
+}
+
 static pmix_status_t on_fence(const pmix_proc_t members[], size_t count,
                               const pmix_info_t settings[], size_t setting_count, char *data,
                               size_t size, pmix_modex_cbfunc_t fenced, void *context)
 {
-    fence((struct mdx_upcall){mdx_pmix_end_with_data, .fetched = fenced, .context = context},
+    bool cannot_fail = would_hide_failure(members, count);
+    fence((struct mdx_upcall){cannot_fail ? end_fence_or_job : mdx_pmix_end_with_data,
+                              .fetched = fenced, .context = context},
           (struct collective){"", "", members, count, mdx_pmix_timeout_ms(settings, setting_count),
-                              mdx_span(data, size)});
+                              mdx_span(data, size), cannot_fail});
     free(data);
     return PMIX_SUCCESS;
 }
@@ -241,10 +274,10 @@ static pmix_status_t on_group(pmix_group_operation_t operation, char name[],
     if (status != PMIX_SUCCESS)
         end_group(&upcall, status, &offer);
     else
-        fence(upcall,
-              (struct collective){
-                  operation == PMIX_GROUP_CONSTRUCT ? "construct " : "destruct ", name, members,
-                  count, mdx_pmix_timeout_ms(settings, setting_count), mdx_buffer_span(&offer)});
+        fence(upcall, (struct collective){
+                          operation == PMIX_GROUP_CONSTRUCT ? "construct " : "destruct ", name,
+                          members, count, mdx_pmix_timeout_ms(settings, setting_count),
+                          .bytes = mdx_buffer_span(&offer)});
     mdx_buffer_free(&offer);
     return PMIX_SUCCESS;
 }

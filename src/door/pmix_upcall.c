@@ -59,14 +59,34 @@ struct mdx_upcall *mdx_helper_take_upcall(uint32_t ticket)
     return upcall;
 }
 
-struct mdx_run mdx_helper_find(const pmix_proc_t *name)
+/* Under the lock. */
+static const struct mdx_pmix_job *job_of(const pmix_proc_t *name)
 {
-    struct mdx_run run = {0};
     const struct mdx_pmix_job *job;
-    pthread_mutex_lock(&mdx_helper.lock);
     LIST_FOREACH (job, &mdx_helper.jobs, link)
         if (strcmp(job->description.name, name->nspace) == 0)
             break;
+    return job;
+}
+
+int mdx_helper_count_local(const pmix_proc_t *name)
+{
+    int count = 0;
+    pthread_mutex_lock(&mdx_helper.lock);
+    const struct mdx_pmix_job *job = job_of(name);
+    if (job && name->rank == PMIX_RANK_WILDCARD)
+        count = job->layout.local_size;
+    else if (job && name->rank < (uint32_t)job->layout.size)
+        count = mdx_layout_host_of(&job->layout, (int)name->rank) == job->layout.here;
+    pthread_mutex_unlock(&mdx_helper.lock);
+    return count;
+}
+
+struct mdx_run mdx_helper_find(const pmix_proc_t *name)
+{
+    struct mdx_run run = {0};
+    pthread_mutex_lock(&mdx_helper.lock);
+    const struct mdx_pmix_job *job = job_of(name);
     if (job && name->rank == PMIX_RANK_WILDCARD)
         run = (struct mdx_run){(uint32_t)job->first, (uint32_t)job->layout.size};
     else if (job && name->rank < (uint32_t)job->layout.size)

@@ -61,6 +61,8 @@ struct mdx_run {
 
 /* The processes that a name stands for: none if it is unknown, and a job for the wildcard. */
 struct mdx_run mdx_helper_find(const pmix_proc_t *name);
+/* How many of the processes that a name stands for are on this host. */
+int mdx_helper_count_local(const pmix_proc_t *name);
 /* -1 unless the name is of one process. */
 int mdx_helper_process(const pmix_proc_t *name);
 /* Its rank is PMIX_RANK_UNDEF if the job is not known. Gives the first job's number for its host.

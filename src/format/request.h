@@ -26,6 +26,7 @@ enum mdx_request_kind {
     /* Under the number and key of an earlier wait. Another hub drops that wait; the PMIx server
      * answers it with what it has. */
     MDX_REQUEST_CANCEL = 14,
+    MDX_PMIX_TIME_OUT = 15, /* of a fence; see door/collective.h. It has no answer */
 };
 
 /* Who can find a name. Only the PMIx door publishes or finds one that is not for all. */
