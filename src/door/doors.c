@@ -1,6 +1,7 @@
 #include "door/doors.h"
 
 #include "base/log.h"
+#include "core/requests.h"
 #include "core/transport.h"
 #include "door/job_layout.h"
 #include "door/mca_files.h"
@@ -316,10 +317,10 @@ void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *fo
 
 modex_status_t mdx_doors_permit_spawn(const struct mdx_doors *doors, const struct mdx_job *job)
 {
-    (void)job;
     if (doors->choice.no_spawn)
         return mdx_fail(MODEX_DENIED, "the job was started with --no-spawn");
-    if (doors->choice.secret_is_public && mdx_hub_layout(doors->hub)->host_count > 1)
+    if (doors->choice.secret_is_public &&
+        !mdx_request_claim_spawn(mdx_hub_core(doors->hub), job->spawned))
         return mdx_fail(MODEX_DENIED,
                         "no process starts for another host, since others could read the job's "
                         "secret in torchrun's store; set MODEX_SECRET");
