@@ -96,6 +96,9 @@ static void start(void *context, int process, struct mdx_span pmix_variables)
         mdx_define(&variables, "MODEX_UNIVERSE_SIZE=%d", doors->choice.universe);
     mdx_define(&variables, "%s", mdx_host_mark(hub).text);
     mdx_define(&variables, "MODEX_TOKEN=%s", mdx_hub_token(hub, job).text);
+    /* modex run hides the step around it. */
+    mdx_define(&variables, "MODEX_SLURM_STEP=%s",
+               doors->choice.is_launcher ? "none" : mdx_slurm_step().text);
     if (doors->choice.native)
         mdx_define(&variables, "MODEX_HUB=%s", mdx_hub_identity(hub)->address);
     if (doors->choice.pmi1 || doors->choice.pmi2) {
@@ -112,7 +115,7 @@ static void start(void *context, int process, struct mdx_span pmix_variables)
         define_for_pmix(&variables, served, rank);
     /* Each rank of Open MPI would silently run alone. This makes it fail, and show the name. */
     else if (job->spawned || (layout->size > 1 && !doors->spares_pmix))
-        mdx_define(&variables, "?OMPI_MCA_pml=modex_cannot_serve_PMIx_see_modex_doctor");
+        mdx_define(&variables, "!OMPI_MCA_pml=modex_cannot_serve_PMIx_see_modex_doctor");
     if (variables.failed)
         mdx_hub_end_job(hub, MODEX_NO_MEMORY, 1, "out of memory");
     if (!mdx_hub_fault(hub)->fatal)

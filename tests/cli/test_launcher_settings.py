@@ -108,14 +108,22 @@ def test_a_setting_acts_as_under_the_mpis_own_launcher(mpi, setting, tmp_path):
 @pytest.mark.parametrize(
     ("mpi", "setting", "complaint"),
     [
-        ("ompi4", f"{OMPI_FILE}: orte_fork_agent = gdb", f"orte_fork_agent=gdb, from .*{OMPI_FILE}"),
+        (
+            "ompi4",
+            f"{OMPI_FILE}: orte_fork_agent = gdb",
+            f"orte_fork_agent=gdb, from .*{OMPI_FILE}",
+        ),
         ("ompi5", "--mca rmaps_base_mapping_policy dist:mlx5", "command line.*give --map-by"),
         ("ompi5", "PRTE_MCA_rmaps_default_mapping_policy=slot:PE=3", "follows rmaps_default_map"),
         ("ompi4", "OMPI_MCA_rmaps_base_no_oversubscribe=1 -H localhost:1", "give --oversubscribe"),
         ("ompi4", "OMPI_MCA_orte_abort_on_non_zero_status=false", "orte_abort_on_non_zero_status"),
         ("ompi4", "OMPI_MCA_mca_base_param_files=/dev/zero", "no text"),
         ("mpich5", "HYDRA_MEMBIND=interleave:numa", "HYDRA_MEMBIND"),
-        ("mpich5", "hosts.conf: n1\nHYDRA_HOST_FILE=~/hosts.conf", "HYDRA_HOST_FILE.*not this host"),
+        (
+            "mpich5",
+            "hosts.conf: n1\nHYDRA_HOST_FILE=~/hosts.conf",
+            "HYDRA_HOST_FILE.*not this host",
+        ),
         ("mpich5", ".mpiexec.hydra.conf: -genv A 1", "mpiexec.hydra.conf"),
         ("impi", "I_MPI_PIN_DOMAIN=[55,aa]", "I_MPI_PIN_DOMAIN.*give --bind-to"),
         ("impi", "I_MPI_PIN_PROCESSOR_LIST=0,7", "may not use.*I_MPI_PIN_PROCESSOR_LIST"),

@@ -1,9 +1,9 @@
 """Who may start processes: nobody with --no-spawn, and no other host if the secret was public."""
 
 import pytest
+from test_spawn import SPAWN, as_file, parent, under_exec, under_run
 
 from harness import MODEX, lines, our_lines, under
-from test_spawn import parent, under_exec, under_run
 
 # Rank 1, on the second host, asks for a process on each.
 ASK = """
@@ -23,8 +23,8 @@ def test_no_spawn(start):
 
 
 @pytest.mark.parametrize("secret", ["", "0123456789abcdef"])
-def test_a_secret_that_others_could_read_starts_nothing_on_another_host(secret):
-    job = [MODEX, "exec", *parent(ASK)]
+def test_a_secret_that_others_could_read_starts_nothing_on_another_host(secret, tmp_path):
+    job = [MODEX, "exec", as_file(tmp_path, SPAWN + ASK)]
     done = under("torchrun", *job, hosts=(0, 1), env={"MODEX_SECRET": secret})
     remote = ["child on n1", "n1 True"] if secret else ["n1 False"]
     assert lines(done) == sorted(["child on n2", "localhost True", *remote])

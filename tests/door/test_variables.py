@@ -1,4 +1,4 @@
-"""A rank gets the variables that the MPIs' launchers and torchrun give, and none of an outer job."""
+"""A rank gets the variables of the MPIs' launchers and of torchrun, and none of an outer job."""
 
 import fnmatch
 import json
@@ -19,6 +19,7 @@ from harness import (
     modex_run,
     ok,
     our_lines,
+    program,
     under,
 )
 
@@ -33,16 +34,16 @@ json.dump(dict(os.environ), open(os.path.join(os.environ["DUMPS"], rank), "w"))"
 DUMPER = [sys.executable, "-Sc", DUMP]
 
 # Both set these, each for its own job or server.
-OTHER_VALUES = """PMI_FD PMIX_NAMESPACE PMIX_SERVER_* PMIX_SYSTEM_TMPDIR PMIX_VERSION PMIX_GDS_MODULE
-    OMPI_MCA_orte_precondition_transports MASTER_PORT TORCHELASTIC_RUN_ID"""
+OTHER_VALUES = """PMI_FD PMIX_NAMESPACE PMIX_SERVER_* PMIX_SYSTEM_TMPDIR PMIX_VERSION
+    PMIX_GDS_MODULE OMPI_MCA_orte_precondition_transports MASTER_PORT TORCHELASTIC_RUN_ID"""
 DIFFERENCES = {
     "the test's own, or a shell's": "_ SHLVL HOME TMPDIR DUMPS CLUSTER_HOSTS",
     "how the launcher's daemons find each other, and how its MPI finds them": """HYDRA_* HYDI_*
         I_MPI_HYDRA_* OMPI_MCA_ess* OMPI_MCA_orte_ess_* OMPI_MCA_orte_*_uri OMPI_MCA_orte_launch
         OMPI_MCA_orte_node_regex OMPI_MCA_plm OMPI_MCA_routed OMPI_MCA_pmix PRTE_* PMIX_ID
         PMIX_DSTORE_*""",
-    "the launcher's own options, and its name": """OMPI_MCA_rmaps* OMPI_MCA_hwloc_base_binding_policy
-        OMPI_TOOL_NAME OMPI_VERSION TORCHELASTIC_SIGNALS_TO_HANDLE""",
+    "the launcher's own options, and its name": """OMPI_MCA_rmaps* OMPI_TOOL_NAME OMPI_VERSION
+        OMPI_MCA_hwloc_base_binding_policy TORCHELASTIC_SIGNALS_TO_HANDLE""",
     "the launcher's folders; the MPI gets ours through PMIx": """OMPI_FILE_LOCATION
         OMPI_MCA_orte_*_session_dir OMPI_MCA_orte_tmpdir_base""",
     "what the MPI finds out or sets itself where it is absent": """I_MPI_INFO_* I_MPI_PIN_*
@@ -58,7 +59,7 @@ DIFFERENCES = {
     "version 5 gives the program's path, and version 4 its name, as we do": "OMPI_COMMAND",
     "mpirun 4 would refuse to start inside the job": "OMPI_UNIVERSE_SIZE",
     "mpirun counts its own host, and a host file's lines": "OMPI_MCA_orte_num_nodes",
-    "rank 0 opens the store, and a traceback goes to standard error": """TORCHELASTIC_USE_AGENT_STORE
+    "rank 0 opens the store, and tracebacks are printed": """TORCHELASTIC_USE_AGENT_STORE
         TORCHELASTIC_ERROR_FILE""",
 }
 
@@ -118,7 +119,9 @@ def test_the_variables_of_torchrun(tmp_path):
     script.write_text(DUMP)
     theirs = dumps(tmp_path / "own", lambda **options: in_cluster(2, *torchrun, script, **options))
     job = [*EXEC, "--torch", *DUMPER]
-    ours = dumps(tmp_path / "exec", lambda **options: under("hydra5", *job, hosts=UNEVEN, **options))
+    ours = dumps(
+        tmp_path / "exec", lambda **options: under("hydra5", *job, hosts=UNEVEN, **options)
+    )
     assert [rank.get("OMP_NUM_THREADS") for rank in ours] == ["1", "1", None]
     assert_alike(ours, theirs)
 
@@ -136,7 +139,9 @@ def test_an_inner_job_gets_what_it_would_get_alone():
     """The outer job is oversubscribed and bound, and has --torch."""
 
     def names_and_values(*outer):
-        said = ok(in_cluster(1, *outer, "env", "ROLE_NAME=mine", MODEX, "run", "-n", 1, "env", "-0"))
+        said = ok(
+            in_cluster(1, *outer, "env", "ROLE_NAME=mine", MODEX, "run", "-n", 1, "env", "-0")
+        )
         return dict(variable.partition("=")[::2] for variable in said.split("\0"))
 
     only_first = ["sh", "-c", '[ $MODEX_RANK != 0 ] || "$@"', "sh"]
@@ -146,6 +151,18 @@ def test_an_inner_job_gets_what_it_would_get_alone():
     assert set(inner) - set(alone) == set()
     assert inner["ROLE_NAME"] == "mine"
     assert inner["OMPI_MCA_btl_sm_backing_directory"].startswith(inner["PMIX_SERVER_TMPDIR"])
+
+
+@pytest.mark.parametrize("outer", ["none", "pmi2", "pmix"])
+def test_a_step_that_a_rank_starts_is_a_job_of_its_own(outer):
+    steps = [
+        f"srun --overlap --mpi={inner} -N2 -n4 {MODEX} exec {build_with_mpi(mpi, ALLREDUCE)}"
+        for inner, mpi in (("none", "ompi5"), ("pmi2", "ompi4"), ("pmix", "mpich5"))
+    ]
+    steps.append(f"srun --overlap --mpi=none -N2 -n4 {program('api')} sizes 5")
+    driver = ["srun", f"--mpi={outer}", "-N1", "-n1", *EXEC, "sh", "-c", " && ".join(steps)]
+    done = in_cluster(2, "salloc", "-N2", "-n4", *driver, slurm=True)
+    assert lines(done) == [*SUMS * 3, "ok 4"]
 
 
 def test_intel_mpi_that_is_sent_to_pmix_finds_it():
@@ -165,3 +182,10 @@ def test_mpich_with_its_door_shut_does_not_run_alone():
     done = in_cluster(1, MODEX, "run", "-n", 2, *job)
     assert (done.returncode, done.stdout) == (1, "")
     assert "add pmi1 to --doors" in our_lines(done)[0]
+
+
+def test_open_mpi_with_its_door_shut_does_not_run_alone_whatever_a_site_has_set():
+    job = ["--doors", "native", build_with_mpi("ompi5", ALLREDUCE)]
+    done = in_cluster(1, MODEX, "run", "-n", 2, *job, env={"OMPI_MCA_pml": "ob1"})
+    assert (done.returncode != 0, done.stdout) == (True, "")
+    assert "modex_cannot_serve_PMIx" in done.stderr
