@@ -10,6 +10,8 @@
 enum {
     STEADY_POLLS = 8,
     SHORTEST_POLL_MS = 100,
+    GRACE_POLL_MS = 1000,
+    GRACE_POLL_SHARE = 64, /* of the job's age, which keeps the polls of a long job few */
     LAPSE_SLACK_MS = 1000,
     HEAD_START_MS = 1000, /* for the host of a missing rank, which can say more than we can */
 };
@@ -29,6 +31,8 @@ struct launcher {
     enum barrier_state state;
     uint32_t number; /* of the next exchange of bundles */
     int64_t last_at, last_at_us;
+    int64_t opened_at;
+    bool holds_fault; /* until the other hosts have it; it has been printed */
     unsigned polls;   /* since the last round */
     bool share_clock; /* the next bundle tells how long we have waited */
     uint32_t asked;   /* the number of the request that the leader has, or 0 */
@@ -124,6 +128,16 @@ static bool poll_is_due(struct launcher *launcher)
            mdx_is_due(launcher->core, launcher->last_at + interval);
 }
 
+/* A host learns of another's fault only in a barrier, and the launcher's abort would leave its
+ * ranks no time. So with --grace, polls never stop. */
+static bool grace_poll_is_due(struct launcher *launcher)
+{
+    int64_t interval = GRACE_POLL_MS + (launcher->last_at - launcher->opened_at) / GRACE_POLL_SHARE;
+    int64_t most = optional_barrier_window(launcher) / 2;
+    return launcher->core->settings.has_grace &&
+           mdx_is_due(launcher->core, launcher->last_at + (interval < most ? interval : most));
+}
+
 /* One departure rules out any further round. Ranks, unlike wrappers, cannot enter a barrier before
  * they exit, so they must all be there. */
 static bool is_leaving(const struct mdx_core *core)
@@ -161,7 +175,7 @@ static void carry_what_is_due(struct launcher *launcher)
               mdx_buffer_span(&round->shared.bytes));
     else if (is_leaving(core))
         leave(launcher);
-    else if (launcher->share_clock || poll_is_due(launcher))
+    else if (launcher->share_clock || poll_is_due(launcher) || grace_poll_is_due(launcher))
         carry_poll(launcher);
 }
 
@@ -177,6 +191,8 @@ static void progress(void *context)
         launcher->state = CLOSED;
     if (launcher->state == IDLE)
         carry_what_is_due(launcher);
+    if (launcher->state == CLOSED && core->failure.state == MDX_REPORTED)
+        mdx_failure_settle(core, &core->failure.fault, !launcher->holds_fault, MDX_STRANDED);
     if (launcher->state == CLOSED && mdx_is_supervised(core))
         mdx_core_release(core);
 }
@@ -191,12 +207,17 @@ static void contribute(void *launcher, struct mdx_round *round)
 static void report(void *context, const struct mdx_fault *fault)
 {
     struct launcher *launcher = context;
+    struct mdx_core *core = launcher->core;
     const struct mdx_rank *rank;
-    TAILQ_FOREACH (rank, &launcher->core->ranks, next)
+    TAILQ_FOREACH (rank, &core->ranks, next)
         if (rank->state == MDX_RANK_ENDED && !rank->ending.known)
             launcher->state = CLOSED;
-    mdx_failure_settle(launcher->core, fault, true,
-                       launcher->state == IDLE ? MDX_UNTOLD : MDX_STRANDED);
+    launcher->holds_fault = core->settings.has_grace && fault->fatal &&
+                            fault->kind != MDX_FAULT_RANK_SIGNALLED && launcher->state != CLOSED;
+    if (launcher->holds_fault)
+        core->actions.say(core->actions.context, fault->text);
+    else
+        mdx_failure_settle(core, fault, true, launcher->state == IDLE ? MDX_UNTOLD : MDX_STRANDED);
 }
 
 static struct mdx_fault blame_another_host(const struct mdx_core *core,
@@ -278,7 +299,8 @@ static void take_fault(struct launcher *launcher, const struct mdx_outcome *outc
     if (mdx_is_healthy(core) && outcome->fault.fatal && outcome->fault.status == MODEX_TIMED_OUT &&
         mdx_is_supervised(core))
         name_own_missing(launcher);
-    mdx_failure_settle(core, &outcome->fault, outcome->reporter == core->layout.here, MDX_TOLD);
+    mdx_failure_settle(core, &outcome->fault,
+                       outcome->reporter == core->layout.here && !launcher->holds_fault, MDX_TOLD);
 }
 
 static void obey(struct launcher *launcher, const struct mdx_outcome *outcome, bool carried_round)
@@ -392,7 +414,8 @@ modex_status_t mdx_launcher_open(struct mdx_core *core, struct mdx_proxies proxi
     struct launcher *launcher = malloc(sizeof *launcher);
     if (!launcher)
         return mdx_no_memory();
-    *launcher = (struct launcher){core, proxies, .last_at = core->now, .last_at_us = core->now_us};
+    *launcher = (struct launcher){core, proxies, .opened_at = core->now, .last_at = core->now,
+                                  .last_at_us = core->now_us};
     core->transport = (struct mdx_transport){&ops, launcher};
     return MODEX_OK;
 }

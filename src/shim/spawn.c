@@ -11,6 +11,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+/* A child on the shims gets each key of its parent as a variable. */
+enum { PAIR_MAX = 64 * 1024 };
+
 static bool is_under_modex(void)
 {
     return strcmp(modex_backend(mdx_shim.job), "native") == 0 && mdx_variable("MODEX_HUB") &&
@@ -47,11 +50,15 @@ static modex_status_t write_keys(struct mdx_buffer *out, const struct mdx_shim_s
     for (int i = 0; status == MODEX_OK && i < call->key_count; i++) {
         const char *key;
         const char *value;
-        if (call->pair(call->source, -1, i, &key, &value)) {
+        if (!call->pair(call->source, -1, i, &key, &value)) {
+            status = malformed();
+        } else if (strchr(key, '=') || strlen(key) + strlen(value) > PAIR_MAX) {
+            status =
+                mdx_fail(MODEX_INVALID, "a key for the new job cannot hold \"=\", or pass 64 KiB "
+                                        "with its value");
+        } else {
             mdx_write_string(&pairs, mdx_text(key));
             mdx_write_string(&pairs, mdx_text(value));
-        } else {
-            status = malformed();
         }
     }
     mdx_spawn_begin(out, false, mdx_buffer_span(&pairs));

@@ -1,0 +1,20 @@
+"""--grace in a job that goes through its launcher."""
+
+import pytest
+
+from harness import MODEX, our_lines, python_rank, under
+
+SAVES_SLOWLY = """
+    import signal
+    signal.signal(signal.SIGTERM, lambda *_: (time.sleep(5), say("saved"), os._exit(0)))
+    init1(); barrier()
+    if RANK == 0: time.sleep(0.3); os.kill(os.getpid(), signal.SIGSEGV)
+    time.sleep(60)"""
+
+
+@pytest.mark.parametrize("launcher", ["hydra4", "srun-pmix"])
+def test_other_hosts_have_their_whole_grace(launcher):
+    job = [MODEX, "exec", "--grace", 20, *python_rank(SAVES_SLOWLY)]
+    done = under(launcher, *job, hosts=(0, 1), env={"MODEX_TRANSPORT": "launcher"}, timeout=40)
+    assert "saved" in done.stdout.splitlines() and done.returncode == 139, done.stderr
+    assert our_lines(done) == ["rank 0 on n1 was killed by signal 11 (SIGSEGV) without finalizing"]
