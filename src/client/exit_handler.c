@@ -19,7 +19,7 @@ enum {
 };
 
 /* With a handle still open, exiting is a round: the others learn of it if they are in another. */
-static void part(struct mdx_context *context, int exit_code)
+static void exit_with_others(struct mdx_context *context, int exit_code)
 {
     const struct mdx_settings *settings = &context->client.settings;
     struct mdx_wait wait = mdx_wait_for(exit_code ? FAILING_EXIT_MS : settings->timeout_ms);
@@ -87,7 +87,7 @@ void mdx_handle_exit(struct mdx_context *context, int exit_code)
         fflush(NULL); /* the launcher may kill us while we wait */
     if (context->failure == MODEX_OK && context->handles > 0 && client->layout.size > 1 &&
         (!mdx_client_needs_barriers(client) || mdx_uplink_is_open(&client->bootstrap.uplink)))
-        part(context, exit_code);
+        exit_with_others(context, exit_code);
     bool settled = context->failure == MODEX_OK || settle_failure(context, exit_code);
     mdx_client_leave(client, settled && (!failed_by_itself || client->layout.size == 1));
 }

@@ -358,20 +358,21 @@ static void take_failure(struct launcher *launcher, const struct mdx_frame *fram
 
 /* A frame would interrupt a leader that is in the launcher's barrier. */
 static modex_status_t forward(void *context, int host, uint32_t number,
-                              const struct mdx_request *ask)
+                              const struct mdx_request *request)
 {
     (void)host;
     struct launcher *launcher = context;
-    modex_status_t status = mdx_launcher_can_answer(ask);
+    modex_status_t status = mdx_launcher_can_answer(request);
     if (status != MODEX_OK)
         return status;
     if (launcher->state == CARRYING_LEAVE)
         return mdx_needs_links("using names after a rank of this host has ended");
     if (launcher->asked || (launcher->state != IDLE && launcher->state != CLOSED))
         return MODEX_BAD_STATE;
-    struct mdx_frame frame = {.type = MDX_ASK_LAUNCHER,
-                              .ask.kind = ask->kind,
-                              .body = mdx_span(ask->key.data, ask->key.size + 1 + ask->value.size)};
+    struct mdx_frame frame = {
+        .type = MDX_ASK_LAUNCHER,
+        .ask.kind = request->kind,
+        .body = mdx_span(request->key.data, request->key.size + 1 + request->value.size)};
     if (!launcher->proxies.send(launcher->proxies.context, 0, &frame))
         return mdx_fail(MODEX_PEER_LOST, "this host's way to the launcher has ended");
     launcher->asked = number;

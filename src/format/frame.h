@@ -81,14 +81,6 @@ enum mdx_reach {
     MDX_STRANDED = 2, /* nothing, and our bundle has already left */
 };
 
-/* How a wrapper ends. */
-enum mdx_ending {
-    MDX_END_AS_RANK = 0,    /* as its rank did */
-    MDX_END_WITH_CODE = 1,  /* every host knows of the fault */
-    MDX_END_BY_ABORT = 2,   /* it must abort the job through the launcher */
-    MDX_END_AWAIT_KILL = 3, /* another wrapper does that */
-};
-
 struct mdx_frame {
     uint8_t version; /* as read; writing always states our own */
     uint8_t type;

@@ -5,8 +5,8 @@
 #include "base/socket.h"
 #include "core/transport.h"
 #include "fallback/launcher.h"
+#include "hub/actions.h"
 #include "hub/frames.h"
-#include "hub/opening.h"
 #include "hub/progress.h"
 #include "overlay/alone.h"
 

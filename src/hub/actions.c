@@ -1,4 +1,4 @@
-#include "hub/opening.h"
+#include "hub/actions.h"
 
 #include "base/descriptor.h"
 #include "base/notice.h"
@@ -32,12 +32,12 @@ static modex_status_t deliver(void *context, struct mdx_round *round,
     return status;
 }
 
-static void answer(void *context, struct mdx_waiter waiter, const struct mdx_request *ask,
+static void answer(void *context, struct mdx_waiter waiter, const struct mdx_request *request,
                    modex_status_t status, struct mdx_span value)
 {
     (void)context;
     struct mdx_connection *connection = waiter.client;
-    connection->door->answer(connection, waiter.ticket, ask, status, value);
+    connection->door->answer(connection, waiter.ticket, request, status, value);
 }
 
 static bool fail(void *context, const struct mdx_fault *fault, enum mdx_reach reach)
@@ -55,7 +55,7 @@ static void say(void *context, const char *line)
 }
 
 /* Ranks that exit with a handle open have waited for each other. */
-static void release_parting_ranks(struct mdx_hub *hub)
+static void release_exiting_ranks(struct mdx_hub *hub)
 {
     for (int own = 0; mdx_is_healthy(&hub->core) && own <= 1; own++) {
         const struct mdx_rank *rank;
@@ -71,7 +71,7 @@ static void enter(void *context, enum mdx_life life)
     struct mdx_hub *hub = context;
     const struct mdx_supervisor *supervisor = hub->config.supervisor;
     if (!supervisor)
-        release_parting_ranks(hub);
+        release_exiting_ranks(hub);
     else if (life == MDX_STOPPING)
         supervisor->stop(supervisor->context, hub);
     else if (life == MDX_STOPPED && supervisor->stopped)
@@ -80,13 +80,13 @@ static void enter(void *context, enum mdx_life life)
         supervisor->finished(supervisor->context, hub);
 }
 
-static modex_status_t consult(void *context, uint32_t number, const struct mdx_request *ask)
+static modex_status_t consult(void *context, uint32_t number, const struct mdx_request *request)
 {
     struct mdx_hub *hub = context;
     struct mdx_connection *connection;
     TAILQ_FOREACH (connection, &hub->connections, next)
         if (connection->door->consult) {
-            connection->door->consult(connection, number, ask);
+            connection->door->consult(connection, number, request);
             return MODEX_OK;
         }
     return mdx_fail(MODEX_NOT_FOUND, "%s has no PMIx server", mdx_hub_host(hub));
