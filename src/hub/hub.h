@@ -56,7 +56,7 @@ struct mdx_hub_config {
 
 /* Where a host has two hubs, the one that first listens here takes the other's ranks. */
 struct mdx_merge_address {
-    char text[sizeof((struct mdx_identity *)0)->address + sizeof "-join"];
+    char text[sizeof "modex-merge-" + MDX_TOKEN_LENGTH];
 };
 struct mdx_merge_address mdx_hub_merge_address(const struct mdx_identity *identity);
 

@@ -1,5 +1,6 @@
 #include "hub/joining.h"
 
+#include "base/descriptor.h"
 #include "base/log.h"
 #include "base/notice.h"
 #include "base/socket.h"
@@ -11,7 +12,10 @@
 #include "overlay/alone.h"
 
 #include <event2/event.h>
+#include <fcntl.h>
+#include <sodium.h>
 #include <stdio.h>
+#include <unistd.h>
 
 /* Until the hub opens, every client with a rank is a launcher proxy. */
 static struct mdx_native_client *joined_client(const struct mdx_connection *connection)
@@ -57,10 +61,20 @@ static void enter_stage(struct mdx_hub *hub, enum mdx_hub_stage stage)
     }
 }
 
+/* Any user can list the sockets of a host. So this name shows nothing of the job's own address,
+ * which is not yet taken, nor of the name on another machine. */
 struct mdx_merge_address mdx_hub_merge_address(const struct mdx_identity *identity)
 {
-    struct mdx_merge_address address;
-    snprintf(address.text, sizeof address.text, "%s-join", identity->address);
+    struct mdx_merge_address address = {"modex-merge-"};
+    uint8_t machine[sizeof "00000000-0000-0000-0000-000000000000"];
+    uint8_t hash[crypto_generichash_BYTES_MIN];
+    int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+    ssize_t size = fd < 0 ? 0 : read(fd, machine, sizeof machine);
+    mdx_close(&fd);
+    crypto_generichash(hash, sizeof hash, machine, size < 0 ? 0 : (size_t)size,
+                       (const uint8_t *)identity->token, MDX_TOKEN_LENGTH);
+    size_t at = strlen(address.text);
+    sodium_bin2hex(address.text + at, sizeof address.text - at, hash, sizeof hash);
     return address;
 }
 
