@@ -183,6 +183,15 @@ static modex_status_t find_hub(struct joining *joining)
     return status == MODEX_OK ? elect_hub(joining, key) : status;
 }
 
+/* For a time-out in the launcher's barrier. */
+static modex_status_t with_advice(const struct joining *joining, modex_status_t status)
+{
+    if (status == MODEX_TIMED_OUT)
+        mdx_error_append("%s", joining->supervisor ? "; every task must run \"modex exec\""
+                                                   : ", but \"modex exec\" can");
+    return status;
+}
+
 /* Every rank enters the launcher's first barrier, and rank 0 once it has published. */
 static modex_status_t enter_first_barrier(const struct joining *joining)
 {
@@ -212,7 +221,7 @@ static modex_status_t obtain_contact(struct joining *joining)
     wait->preempted = false;
     wait->interrupter = client->channel.fd;
     if (has_launcher(client)) {
-        status = mdx_pass_barrier(&client->bootstrap.uplink, wait);
+        status = with_advice(joining, mdx_pass_barrier(&client->bootstrap.uplink, wait));
         wait->interrupter = interrupter;
     }
     if (status == MODEX_OK && client->rank != 0) {
@@ -266,7 +275,7 @@ static modex_status_t pass_barrier(const struct joining *joining)
         joining->wait->deadline += MDX_FALLBACK_MS;
     modex_status_t status = mdx_barrier_enter(uplink, joining->wait);
     if (status == MODEX_OK)
-        status = mdx_pass_barrier(uplink, joining->wait);
+        status = with_advice(joining, mdx_pass_barrier(uplink, joining->wait));
     return status == MODEX_OK ? tell_hub(joining, MDX_BARRIER_PASSED, mdx_text("")) : status;
 }
 
@@ -280,8 +289,8 @@ static modex_status_t await_order(const struct joining *joining, struct mdx_fram
         return status;
     struct mdx_wait verdict = mdx_wait_for_hub(1);
     verdict.interrupt = joining->wait->interrupt;
-    struct mdx_fault fault =
-        mdx_fault(mdx_barrier_timed_out(client->size), false, "%s", mdx_error());
+    status = with_advice(joining, mdx_barrier_timed_out(client->size));
+    struct mdx_fault fault = mdx_fault(status, false, "%s", mdx_error());
     status = tell_hub(joining, MDX_JOIN_TIMED_OUT, mdx_text(fault.text));
     return status == MODEX_OK ? mdx_channel_receive(&client->channel, order, &verdict) : status;
 }

@@ -298,7 +298,7 @@ modex_status_t mdx_barrier_timed_out(int size)
 {
     return mdx_fail(MODEX_TIMED_OUT,
                     "timed out waiting for all %d ranks to join the job; the launcher cannot say "
-                    "which are missing, but \"modex exec\" can",
+                    "which are missing",
                     size);
 }
 

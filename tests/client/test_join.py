@@ -92,3 +92,9 @@ def test_an_init_that_lacks_the_first_ranks_does_not_wait_in_silence():
     late = ["sh", "-c", '[ $PMI_RANK -lt 2 ] && sleep 3; exec "$@"', "-", *TOUR]
     done = under_mock(3, "none", *late, env={"MODEX_STALL_NOTICE": 0.1})
     assert ok(done).endswith("ok 3\n") and "some rank has not called modex_init" in done.stderr
+
+
+def test_a_wrapper_that_times_out_is_not_told_to_use_a_wrapper():
+    absent = ["sh", "-c", '[ $PMI_RANK = 1 ] && exec sleep 2; exec "$@"', "-"]
+    done = under_mock(2, "none", *absent, MODEX, "exec", "--timeout", 0.3, *TOUR)
+    assert 'which are missing; every task must run "modex exec"' in done.stderr
