@@ -79,7 +79,9 @@ def test_another_user_at_the_hubs_address_harms_nobody(home, listens, tmp_path):
 
 @pytest.mark.skipif(SANITIZED, reason="Python lacks the sanitizers' runtime")
 @pytest.mark.parametrize("loaded", ["before", "after"])
-@pytest.mark.parametrize("mpi", ["libmpich.so.12", PEERS / "mpich5/lib/libmpi.so.12"], ids=["4", "5"])
+@pytest.mark.parametrize(
+    "mpi", ["libmpich.so.12", PEERS / "mpich5/lib/libmpi.so.12"], ids=["4", "5"]
+)
 def test_a_hidden_mpi_that_starts_after_modex_under_slurm_fails_with_the_cure(mpi, loaded):
     need(shutil.which("mpicc.mpich"), "MPICH")
     words = [sys.executable, "-c", LATE_MPI, BUILD / "lib/libmodex.so.1", mpi, loaded]

@@ -28,10 +28,8 @@ def test_across_hosts(home, scenario):
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
-def test_names_hold_any_bytes_under_every_launcher(launcher, tmp_path):
-    (tmp_path / "leaks").write_text("leak:libpmix.so\n")  # its init leaks by itself
-    leaks = {"LSAN_OPTIONS": f"suppressions={tmp_path}/leaks:print_suppressions=0"}
-    assert ok(under(launcher, SUBSETS, "name-bytes", env=leaks)) == "ok 4\n"
+def test_names_hold_any_bytes_under_every_launcher(launcher):
+    assert ok(under(launcher, SUBSETS, "name-bytes")) == "ok 4\n"
 
 
 @HOMES

@@ -26,7 +26,9 @@ def need_modules(*names):
 
 def sanitize_python(prefix):
     """Links the interpreter anew, with the sanitizers' runtime. Python frees little at exit."""
-    main = "int Py_BytesMain(int, char **); int main(int c, char **v) { return Py_BytesMain(c, v); }"
+    main = (
+        "int Py_BytesMain(int, char **); int main(int c, char **v) { return Py_BytesMain(c, v); }"
+    )
     main += '\nconst char *__asan_default_options(void) { return "detect_leaks=0"; }'
     library = f"-lpython{sysconfig.get_config_var('LDVERSION')}"
     python = prefix / "bin/python"
