@@ -177,6 +177,11 @@ static void progressed(void *context, struct mdx_hub *hub, const struct mdx_core
     (void)hub;
     struct wrappers *wrappers = context;
     wrappers->core = core;
+    /* Our last wrapper has been killed. A launcher that ends the job has missed us, and we would
+     * blame the ranks that it has killed. */
+    if (core->life != MDX_FINISHED &&
+        first_job(wrappers)->ended == first_job(wrappers)->local_size && choose_last(wrappers) < 0)
+        _exit(EXIT_FAILURE);
     if (core->ended > 0 && core->life != MDX_FINISHED && may_release(wrappers))
         release_ended(wrappers);
 }
