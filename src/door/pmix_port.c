@@ -5,6 +5,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/library.h"
 #include "base/log.h"
 
 #include <linux/inet_diag.h>
@@ -109,6 +110,8 @@ modex_status_t mdx_pmix_guard_port(void)
     union address own = {.v4 = {AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)}};
     union address nobody = {.v4.sin_family = AF_INET};
     struct inet_diag_msg found;
+    if (mdx_find_function(RTLD_DEFAULT, "accept") != (mdx_function)accept)
+        return mdx_fail(MODEX_UNSUPPORTED, "this modex was linked without exporting its accept");
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     bool listens = fd >= 0 && bind(fd, &own.any, sizeof own.v4) == 0 && listen(fd, 1) == 0 &&
                    getsockname(fd, &own.any, &(socklen_t){sizeof own}) == 0;

@@ -3,6 +3,7 @@
 #include "base/descriptor.h"
 #include "base/library.h"
 #include "base/log.h"
+#include "base/settings.h"
 #include "base/thread.h"
 
 #include <event2/event.h>
@@ -82,7 +83,8 @@ void mdx_topology_discover(struct mdx_topology *topology, struct event_base *loo
 {
     int ends[2] = {-1, -1};
     *topology = (struct mdx_topology){MDX_TOPOLOGY_PENDING, .settled = settled, .context = context};
-    if (snprintf(topology->file, PATH_MAX, "%s/topology.xml", folder) < PATH_MAX &&
+    bool user_has_one = mdx_variable("HWLOC_XMLFILE") || mdx_variable("HWLOC_SYNTHETIC");
+    if (!user_has_one && snprintf(topology->file, PATH_MAX, "%s/topology.xml", folder) < PATH_MAX &&
         pipe2(ends, O_CLOEXEC) == 0)
         topology->ended = event_new(loop, ends[0], EV_READ, on_end, topology);
     if (!topology->ended)

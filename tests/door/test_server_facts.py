@@ -169,6 +169,9 @@ def test_the_topology_is_one_file_for_both_versions_of_pmi():
     (said,) = set(lines(modex_run(3, *python_rank(script))))
     file, cpus = said.split()
     assert int(cpus) == os.cpu_count() and not os.path.exists(file)
+    script = 'init1(); say(get("PMI_hwloc_xmlfile")); finalize()'
+    users_own = {"HWLOC_SYNTHETIC": "pu:3"}
+    assert lines(modex_run(2, *python_rank(script), env=users_own)) == ["None"] * 2
 
 
 @pytest.mark.parametrize(("ranks", "own_discoveries"), [(1, 1), (3, 0)])
