@@ -286,6 +286,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                                CHAIN_RANKS,
                                                (int)(form % CHAIN_RANKS),
                                                .fan_out = form & 4 ? 1 : 2,
+                                               .chunk_size = MDX_CHUNK_SIZE,
                                                .has_launcher = form & 8,
                                                .may_be_stale = form & 16,
                                                .context = &scene.lone,

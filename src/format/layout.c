@@ -9,6 +9,8 @@ static const char magic[] = "MXL";
 enum { VERSION = 1, INT = sizeof(uint32_t), HEADER = 40, JOB_ID_AT = 20 };
 enum { NAME_ROOM = 68, HOST_ENTRY = INT + NAME_ROOM };
 #define NO_HOST UINT32_MAX
+/* In a roster: so many more ranks follow, each as far from the last as that was from its own. */
+#define REPEAT 0x80000000U
 
 static uint32_t item(const uint8_t *array, int index)
 {
@@ -25,8 +27,32 @@ static void write_field(struct mdx_buffer *out, struct mdx_span text, size_t roo
 void mdx_roster_write(struct mdx_buffer *out, const char *host_name, const int *ranks, size_t count)
 {
     mdx_write_string(out, mdx_text(host_name));
-    for (size_t i = 0; i < count; i++)
-        mdx_write32(out, (uint32_t)ranks[i]);
+    for (size_t i = 0; i < count;) {
+        size_t end = i;
+        while (i >= 2 && end < count && ranks[end] - ranks[end - 1] == ranks[i - 1] - ranks[i - 2])
+            end++;
+        mdx_write32(out, end > i ? REPEAT | (uint32_t)(end - i) : (uint32_t)ranks[i]);
+        i = end > i ? end : i + 1;
+    }
+}
+
+bool mdx_roster_next(struct mdx_roster_cursor *cursor)
+{
+    struct mdx_span rest = cursor->rest;
+    uint32_t word;
+    if (cursor->repeats == 0) {
+        if (!mdx_read32(&rest, &word) ||
+            (word & REPEAT &&
+             (word == REPEAT || word - REPEAT > MDX_RANKS_MAX || cursor->count < 2)))
+            return false;
+        cursor->rest = rest;
+        cursor->repeats = word & REPEAT ? word - REPEAT : 1;
+        cursor->step = word & REPEAT ? cursor->step : word - cursor->rank;
+    }
+    cursor->repeats--;
+    cursor->rank += cursor->step;
+    cursor->count++;
+    return true;
 }
 
 modex_status_t mdx_layout_begin(struct mdx_layout_builder *builder, int size)
@@ -60,12 +86,17 @@ modex_status_t mdx_layout_add(struct mdx_layout_builder *builder, struct mdx_spa
         roster.size % INT != 0 || mdx_load32(roster.data) != (uint32_t)builder->next_leader)
         return mdx_fail(MODEX_CORRUPT, "the roster of rank %d's host is malformed",
                         builder->next_leader);
-    for (uint32_t rank; mdx_read32(&roster, &rank);) {
+    struct mdx_roster_cursor cursor = {.rest = roster};
+    while (mdx_roster_next(&cursor)) {
+        uint32_t rank = cursor.rank;
         if (rank >= (uint32_t)builder->size || item(builder->host_of.data, (int)rank) != NO_HOST)
             return mdx_fail(MODEX_CORRUPT, "rank %u is outside the job or on two hosts", rank);
         mdx_store32(builder->host_of.data + (size_t)rank * INT, (uint32_t)builder->host_count);
     }
-    return add_host(builder, name);
+    return cursor.rest.size == 0
+               ? add_host(builder, name)
+               : mdx_fail(MODEX_CORRUPT, "the roster of rank %d's host is malformed",
+                          builder->next_leader);
 }
 
 modex_status_t mdx_layout_write(struct mdx_buffer *out, const struct mdx_layout_builder *builder,

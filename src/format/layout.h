@@ -9,6 +9,16 @@
 void mdx_roster_write(struct mdx_buffer *out, const char *host_name, const int *ranks,
                       size_t count);
 
+/* Reads a roster's ranks. Set `rest` to what follows the name, and zero the others. */
+struct mdx_roster_cursor {
+    struct mdx_span rest;
+    uint32_t rank, step, repeats;
+    size_t count; /* of the ranks read so far */
+};
+
+/* False at the end, or with bytes left in `rest` if those are malformed. */
+MDX_MUST_USE bool mdx_roster_next(struct mdx_roster_cursor *cursor);
+
 struct mdx_layout_builder {
     int size;
     int host_count;

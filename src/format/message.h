@@ -39,8 +39,10 @@ enum mdx_message_type {
     MDX_MSG_PIECES = 34, /* of an all-to-all. body: a tag, and a bundle for the receiver's ranks */
     MDX_MSG_REQUEST = 35,
     MDX_MSG_ANSWER = 36,
-    MDX_MSG_CALL = 37,   /* body: where the sender waits for a direct link */
-    MDX_MSG_RESENT = 38, /* body: a message that a direct link may not have delivered */
+    MDX_MSG_CALL = 37,     /* body: where the sender waits for a direct link */
+    MDX_MSG_RESENT = 38,   /* body: a message that a direct link may not have delivered */
+    MDX_MSG_CHUNK = 39,    /* body: the next bytes of a large round's bundles */
+    MDX_MSG_RECEIVED = 40, /* up the group's tree: the sender and all below it have every chunk */
 
     /* Spawned jobs. */
     MDX_MSG_JOB = 48,       /* to all. body: its processes, their hosts and the request */
@@ -84,6 +86,7 @@ struct mdx_message {
         struct {
             uint64_t group;
             uint32_t sequence, witness; /* a process that is in the round */
+            uint64_t size;              /* of all chunks */
         } round;
         struct {
             uint32_t ticket, status;
@@ -91,6 +94,7 @@ struct mdx_message {
         struct {
             uint64_t link;
             uint32_t hub;
+            uint32_t is_shared; /* the sender has used more than rounds of the whole job */
         } call;
         struct {
             uint64_t offset; /* in the direct link's stream */

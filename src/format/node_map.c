@@ -16,26 +16,35 @@ void mdx_registration_write(struct mdx_buffer *out, const struct mdx_registratio
                             const char *host_name, struct mdx_proc *procs, size_t count)
 {
     bool numbered = false;
-    qsort(procs, count, sizeof *procs, compare_procs);
-    for (size_t i = 0; i < count; i++)
+    bool is_sorted = true;
+    struct mdx_buffer roster = {0};
+    int *ranks = malloc(mdx_max(count, 1) * sizeof *ranks);
+    for (size_t i = 0; i < count; i++) {
         numbered |= procs[i].appnum != 0;
+        is_sorted &= i == 0 || procs[i - 1].rank < procs[i].rank;
+    }
+    if (!is_sorted)
+        qsort(procs, count, sizeof *procs, compare_procs);
+    for (size_t i = 0; ranks && i < count; i++)
+        ranks[i] = procs[i].rank;
+    mdx_roster_write(&roster, host_name, ranks, ranks ? count : 0);
+    out->failed |= !ranks || roster.failed;
     mdx_write32(out, head->hub);
     mdx_write32(out, head->parent);
     mdx_write_sized(out, head->reason);
     mdx_write32(out, numbered ? (uint32_t)(count * INT) : 0);
     for (size_t i = 0; numbered && i < count; i++)
         mdx_write32(out, (uint32_t)procs[i].appnum);
-    mdx_write32(out, (uint32_t)(strlen(host_name) + 1 + count * INT));
-    mdx_roster_write(out, host_name, NULL, 0);
-    for (size_t i = 0; i < count; i++)
-        mdx_write32(out, (uint32_t)procs[i].rank);
+    mdx_write_sized(out, mdx_buffer_span(&roster));
+    mdx_buffer_free(&roster);
+    free(ranks);
 }
 
-static struct mdx_span ranks_of(const struct mdx_registration *registration)
+struct mdx_roster_cursor mdx_registration_ranks(const struct mdx_registration *registration)
 {
     struct mdx_span ranks = registration->roster;
     mdx_read_token(&ranks, '\0');
-    return ranks;
+    return (struct mdx_roster_cursor){.rest = ranks};
 }
 
 bool mdx_registration_read(struct mdx_span *in, struct mdx_registration *registration)
@@ -44,9 +53,8 @@ bool mdx_registration_read(struct mdx_span *in, struct mdx_registration *registr
         !mdx_read_sized(in, &registration->reason) || !mdx_read_sized(in, &registration->appnums) ||
         !mdx_read_sized(in, &registration->roster))
         return false;
-    size_t size = ranks_of(registration).size;
-    return size > 0 && size % INT == 0 &&
-           (registration->appnums.size == 0 || registration->appnums.size == size);
+    size_t size = mdx_registration_ranks(registration).rest.size;
+    return size > 0 && size % INT == 0;
 }
 
 const char *mdx_registration_host(const struct mdx_registration *registration)
@@ -54,16 +62,23 @@ const char *mdx_registration_host(const struct mdx_registration *registration)
     return (const char *)registration->roster.data;
 }
 
-size_t mdx_registration_count(const struct mdx_registration *registration)
-{
-    return ranks_of(registration).size / INT;
-}
-
-struct mdx_proc mdx_registration_proc(const struct mdx_registration *registration, size_t index)
+bool mdx_registration_next(const struct mdx_registration *registration,
+                           struct mdx_roster_cursor *cursor, struct mdx_proc *proc)
 {
     struct mdx_span appnums = registration->appnums;
-    return (struct mdx_proc){(int)mdx_load32(ranks_of(registration).data + index * INT),
-                             appnums.size ? (int)mdx_load32(appnums.data + index * INT) : 0};
+    if (!mdx_roster_next(cursor) || (appnums.size > 0 && cursor->count > appnums.size / INT))
+        return false;
+    *proc = (struct mdx_proc){
+        (int)cursor->rank,
+        appnums.size ? (int)mdx_load32(appnums.data + (cursor->count - 1) * INT) : 0};
+    return true;
+}
+
+bool mdx_registration_has_ended(const struct mdx_registration *registration,
+                                const struct mdx_roster_cursor *cursor)
+{
+    return cursor->rest.size == 0 &&
+           (registration->appnums.size == 0 || registration->appnums.size == cursor->count * INT);
 }
 
 static modex_status_t malformed(void)
@@ -83,10 +98,12 @@ static modex_status_t add_host(struct mdx_node_map *map, struct mdx_layout_build
     if (host->appnums.size > 0 && !map->appnums &&
         !(map->appnums = calloc(size, sizeof *map->appnums)))
         return mdx_no_memory();
-    for (size_t i = 0; i < host->appnums.size / INT; i++) {
-        struct mdx_proc proc = mdx_registration_proc(host, i);
+    struct mdx_roster_cursor cursor = mdx_registration_ranks(host);
+    for (struct mdx_proc proc;
+         host->appnums.size > 0 && mdx_registration_next(host, &cursor, &proc);)
         map->appnums[proc.rank] = proc.appnum;
-    }
+    if (host->appnums.size > 0 && !mdx_registration_has_ended(host, &cursor))
+        return malformed();
     struct mdx_node node = {(int)host->hub, (int)host->parent};
     mdx_write(&map->hosts, mdx_span(&node, sizeof node));
     return mdx_buffer_status(&map->hosts);

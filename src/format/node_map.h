@@ -23,8 +23,13 @@ void mdx_registration_write(struct mdx_buffer *out, const struct mdx_registratio
 /* Consumes one. Its roster has a name and at least one rank. */
 MDX_MUST_USE bool mdx_registration_read(struct mdx_span *in, struct mdx_registration *registration);
 const char *mdx_registration_host(const struct mdx_registration *registration);
-size_t mdx_registration_count(const struct mdx_registration *registration);
-struct mdx_proc mdx_registration_proc(const struct mdx_registration *registration, size_t index);
+struct mdx_roster_cursor mdx_registration_ranks(const struct mdx_registration *registration);
+/* The next rank. False after the last, and where the registration is malformed. */
+MDX_MUST_USE bool mdx_registration_next(const struct mdx_registration *registration,
+                                        struct mdx_roster_cursor *cursor, struct mdx_proc *proc);
+/* Whether those were all, and each had its application number. */
+bool mdx_registration_has_ended(const struct mdx_registration *registration,
+                                const struct mdx_roster_cursor *cursor);
 
 /* What a hub makes of the node map. All zero is an empty one. */
 struct mdx_node_map {

@@ -313,6 +313,7 @@ static modex_status_t create_links(struct mdx_hub *hub)
                                         .size = hub->config.size,
                                         .hub_rank = hub->config.own_rank,
                                         .fan_out = MDX_FAN_OUT,
+                                        .chunk_size = MDX_CHUNK_SIZE,
                                         .has_launcher = hub->config.has_launcher,
                                         .may_be_stale = hub->config.contact_may_be_stale,
                                         .context = hub,

@@ -1,6 +1,9 @@
 /* A round's bundles go up the tree of its group's hosts and down again, and cross each link once.
- * The pieces of an all-to-all go straight to their hosts, and only their counts take that way. */
-#include "overlay/tree.h"
+ * The pieces of an all-to-all go straight to their hosts, and only their counts take that way.
+ *
+ * A large round comes down a pipeline instead. It completes only once every host has all of it,
+ * since a hub whose ranks end may leave, and must by then have nothing to pass on. */
+#include "overlay/pipeline.h"
 
 #include "core/failure.h"
 #include "core/puts.h"
@@ -12,12 +15,14 @@ enum { PACK_ROUNDS_FROM = 64 * 1024 };
 enum stage {
     GATHERING, /* from this host's members and from its children */
     SENT_UP,
+    PIPELINED, /* until this host and its children have every chunk */
+    RECEIVED,
     SPREAD, /* only the pieces of an all-to-all may still be due */
 };
 
 /* Bundles as they came, each behind its host and length. */
 struct part {
-    int from; /* which need not get them back; -1 for pieces, which go no further */
+    int from; /* which need not get them back; -1 for what goes no further */
     struct mdx_slice entries;
 };
 
@@ -29,11 +34,12 @@ struct mdx_allgather {
     struct mdx_round *round; /* once this host has contributed */
     struct mdx_tag tag;      /* its kind is 0 before the first word */
     int witness;             /* a process that has that tag */
-    int children_heard;
+    int children_heard, children_served;
     uint32_t pieces_heard;
     uint64_t size;
     struct mdx_buffer parts, bundles;
     struct mdx_buffer counts; /* of an all-to-all: the pieces that each host is due, as u32 */
+    struct mdx_pipeline pipeline;
 };
 
 /* A group on fewer hosts than the job has a tree of its own. */
@@ -60,12 +66,19 @@ static const struct part *part_at(const struct mdx_allgather *allgather, size_t 
     return (const struct part *)(const void *)allgather->parts.data + index;
 }
 
-static void release(struct mdx_tree *tree, struct mdx_allgather *allgather)
+static void drop_parts(struct mdx_allgather *allgather)
 {
     for (size_t i = 0; i < part_count(allgather); i++)
         mdx_blob_drop(part_at(allgather, i)->entries.blob);
     mdx_buffer_free(&allgather->parts);
     mdx_buffer_free(&allgather->bundles);
+    allgather->size = 0;
+}
+
+static void release(struct mdx_tree *tree, struct mdx_allgather *allgather)
+{
+    drop_parts(allgather);
+    mdx_blob_drop(allgather->pipeline.stream);
     mdx_buffer_free(&allgather->counts);
     TAILQ_REMOVE(&tree->allgathers, allgather, next);
     free(allgather);
@@ -138,6 +151,13 @@ static modex_status_t take_part(const struct mdx_core *core, struct mdx_allgathe
     return status == MODEX_OK ? mdx_buffer_status(&allgather->bundles) : status;
 }
 
+static struct mdx_message message_of(const struct mdx_allgather *allgather,
+                                     enum mdx_message_type type)
+{
+    return (struct mdx_message){
+        type, .round = {allgather->group, allgather->sequence, (uint32_t)allgather->witness}};
+}
+
 /* `parts[0]` is ours to fill. */
 static void send_parts(struct mdx_tree *tree, const struct mdx_allgather *allgather,
                        enum mdx_message_type type, int host, struct mdx_slice *parts, size_t count)
@@ -148,11 +168,7 @@ static void send_parts(struct mdx_tree *tree, const struct mdx_allgather *allgat
         mdx_write(&head, mdx_buffer_span(&allgather->counts));
     parts[0] = (struct mdx_slice){NULL, mdx_buffer_span(&head)};
     if (mdx_tree_check(tree, &head))
-        mdx_tree_send_cards(
-            tree, host,
-            (struct mdx_message){type, .round = {allgather->group, allgather->sequence,
-                                                 (uint32_t)allgather->witness}},
-            parts, count);
+        mdx_tree_send_cards(tree, host, message_of(allgather, type), parts, count);
     mdx_buffer_free(&head);
 }
 
@@ -161,7 +177,7 @@ static void send_what_it_lacks(struct mdx_tree *tree, const struct mdx_allgather
 {
     struct mdx_slice parts[MDX_MESSAGE_PARTS_MAX];
     size_t count = 1;
-    for (size_t i = 0; i < part_count(allgather); i++)
+    for (size_t i = 0; !allgather->pipeline.tree && i < part_count(allgather); i++)
         if (part_at(allgather, i)->from >= 0 && part_at(allgather, i)->from != host)
             parts[count++] = part_at(allgather, i)->entries;
     send_parts(tree, allgather, type, host, parts, count);
@@ -175,6 +191,25 @@ static void spread(struct mdx_tree *tree, struct mdx_allgather *allgather)
         send_what_it_lacks(tree, allgather, MDX_MSG_SPREAD, branch.children[i]);
 }
 
+static void spread_from_top(struct mdx_tree *tree, struct mdx_allgather *allgather)
+{
+    const struct mdx_group *group = allgather->round->group;
+    struct mdx_slice parts[MDX_MESSAGE_PARTS_MAX];
+    struct mdx_message chunk = message_of(allgather, MDX_MSG_CHUNK);
+    size_t count = allgather->tag.kind == MDX_ALLTOALL ? 0 : part_count(allgather);
+    for (size_t i = 0; i < count; i++) {
+        parts[i] = part_at(allgather, i)->entries;
+        chunk.round.size += parts[i].span.size;
+    }
+    if (!mdx_pipeline_pays(group->layout.host_count, chunk.round.size, tree->links.chunk_size)) {
+        spread(tree, allgather);
+        return;
+    }
+    allgather->stage = PIPELINED;
+    allgather->pipeline = (struct mdx_pipeline){tree, group, chunk, .stream = NULL};
+    mdx_pipeline_send(&allgather->pipeline, parts, count);
+}
+
 static void advance(struct mdx_tree *tree, struct mdx_allgather *allgather)
 {
     struct mdx_round *round = allgather->round;
@@ -184,9 +219,17 @@ static void advance(struct mdx_tree *tree, struct mdx_allgather *allgather)
     if (allgather->stage == GATHERING && allgather->children_heard == branch.child_count) {
         allgather->stage = SENT_UP;
         if (branch.parent < 0)
-            spread(tree, allgather);
+            spread_from_top(tree, allgather);
         else
             send_what_it_lacks(tree, allgather, MDX_MSG_GATHER, branch.parent);
+    }
+    if (allgather->stage == PIPELINED && allgather->children_served == branch.child_count) {
+        if (branch.parent < 0) {
+            spread(tree, allgather);
+        } else if (mdx_pipeline_is_whole(&allgather->pipeline)) {
+            allgather->stage = RECEIVED;
+            mdx_tree_send(tree, branch.parent, message_of(allgather, MDX_MSG_RECEIVED));
+        }
     }
     const uint32_t *counts = (const void *)allgather->counts.data;
     if (allgather->stage != SPREAD ||
@@ -300,8 +343,35 @@ static bool is_expected(const struct mdx_allgather *allgather, enum mdx_message_
 {
     if (type == MDX_MSG_GATHER)
         return allgather->stage == GATHERING && allgather->children_heard < MDX_FAN_OUT;
-    return type == MDX_MSG_SPREAD ? allgather->stage == SENT_UP
+    return type == MDX_MSG_SPREAD ? allgather->stage == SENT_UP || allgather->stage == RECEIVED
                                   : allgather->tag.kind == MDX_ALLTOALL;
+}
+
+/* The stream has this host's own bundles too. A child may have all of it before we have any. */
+static modex_status_t take_pipelined(struct mdx_tree *tree, const struct mdx_message *message)
+{
+    struct mdx_allgather *allgather =
+        find_or_add(tree, message->round.group, message->round.sequence);
+    if (!allgather)
+        return mdx_no_memory();
+    struct mdx_pipeline *pipeline = &allgather->pipeline;
+    bool is_chunk = message->type == MDX_MSG_CHUNK;
+    if ((allgather->stage != SENT_UP && allgather->stage != PIPELINED) ||
+        allgather->tag.kind == MDX_ALLTOALL || (is_chunk && pipeline->tree && !pipeline->stream))
+        return mdx_fail(MODEX_CORRUPT, "the round does not expect it");
+    if (is_chunk && allgather->stage == SENT_UP) {
+        drop_parts(allgather);
+        allgather->stage = PIPELINED;
+        *pipeline = (struct mdx_pipeline){tree, .group = allgather->round->group};
+    }
+    allgather->children_served += !is_chunk;
+    modex_status_t status = is_chunk ? mdx_pipeline_receive(pipeline, message) : MODEX_OK;
+    if (status == MODEX_OK && is_chunk && mdx_pipeline_is_whole(pipeline))
+        status =
+            take_part(tree->core, allgather, (struct part){-1, mdx_blob_slice(pipeline->stream)});
+    if (status == MODEX_OK)
+        advance(tree, allgather);
+    return status;
 }
 
 modex_status_t mdx_allgather_receive(struct mdx_tree *tree, const struct mdx_message *message,
@@ -312,6 +382,8 @@ modex_status_t mdx_allgather_receive(struct mdx_tree *tree, const struct mdx_mes
     struct mdx_tag tag;
     if (!mdx_is_healthy(tree->core))
         return MODEX_OK;
+    if (message->type == MDX_MSG_CHUNK || message->type == MDX_MSG_RECEIVED)
+        return take_pipelined(tree, message);
     if (!mdx_tag_read(&part.entries.span, &tag) || !tag.kind)
         return mdx_fail(MODEX_CORRUPT, "it names no round");
     struct mdx_allgather *allgather =

@@ -46,16 +46,18 @@ static void attach(struct mdx_direct *direct, struct mdx_link *link)
 
 static void call(struct mdx_overlay *overlay, struct mdx_direct *direct)
 {
+    struct mdx_tree *tree = mdx_overlay_core(overlay)->transport.state;
     struct mdx_buffer body = {0};
     if (mdx_overlay_open_ports(overlay) != MODEX_OK)
         return;
     mdx_endpoints_write(&body, &overlay->listening);
     attach(direct, body.failed ? NULL : mdx_link_new(&overlay->links, 0));
     if (direct->peer.link)
-        mdx_tree_send(mdx_overlay_core(overlay)->transport.state, direct->peer.host,
-                      (struct mdx_message){MDX_MSG_CALL,
-                                           .call = {direct->peer.link->id, overlay->links.hub},
-                                           .body = mdx_buffer_span(&body)});
+        mdx_tree_send(tree, direct->peer.host,
+                      (struct mdx_message){
+                          MDX_MSG_CALL,
+                          .call = {direct->peer.link->id, overlay->links.hub, tree->is_shared},
+                          .body = mdx_buffer_span(&body)});
     mdx_buffer_free(&body);
 }
 

@@ -99,8 +99,9 @@ modex_status_t mdx_overlay_serve(struct mdx_overlay *overlay, const struct mdx_n
         if (child->host < 0 || hosts[child->host].parent != core->layout.here)
             return mdx_fail(MODEX_MISMATCH, "a hub has joined whose ranks are not in the job");
     }
-    return mdx_tree_open(
-        core, hosts, (struct mdx_tree_links){overlay, send_to_neighbour, mdx_direct_send, owes});
+    return mdx_tree_open(core, hosts,
+                         (struct mdx_tree_links){overlay, send_to_neighbour, mdx_direct_send, owes,
+                                                 overlay->config.chunk_size});
 }
 
 modex_status_t mdx_overlay_open_ports(struct mdx_overlay *overlay)

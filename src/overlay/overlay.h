@@ -7,7 +7,7 @@
 #define MDX_OVERLAY_OVERLAY_H
 
 #include "overlay/network.h"
-#include "overlay/tree.h"
+#include "overlay/pipeline.h"
 
 struct mdx_overlay;
 
@@ -18,6 +18,7 @@ struct mdx_overlay_config {
     struct mdx_host_name host;
     int size, hub_rank;
     int fan_out;       /* 1 to MDX_FAN_OUT */
+    size_t chunk_size; /* MDX_CHUNK_SIZE, but in tests */
     bool has_launcher; /* to fall back on; its barrier also shows that every rank has come */
     bool may_be_stale; /* the contact info may be that of an earlier job */
 

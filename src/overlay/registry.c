@@ -44,9 +44,9 @@ modex_status_t mdx_registry_add(struct mdx_registry *registry, struct mdx_span r
         host.parent >= size)
         return mdx_fail(MODEX_CORRUPT, "a hub's registration is malformed");
     modex_status_t status = find_entry(registry, &host, &number);
-    for (size_t i = 0, count = mdx_registration_count(&host); status == MODEX_OK && i < count;
-         i++) {
-        struct mdx_proc proc = mdx_registration_proc(&host, i);
+    struct mdx_roster_cursor cursor = mdx_registration_ranks(&host);
+    for (struct mdx_proc proc;
+         status == MODEX_OK && mdx_registration_next(&host, &cursor, &proc);) {
         if ((uint32_t)proc.rank >= size)
             return mdx_fail(MODEX_CORRUPT, "a hub has registered a rank outside the job");
         if (registry->entry_of[proc.rank])
@@ -60,7 +60,9 @@ modex_status_t mdx_registry_add(struct mdx_registry *registry, struct mdx_span r
         mdx_write(&entry_at(registry, number)->procs, mdx_span(&proc, sizeof proc));
         status = mdx_buffer_status(&entry_at(registry, number)->procs);
     }
-    return status;
+    return status != MODEX_OK || mdx_registration_has_ended(&host, &cursor)
+               ? status
+               : mdx_fail(MODEX_CORRUPT, "a hub's registration is malformed");
 }
 
 /* Each host goes out at its lowest rank, and is empty from then on. */

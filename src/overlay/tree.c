@@ -5,7 +5,8 @@
 #include "core/requests.h"
 #include "core/spawn.h"
 
-/* Below this, relaying a message costs less than making a link for it. */
+/* Below this, relaying a message costs less than making a link for it. But chunks keep their order.
+ */
 enum { DIRECT_FROM = 1024 };
 
 static int here(const struct mdx_tree *tree)
@@ -40,8 +41,9 @@ bool mdx_tree_is_first_child(const struct mdx_tree *tree)
 
 static void note_traffic(struct mdx_tree *tree, const struct mdx_message *message)
 {
-    bool is_round = message->type == MDX_MSG_GATHER || message->type == MDX_MSG_SPREAD;
-    tree->is_shared |= mdx_message_is_routed(message) && (!is_round || message->round.group != 0);
+    tree->is_shared |= message->type == MDX_MSG_REQUEST || message->type >= MDX_MSG_JOB ||
+                       (message->type == MDX_MSG_GATHER && message->round.group != 0) ||
+                       (message->type == MDX_MSG_CALL && message->call.is_shared);
 }
 
 static void transmit(struct mdx_tree *tree, struct mdx_message message,
@@ -86,7 +88,8 @@ void mdx_tree_send_cards(struct mdx_tree *tree, int host, struct mdx_message mes
     if (!address(tree, host, &message))
         return;
     note_traffic(tree, &message);
-    if (size < DIRECT_FROM || tree->edges[mdx_tree_edge_to(tree, host)].host == host ||
+    if ((size < DIRECT_FROM && message.type != MDX_MSG_CHUNK) ||
+        tree->edges[mdx_tree_edge_to(tree, host)].host == host ||
         !tree->links.send_direct(tree->links.context, message, parts, count))
         transmit(tree, message, parts, count);
 }
@@ -206,6 +209,8 @@ static modex_status_t take_routed(struct mdx_tree *tree, const struct mdx_messag
     case MDX_MSG_GATHER:
     case MDX_MSG_SPREAD:
     case MDX_MSG_PIECES:
+    case MDX_MSG_CHUNK:
+    case MDX_MSG_RECEIVED:
         return mdx_allgather_receive(tree, message, blob);
     case MDX_MSG_REQUEST:
         if (!mdx_request_read(message->body, &ask))

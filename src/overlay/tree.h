@@ -1,5 +1,5 @@
 /* The transport over links, without their sockets. The hosts form a tree with host 0 as its root.
- * tree.c routes messages through it; the other four files each speak one protocol on it. */
+ * tree.c routes messages through it; the files named below each speak one protocol on it. */
 #ifndef MDX_OVERLAY_TREE_H
 #define MDX_OVERLAY_TREE_H
 
@@ -21,6 +21,7 @@ struct mdx_tree_links {
                         size_t count);
     /* Whether the neighbour has yet to acknowledge what a round or request depends on. */
     bool (*owes)(void *context, int neighbour);
+    size_t chunk_size; /* of a large round */
 };
 
 /* A host's place in a tree. */
@@ -48,7 +49,7 @@ struct mdx_tree {
     struct mdx_tree_links links;
     struct mdx_branch branch;
     struct mdx_edge edges[1 + MDX_FAN_OUT]; /* the parent's first, then as `branch.children` */
-    bool is_shared; /* it has carried more than rounds of the whole job along its own links */
+    bool is_shared;                         /* it has carried more than rounds of the whole job */
 
     TAILQ_HEAD(, mdx_allgather) allgathers;
     struct mdx_codec codec;
@@ -100,7 +101,7 @@ bool mdx_tree_is_first_child(const struct mdx_tree *tree);
 /* allgather.c: a round's bundles, up the tree of its group's hosts and down again */
 
 void mdx_allgather_contribute(void *tree, struct mdx_round *round);
-/* MDX_MSG_GATHER, _SPREAD and _PIECES. */
+/* MDX_MSG_GATHER, _SPREAD, _PIECES, _CHUNK and _RECEIVED. */
 MDX_MUST_USE modex_status_t mdx_allgather_receive(struct mdx_tree *tree,
                                                   const struct mdx_message *message,
                                                   struct mdx_blob *blob);

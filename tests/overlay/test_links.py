@@ -209,14 +209,19 @@ def test_more_hosts_than_the_root_has_links(job):
     assert ok(under("hydra4", *job, hosts=range(40), env=TCP)).endswith("ok 40\n")
 
 
-def received(*command, hosts):
+def received(*command, hosts, counter="rx_bytes"):
     """The bytes that each host took in during a job."""
-    count = (
-        "for n in ${CLUSTER_HOSTS//,/ }; do on $n cat /sys/class/net/eth0/statistics/rx_bytes; done"
-    )
+    path = f"/sys/class/net/eth0/statistics/{counter}"
+    count = f"for n in ${{CLUSTER_HOSTS//,/ }}; do on $n cat {path}; done"
     end, *counts = ok(staged("", *command, hosts=hosts, after=count, env=TCP)).splitlines()
     assert end == f"ok {len(hosts)}"
     return [int(each) for each in counts]
+
+
+def test_no_host_sends_a_large_rounds_cards_three_times():
+    cards = 12 * 100_000
+    sent = received(LINKS, "steps", "1:100000", hosts=range(12), counter="tx_bytes")
+    assert 2 * cards < max(sent) < 2.5 * cards
 
 
 def test_an_alltoall_sends_no_empty_messages():

@@ -145,13 +145,21 @@ void begin_joining(struct simulation *simulation)
     for (int number = 0; number < script->host_count; number++) {
         struct host *host = &simulation->hosts[number];
         snprintf(host->name.text, sizeof host->name.text, "n%d", number);
-        struct mdx_overlay_config config = {network_of(host), &host->settings,
-                                            &identity,        host->name,
-                                            script->size,     script->hub_rank[number],
-                                            script->fan_out,  script->has_launcher,
-                                            .context = host,  mapped,
-                                            fell_back,        failed,
-                                            order_barrier,    say,
+        struct mdx_overlay_config config = {network_of(host),
+                                            &host->settings,
+                                            &identity,
+                                            host->name,
+                                            script->size,
+                                            script->hub_rank[number],
+                                            script->fan_out,
+                                            script->chunk_size,
+                                            script->has_launcher,
+                                            .context = host,
+                                            mapped,
+                                            fell_back,
+                                            failed,
+                                            order_barrier,
+                                            say,
                                             core_for_overlay};
         if (mdx_overlay_create(&config, &host->overlay) != MODEX_OK)
             abort();

@@ -197,7 +197,8 @@ static void judge_failed_host(const struct host *host, const struct host *first)
     const struct mdx_fault *agreed =
         script->supervision ? &first->core.failure.fault : &first->error;
     int64_t limit = REACTION_MS + script->round_timeout_ms + script->settings.timeout_ms;
-    if (script->mishap == HUB_STOPS)
+    if (script->mishap == HUB_STOPS || script->mishap == HOST_IS_CUT_OFF ||
+        script->mishap == LINK_BREAKS)
         limit += (int64_t)STEPS_MAX * 2 * IMPATIENT_MS; /* each request to it takes that long */
     expect(simulation, host->failed_at && host->failed_at <= simulation->mishap_at + limit * MS,
            "n%d has not failed in time", host->number);

@@ -35,6 +35,7 @@ static void choose_network(struct simulation *simulation)
     script->fan_out = script->host_count > MDX_FAN_OUT || one_in(simulation, 2)
                           ? MDX_FAN_OUT
                           : 1 + draw(simulation, 3);
+    script->chunk_size = one_in(simulation, 2) ? MDX_CHUNK_SIZE : (size_t)32 << draw(simulation, 4);
     script->flat = script->host_count <= script->fan_out + 1;
     script->through_launcher = script->host_count > 1 && one_in(simulation, 5);
     script->has_launcher = script->through_launcher || one_in(simulation, 2);

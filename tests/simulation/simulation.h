@@ -69,6 +69,7 @@ struct script {
     int host_of[RANKS_MAX];
     int hub_rank[HOSTS_MAX], parent[HOSTS_MAX]; /* the wire-up decides on the parents */
     int fan_out;
+    size_t chunk_size;
     bool flat; /* every host is the root's child */
     bool has_launcher, through_launcher;
     enum { SETTING_FORBIDS, PORTS_ARE_REFUSED, PACKETS_ARE_DROPPED } obstacle; /* to links */

@@ -163,8 +163,8 @@ static inline void open_in_chain(struct lone_core *lone, int own_rank)
 static inline void use_tree(struct lone_core *lone)
 {
     if (mdx_tree_open(&lone->core, (const void *)lone->node_map.hosts.data,
-                      (struct mdx_tree_links){lone, lone_send, lone_send_direct, lone_owes}) !=
-        MODEX_OK)
+                      (struct mdx_tree_links){lone, lone_send, lone_send_direct, lone_owes,
+                                              .chunk_size = 8}) != MODEX_OK)
         abort();
 }
 

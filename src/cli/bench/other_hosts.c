@@ -102,19 +102,27 @@ static modex_status_t take_message(struct mdx_other_hosts *hosts, struct mdx_pla
 }
 
 static modex_status_t skip_to(struct mdx_other_hosts *hosts, struct mdx_played_link *link,
-                              enum mdx_message_type type)
+                              enum mdx_message_type type, struct mdx_message *message,
+                              struct mdx_buffer *body)
 {
-    struct mdx_buffer body = {0};
-    struct mdx_message message = {0};
     struct mdx_fault fault;
     modex_status_t status = MODEX_OK;
-    while (status == MODEX_OK && message.type != type) {
-        status = take_message(hosts, link, &message, &body);
-        bool failed = message.type == MDX_MSG_FAULT || message.type == MDX_MSG_VERDICT ||
-                      message.type == MDX_MSG_GIVE_UP;
-        if (status == MODEX_OK && failed && mdx_fault_read(message.body, 0, &fault))
+    for (*message = (struct mdx_message){0}; status == MODEX_OK && message->type != type;) {
+        status = take_message(hosts, link, message, body);
+        bool failed = message->type == MDX_MSG_FAULT || message->type == MDX_MSG_VERDICT ||
+                      message->type == MDX_MSG_GIVE_UP;
+        if (status == MODEX_OK && failed && mdx_fault_read(message->body, 0, &fault))
             status = mdx_fail(fault.status, "%s has failed: %s", whom, fault.text);
     }
+    return status;
+}
+
+static modex_status_t await(struct mdx_other_hosts *hosts, struct mdx_played_link *link,
+                            enum mdx_message_type type)
+{
+    struct mdx_buffer body = {0};
+    struct mdx_message message;
+    modex_status_t status = skip_to(hosts, link, type, &message, &body);
     mdx_buffer_free(&body);
     return status;
 }
@@ -161,6 +169,16 @@ static modex_status_t adopt_hub(struct mdx_other_hosts *hosts, struct mdx_endpoi
                : status;
 }
 
+static modex_status_t dial(struct mdx_other_hosts *hosts, struct mdx_played_link *link,
+                           const struct mdx_endpoint *hub, uint64_t id)
+{
+    struct mdx_hello hello = {id, hosts->here ? hosts->hub_rank : MDX_ROOT_HUB, .attempt = 1};
+    hosts->connections++;
+    link->fd = mdx_tcp_connect(hub, false);
+    mdx_cipher_write_hello(&link->cipher, &hosts->contact.identity, hello, &link->out);
+    return link->fd < 0 ? mdx_fail_system("connect to the hub") : flush(hosts, link);
+}
+
 struct visitor {
     int host;
     struct mdx_played_link link;
@@ -181,19 +199,15 @@ static modex_status_t visit(struct mdx_other_hosts *hosts, const struct mdx_endp
 {
     modex_status_t status = MODEX_OK;
     for (int i = 0; i < count; i++) {
-        struct mdx_played_link *link = &wave[i].link;
-        struct mdx_hello hello = {(uint64_t)wave[i].host,
-                                  hosts->here ? hosts->hub_rank : MDX_ROOT_HUB, .attempt = 1};
-        link->fd = mdx_tcp_connect(hub, false);
-        mdx_cipher_write_hello(&link->cipher, &hosts->contact.identity, hello, &link->out);
+        wave[i].link.fd = -1;
         if (status == MODEX_OK)
-            status = link->fd < 0 ? mdx_fail_system("connect to the hub") : flush(hosts, link);
+            status = dial(hosts, &wave[i].link, hub, (uint64_t)wave[i].host);
     }
     for (int i = 0; status == MODEX_OK && i < count; i++)
         status = ask_to_join(hosts, &wave[i]);
     for (int i = 0; i < count; i++) {
         if (status == MODEX_OK)
-            status = skip_to(hosts, &wave[i].link, stays ? MDX_MSG_ADOPTED : MDX_MSG_REDIRECT);
+            status = await(hosts, &wave[i].link, stays ? MDX_MSG_ADOPTED : MDX_MSG_REDIRECT);
         if (stays) {
             hosts->neighbours[1 + i].link = wave[i].link;
             continue;
@@ -203,7 +217,6 @@ static modex_status_t visit(struct mdx_other_hosts *hosts, const struct mdx_endp
                    sizeof(struct linger));
         close_link(&wave[i].link);
     }
-    hosts->connections += (uint64_t)count;
     return status;
 }
 
@@ -238,14 +251,14 @@ modex_status_t mdx_other_hosts_join(struct mdx_other_hosts *hosts)
     for (int host = 1; hosts->here && status == MODEX_OK && host < mdx_made_up_hosts(hosts->job);
          host++)
         if (host == hosts->here || mdx_made_up_branch(hosts->here, host) >= 0)
-            status = skip_to(hosts, &neighbours[0].link, MDX_MSG_REGISTER);
+            status = await(hosts, &neighbours[0].link, MDX_MSG_REGISTER);
     if (status == MODEX_OK && hosts->here)
         status = put_message(
             hosts, &neighbours[0].link,
             (struct mdx_message){.type = MDX_MSG_NODE_MAP,
                                  .body = mdx_buffer_span(&neighbours[0].registrations)});
     for (int i = 1; status == MODEX_OK && i <= hosts->child_count; i++)
-        status = skip_to(hosts, &neighbours[i].link, MDX_MSG_NODE_MAP);
+        status = await(hosts, &neighbours[i].link, MDX_MSG_NODE_MAP);
     return status;
 }
 
@@ -257,17 +270,84 @@ static modex_status_t put_bundles(struct mdx_other_hosts *hosts, struct mdx_play
                                             .body = mdx_buffer_span(&from->entries)});
 }
 
+static modex_status_t take_chunks(struct mdx_other_hosts *hosts, struct mdx_played_link *link)
+{
+    struct mdx_buffer body = {0};
+    modex_status_t status = MODEX_OK;
+    struct mdx_message message = {0};
+    for (uint64_t taken = 0;
+         status == MODEX_OK && (message.type != MDX_MSG_CHUNK || taken < message.round.size);) {
+        status = skip_to(hosts, link, MDX_MSG_CHUNK, &message, &body);
+        taken += body.size;
+    }
+    mdx_buffer_free(&body);
+    return status;
+}
+
+static modex_status_t answer_call(struct mdx_other_hosts *hosts, struct mdx_played_link *link)
+{
+    struct mdx_buffer body = {0};
+    struct mdx_message call;
+    struct mdx_endpoints hub;
+    modex_status_t status = skip_to(hosts, &hosts->neighbours[0].link, MDX_MSG_CALL, &call, &body);
+    if (status == MODEX_OK && !mdx_endpoints_read(call.body, &hub))
+        status = mdx_fail(MODEX_CORRUPT, "%s takes no links", whom);
+    mdx_buffer_free(&body);
+    if (status == MODEX_OK)
+        status = dial(hosts, link, hub.list, call.call.link);
+    if (status == MODEX_OK)
+        status = take_records(hosts, link);
+    if (status != MODEX_OK)
+        return status;
+    mdx_cipher_seal(&link->cipher, (struct mdx_record_head){0}, NULL, &link->out);
+    return flush(hosts, link);
+}
+
+/* As host 0, and as the hosts to which host 1 passes the chunks on. */
+static modex_status_t feed_chunks(struct mdx_other_hosts *hosts)
+{
+    struct mdx_span stream = mdx_buffer_span(&hosts->stream);
+    struct mdx_message chunk = {MDX_MSG_CHUNK, .to = 1, .round.size = stream.size};
+    modex_status_t status = MODEX_OK;
+    while (status == MODEX_OK && stream.size > 0 &&
+           mdx_read_span(&stream, mdx_min(stream.size, MDX_CHUNK_SIZE), &chunk.body)) {
+        status = put_message(hosts, &hosts->neighbours[0].link, chunk);
+        for (size_t i = 0; status == MODEX_OK && i < MDX_COUNT(hosts->followers); i++)
+            if (hosts->followers[i].fd < 0)
+                status = answer_call(hosts, &hosts->followers[i]);
+    }
+    return status;
+}
+
+static modex_status_t play_pipeline(struct mdx_other_hosts *hosts)
+{
+    struct mdx_played_neighbour *neighbours = hosts->neighbours;
+    modex_status_t status = hosts->here ? feed_chunks(hosts) : MODEX_OK;
+    for (size_t i = 0; status == MODEX_OK && i < MDX_COUNT(hosts->followers); i++)
+        status = take_chunks(hosts, hosts->here ? &hosts->followers[i] : &neighbours[1 + i].link);
+    for (int i = 1; status == MODEX_OK && i <= hosts->child_count; i++)
+        status = put_message(hosts, &neighbours[i].link,
+                             (struct mdx_message){MDX_MSG_RECEIVED, (uint32_t)hosts->here,
+                                                  .from = (uint32_t)neighbours[i].host});
+    neighbours[0].entries.size = MDX_TAG_SIZE;
+    return status == MODEX_OK && hosts->here ? await(hosts, &neighbours[0].link, MDX_MSG_RECEIVED)
+                                             : status;
+}
+
 modex_status_t mdx_other_hosts_allgather(struct mdx_other_hosts *hosts)
 {
     modex_status_t status = MODEX_OK;
     for (int i = 1; status == MODEX_OK && i <= hosts->child_count; i++)
         status = put_bundles(hosts, &hosts->neighbours[i], MDX_MSG_GATHER);
     if (status == MODEX_OK && hosts->here)
-        status = skip_to(hosts, &hosts->neighbours[0].link, MDX_MSG_GATHER);
+        status = await(hosts, &hosts->neighbours[0].link, MDX_MSG_GATHER);
+    if (status == MODEX_OK &&
+        mdx_pipeline_pays(mdx_made_up_hosts(hosts->job), hosts->stream.size, MDX_CHUNK_SIZE))
+        status = play_pipeline(hosts);
     if (status == MODEX_OK && hosts->here)
         status = put_bundles(hosts, &hosts->neighbours[0], MDX_MSG_SPREAD);
     for (int i = 1; status == MODEX_OK && i <= hosts->child_count; i++)
-        status = skip_to(hosts, &hosts->neighbours[i].link, MDX_MSG_SPREAD);
+        status = await(hosts, &hosts->neighbours[i].link, MDX_MSG_SPREAD);
     return status;
 }
 
@@ -341,8 +421,12 @@ static modex_status_t prepare_host(struct mdx_other_hosts *hosts, int host, stru
         mdx_write(&through->registrations, mdx_buffer_span(&registration));
     }
     mdx_buffer_free(&registration);
-    if (status == MODEX_OK && host != hosts->here && hosts->job->peers == 0)
-        status = mdx_made_up_entry(hosts->job, host, codec, &through->entries);
+    size_t start = hosts->stream.size;
+    if (status == MODEX_OK && hosts->job->peers == 0)
+        status = mdx_made_up_entry(hosts->job, host, codec, &hosts->stream);
+    if (status == MODEX_OK && host != hosts->here && hosts->stream.size > start)
+        mdx_write(&through->entries,
+                  mdx_span(hosts->stream.data + start, hosts->stream.size - start));
     return through->registrations.failed ? mdx_no_memory() : status;
 }
 
@@ -363,7 +447,8 @@ modex_status_t mdx_other_hosts_open(struct mdx_other_hosts *hosts,
                                     const struct mdx_made_up_job *job, int here)
 {
     struct mdx_codec codec = {0};
-    *hosts = (struct mdx_other_hosts){.job = job, .here = here, .listener = -1};
+    *hosts = (struct mdx_other_hosts){
+        .job = job, .here = here, .listener = -1, .followers = {{.fd = -1}, {.fd = -1}}};
     for (size_t i = 0; i < MDX_COUNT(hosts->neighbours); i++) {
         hosts->neighbours[i].link.fd = -1;
         mdx_tag_write(&hosts->neighbours[i].entries, (struct mdx_tag){.kind = MDX_ALLGATHER});
@@ -382,5 +467,8 @@ void mdx_other_hosts_close(struct mdx_other_hosts *hosts)
         mdx_buffer_free(&hosts->neighbours[i].registrations);
         mdx_buffer_free(&hosts->neighbours[i].entries);
     }
+    for (size_t i = 0; i < MDX_COUNT(hosts->followers); i++)
+        close_link(&hosts->followers[i]);
+    mdx_buffer_free(&hosts->stream);
     mdx_close(&hosts->listener);
 }

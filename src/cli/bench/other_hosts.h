@@ -6,7 +6,7 @@
 #include "cli/bench/made_up_job.h"
 #include "format/contact.h"
 #include "overlay/cipher.h"
-#include "overlay/tree.h"
+#include "overlay/pipeline.h"
 
 /* Our end of a link, which never breaks. */
 struct mdx_played_link {
@@ -31,6 +31,8 @@ struct mdx_other_hosts {
         struct mdx_buffer entries;
     } neighbours[1 + MDX_FAN_OUT];
     int child_count;
+    struct mdx_buffer stream;            /* every host's entry */
+    struct mdx_played_link followers[2]; /* of host 1, in a pipeline */
     uint64_t connections, bytes_from_hub, bytes_to_hub;
 };
 
