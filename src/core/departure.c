@@ -235,8 +235,10 @@ static bool ended_wrongly(struct mdx_core *core, const struct mdx_rank *rank, bo
     if (has_finalized(core, rank) || is_explained(core, rank))
         return false;
     const struct mdx_spawned *spawned = rank->job->spawned;
+    /* A first job that has spawned is past any init that would wait for all its ranks. */
+    bool others_may_wait = rank->job->unseen_waiters > 0 && (spawned || core->spawning.jobs == 0);
     bool may_be_awaited =
-        !rank->joined && (rank->job->unseen_waiters > 0 || (spawned && spawned->request.awaited));
+        !rank->joined && (others_may_wait || (spawned && spawned->request.awaited));
     if (has_failed(rank) || !rank->ending.known)
         return rank->joined || may_be_awaited || core->failure.ranks_told ||
                is_our_child(core, rank);

@@ -85,6 +85,17 @@ def test_grace_holds_the_culprit_back_from_a_launcher_that_would_kill_at_once():
     assert (done.returncode, done.stdout) == (3, "saved\n")
 
 
+def test_without_grace_a_rank_that_will_not_end_is_left_to_the_launcher():
+    script = """
+        import signal
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        init1(); barrier()
+        time.sleep(100) if RANK else os.kill(os.getpid(), signal.SIGSEGV)"""
+    done = under("hydra4", *EXEC, *python_rank(script), hosts=(0, 1), timeout=25)
+    assert done.returncode in (11, 139, 255)
+    assert our_lines(done) == ["rank 0 on n1 was killed by signal 11 (SIGSEGV) without finalizing"]
+
+
 def test_a_rank_that_fails_after_finalize_ends_no_other():
     script = 'init1(); barrier(); finalize(); RANK and os._exit(2); time.sleep(1); say("results")'
     done = modex_run(3, *python_rank(script))
@@ -138,4 +149,5 @@ def test_a_host_whose_ranks_have_finalized_still_serves_names():
 
 def test_the_time_limit():
     done = modex_run(2, "--time-limit", 0.3, "sleep", 100)
-    assert (done.returncode, our_lines(done)) == (1, ["the job has reached its time limit of 0.3 s"])
+    assert done.returncode == 1
+    assert our_lines(done) == ["the job has reached its time limit of 0.3 s"]

@@ -1,9 +1,9 @@
 """A launcher sees each task end when and as it would without modex exec.
 
 Each row is a job of three tasks on two hosts, in which one task does something. It runs with and
-without modex, and the two must agree in status, in which tasks live on, in what the launcher says of
-each task, and in output. The others linger for longer than a launcher takes to act, so a task whose
-end is held back shows as a survivor.
+without modex, and the two must agree in status, in which tasks live on, in what the launcher says
+of each task, and in output. The others linger for longer than a launcher takes to act, so a task
+whose end is held back shows as a survivor.
 """
 
 import functools
@@ -51,7 +51,7 @@ LAUNCHES = {
 FAILURE = "any but 0"
 HANG = "without modex the others wait for ever"
 MAY_HANG = "the others may wait for it inside their MPI, and the launcher would leave them to it"
-EXITS_3 = (3, [], "0: Exited with exit code 1, 1: Exited with exit code 1, 2: Exited with exit code 3")
+EXITS_3 = (3, [], "0: {0} 1, 1: {0} 1, 2: {0} 3".format("Exited with exit code"))
 CRASHES = (139, [], "0: Killed, 1: Killed, 2: Segmentation fault")
 # By launcher and row: the outcome under modex, where that rightly differs, and why.
 DIFFERENCES = {
@@ -78,7 +78,8 @@ def task():
     flags = run("pkg-config", "--cflags", "--libs", "pmix")
     need(flags.returncode == 0, "libpmix's headers")
     binary = BUILD / "tests/task"
-    ok(run("cc", "-D_GNU_SOURCE", "-o", binary, ROOT / "tests/runtime/task.c", *flags.stdout.split()))
+    source = ROOT / "tests/runtime/task.c"
+    ok(run("cc", "-D_GNU_SOURCE", "-o", binary, source, *flags.stdout.split()))
     return binary
 
 
