@@ -63,7 +63,7 @@ def test_every_function_is_documented():
 
 
 def test_every_variable_is_documented():
-    variables = set(re.findall(r'"(MODEX_[A-Z_]+)(?:"|=%)', sources()))
+    variables = set(re.findall(r'"(MODEX_[A-Z_]*[A-Z])(?:"|=%)', sources()))
     variables -= set(re.findall(r"MODEX_\w+", text("include/modex.h").partition("typedef enum")[2]))
     assert "MODEX_LIBPMIX" in variables
     for page in ("man/modex.1", "docs/command.md"):
