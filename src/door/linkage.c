@@ -233,9 +233,10 @@ static void examine(struct mdx_span program, const char *folder, struct mdx_link
     /* Only our own loader is known to take that option. Unlike the kernel, it leaves a symbolic
      * link in $ORIGIN. */
     struct mdx_phrase loader = loader_of(path);
+    char resolved[PATH_MAX];
     if (*loader.text && strcmp(loader.text, loader_of("/proc/self/exe").text) == 0 &&
-        realpath(path, name))
-        ask_loader(loader.text, name, linkage);
+        realpath(path, resolved))
+        ask_loader(loader.text, resolved, linkage);
     if (!linkage->only_pmi && !*linkage->libpmix)
         look_beside(path, linkage->libpmix);
 }

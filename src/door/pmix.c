@@ -34,8 +34,8 @@ static modex_status_t fence(struct mdx_connection *connection,
     modex_status_t status = mdx_collective_enter(&door->collectives, connection, message);
     if (status != MODEX_UNSUPPORTED)
         return status;
-    tell(connection, (struct mdx_pmix_message){MDX_PMIX_ANSWER, message->ticket, .status = status},
-         -1);
+    tell(connection,
+         (struct mdx_pmix_message){MDX_PMIX_ANSWER, message->ticket, .status = (int)status}, -1);
     return MODEX_OK;
 }
 
@@ -67,8 +67,8 @@ static void answer(struct mdx_connection *connection, uint32_t ticket,
 {
     mdx_door_explain(connection->hub, request, status, value);
     tell(connection,
-         (struct mdx_pmix_message){MDX_PMIX_ANSWER, ticket, request->publisher, .status = status,
-                                   .body = value},
+         (struct mdx_pmix_message){MDX_PMIX_ANSWER, ticket, request->publisher,
+                                   .status = (int)status, .body = value},
          -1);
 }
 

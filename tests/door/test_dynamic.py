@@ -215,7 +215,9 @@ def test_a_fence_that_times_out_says_so_and_the_job_goes_on(peer):
     assert said == ["fence: late"] * 2 + ["next: ok"] * 4
 
 
-@pytest.mark.parametrize("library", ["libpmix.so.2", PEERS / "ompi5/lib/libpmix.so.2"], ids=["system", "5"])
+@pytest.mark.parametrize(
+    "library", ["libpmix.so.2", PEERS / "ompi5/lib/libpmix.so.2"], ids=["system", "5"]
+)
 def test_no_rank_takes_a_fence_that_timed_out_for_a_success(library):
     command = ["env", f"MODEX_LIBPMIX={library}", *EXEC, "env", f"LD_PRELOAD={library}"]
     need(library == "libpmix.so.2" or library.exists(), "ompi5")

@@ -239,7 +239,7 @@ def test_a_program_behind_a_symbolic_link_is_served_by_its_own_libpmix(tmp_path)
     library = libpmix("pmix6")["MODEX_LIBPMIX"]
     (tmp_path / "real").mkdir()
     (tmp_path / "real/own").symlink_to(library.parent)
-    source = "int main(void) { return puts(getenv(\"PMIX_VERSION\")) < 0; }"
+    source = 'int main(void) { return puts(getenv("PMIX_VERSION")) < 0; }'
     build = ["cc", "-include", "stdio.h", "-include", "stdlib.h", "-o", tmp_path / "real/program"]
     linking = ["-Wl,--no-as-needed,--allow-shlib-undefined,-rpath,$ORIGIN/own", library]
     ok(run(*build, *linking, "-xc", "-", input=source))

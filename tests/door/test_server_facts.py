@@ -99,7 +99,9 @@ def test_every_key_of_prrte(tmp_path):
     assert unexplained == {}
 
     def numbers(key, subjects):
-        return [[int(ours[asker, each, key].split(":")[1]) for each in subjects] for asker in (0, 3)]
+        return [
+            [int(ours[asker, each, key].split(":")[1]) for each in subjects] for asker in (0, 3)
+        ]
 
     assert numbers("pmix.nodeid", [f"rank{rank}" for rank in range(4)]) == [[0, 0, 0, 1]] * 2
     assert numbers("pmix.aldr", ["app0", "app1"]) == [[0, 2]] * 2
@@ -128,7 +130,8 @@ def pmi_facts(*wrapper):
     script = f"""
         def show(name, reply):
             for field in reply.keys() - {{"cmd", "msg"}}:
-                say(RANK, f"{{name}}.{{field}}", reply[field] if field != "rc" else reply[field] == "0")
+                value = reply[field] == "0" if field == "rc" else reply[field]
+                say(RANK, f"{{name}}.{{field}}", value)
         show("init", init1())
         for name in ("get_maxes", "get_appnum", "get_universe_size", "get_my_kvsname"):
             show(name, reply := pmi1(f"cmd={{name}}"))
@@ -152,7 +155,10 @@ def test_every_attribute_of_hydra():
 
 
 def need_hwloc():
-    need(run(sys.executable, "-c", "import ctypes; ctypes.CDLL('libhwloc.so.15')").returncode == 0, "hwloc")
+    need(
+        run(sys.executable, "-c", "import ctypes; ctypes.CDLL('libhwloc.so.15')").returncode == 0,
+        "hwloc",
+    )
 
 
 def test_the_topology_is_one_file_for_both_versions_of_pmi():
