@@ -145,11 +145,10 @@ static void forge_frame(struct scene *scene, const struct client *client, struct
 {
     struct mdx_span *choices = &scene->choices;
     static const uint8_t types[] = {
-        MDX_ARRIVE,          MDX_ARRIVE,    MDX_ASK,           MDX_ASK,
-        MDX_SUBSET,          MDX_WITHDRAW,  MDX_JOIN,          MDX_CONTACT,
-        MDX_BARRIER_PASSED,  MDX_NODE_MAP,  MDX_GATHERED,      MDX_GATHERED,
-        MDX_LAUNCHER_ANSWER, MDX_EXITED,    MDX_PROXY_FAILED,  MDX_EXITING,
-        MDX_JOIN_TIMED_OUT,  MDX_SPAWN_JOB, MDX_ARRIVE_BY_FILE};
+        MDX_ARRIVE,   MDX_ARRIVE,         MDX_REQUEST,         MDX_REQUEST,        MDX_SUBSET,
+        MDX_WITHDRAW, MDX_JOIN,           MDX_CONTACT,         MDX_BARRIER_PASSED, MDX_NODE_MAP,
+        MDX_GATHERED, MDX_GATHERED,       MDX_LAUNCHER_ANSWER, MDX_EXITED,         MDX_PROXY_FAILED,
+        MDX_EXITING,  MDX_JOIN_TIMED_OUT, MDX_SPAWN_JOB,       MDX_ARRIVE_BY_FILE};
     uint32_t pick = choose(choices, MDX_COUNT(types) + 1);
     struct mdx_frame frame = {.type = pick < MDX_COUNT(types) ? types[pick]
                                                               : (uint8_t)choose(choices, 256)};

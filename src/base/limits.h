@@ -39,6 +39,53 @@ enum {
     MDX_STATUS_MS = MDX_SWEEP_MS * 2 / 5,
     /* After a fatal fault, for the other hosts to have ended their ranks, beyond their grace. */
     MDX_OTHER_HOSTS_MS = 2 * MDX_PARENT_MS,
+    /* Ends the job: a round waits for a rank that has closed its connection, and has not exited. */
+    MDX_HANG_UP_MS = MDX_SWEEP_MS,
+    /* Word that a rank has joined PMIx may trail its exit. */
+    MDX_HELPER_LAG_MS = MDX_HANG_UP_MS / 5,
+    /* A spawned job that has ended is remembered until the ends of its ranks are judged. */
+    MDX_JOB_LINGER_MS = MDX_HANG_UP_MS + MDX_HELPER_LAG_MS,
+    /* Open MPI waits for a port in silence, so the notice comes sooner. */
+    MDX_CONNECT_NOTICE_MS = MDX_STALL_NOTICE_MS / 6,
+
+    /* ---- Ending a job that has failed ---- */
+    /* For a launcher to act on what it has seen: to take a task's status, kill the other tasks,
+     * or pass a barrier that all have entered. */
+    MDX_LAUNCHER_MS = 1000,
+    /* For a signal or a status to have reached every host. */
+    MDX_SIGNAL_MS = MDX_LAUNCHER_MS / 10,
+    /* For a line to be printed before a launcher steps in, which drops what it still holds. */
+    MDX_OUTPUT_MS = MDX_LAUNCHER_MS / 5,
+    /* For a barrier that other hosts may never enter. */
+    MDX_LAST_BARRIER_MS = 2 * MDX_LAUNCHER_MS,
+    /* For a launcher to kill us, once it has been told to. */
+    MDX_AWAIT_KILL_MS = 3 * MDX_LAUNCHER_MS,
+    /* For its answer to a finalize or an abort. */
+    MDX_GOODBYE_MS = 5 * MDX_LAUNCHER_MS,
+    /* For ranks to act on an error before they are ended. */
+    MDX_HANDLE_MS = MDX_LAUNCHER_MS * 3 / 2,
+    /* For a rank that has left the job to say why. */
+    MDX_LAST_WORDS_MS = MDX_HANDLE_MS,
+
+    /* ---- The same, through the launcher ---- */
+    MDX_SHORTEST_POLL_MS = MDX_LAUNCHER_MS / 10,
+    MDX_GRACE_POLL_MS = MDX_LAUNCHER_MS,
+    /* For word of another host's fault, or for the launcher's kill. */
+    MDX_UNTOLD_MS = MDX_LAUNCHER_MS / 2,
+    /* For the host of a missing rank, which can say more than the others can. */
+    MDX_HEAD_START_MS = MDX_LAUNCHER_MS,
+    MDX_UNTOLD_TIME_OUT_MS = MDX_HEAD_START_MS + MDX_OUTPUT_MS,
+
+    /* ---- A rank and its hub ---- */
+    /* A listener's user shows only once it takes the connection. Giving up costs one more look for
+     * rank 0, and nothing else. */
+    MDX_ELECTION_RETRY_MS = 1000,
+    /* After a time-out, one more look for rank 0 finds the cause to report. */
+    MDX_LAST_TRY_MS = 200,
+    /* Past the user's time-out, the hub is to say who is missing. So often, the rank looks whether
+     * it is stopped; so long, it waits for one that runs. */
+    MDX_HUB_CHECK_MS = 2 * MDX_SWEEP_MS,
+    MDX_HUB_OVERTIME_MS = MDX_STALL_NOTICE_MS,
 };
 
 #endif

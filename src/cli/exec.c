@@ -9,7 +9,6 @@
 #include "bootstrap/backends.h"
 #include "cli/job_options.h"
 #include "client/join.h"
-#include "client/proxy.h"
 #include "launcher/detection.h"
 #include "launcher/gather.h"
 #include "runtime/wrappers.h"

@@ -2,6 +2,7 @@
 
 #include "base/descriptor.h"
 #include "base/identity.h"
+#include "base/limits.h"
 #include "base/socket.h"
 #include "base/text.h"
 #include "format/fault.h"
@@ -12,15 +13,14 @@
 #include <unistd.h>
 
 enum { READ_MOST = 1 << 20 };
-enum { HUB_CHECK_MS = 2000, HUB_OVERTIME_MS = 60000 };
 static const char whom[] = "this host's hub";
 
 struct mdx_wait mdx_wait_for_hub(uint32_t timeout_ms)
 {
     struct mdx_wait wait = mdx_wait_for(timeout_ms);
     if (timeout_ms) {
-        wait.deadline += HUB_CHECK_MS;
-        wait.overtime_ms = HUB_OVERTIME_MS;
+        wait.deadline += MDX_HUB_CHECK_MS;
+        wait.overtime_ms = MDX_HUB_OVERTIME_MS;
     }
     return wait;
 }
@@ -42,8 +42,8 @@ bool mdx_channel_extend(const struct mdx_channel *channel, struct mdx_wait *wait
 {
     if (wait->overtime_ms <= 0 || is_stopped(mdx_peer_process(channel->fd)))
         return false;
-    wait->overtime_ms -= HUB_CHECK_MS;
-    wait->deadline = mdx_wait_now(wait) + HUB_CHECK_MS;
+    wait->overtime_ms -= MDX_HUB_CHECK_MS;
+    wait->deadline = mdx_wait_now(wait) + MDX_HUB_CHECK_MS;
     return true;
 }
 

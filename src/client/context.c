@@ -292,9 +292,9 @@ static modex_status_t ask_hub(struct mdx_context *context, const struct mdx_requ
 {
     struct mdx_wait wait = mdx_wait_for_hub(request->timeout_ms);
     struct mdx_span body[] = {mdx_span(request->key.data, request->key.size + 1), request->value};
-    struct mdx_frame frame = {.type = MDX_ASK,
-                              .ask = {request->kind, request->scope.handle, request->timeout_ms,
-                                      .rank = (uint32_t)request->process}};
+    struct mdx_frame frame = {.type = MDX_REQUEST,
+                              .request = {request->kind, request->scope.handle, request->timeout_ms,
+                                          .rank = (uint32_t)request->process}};
     modex_status_t status =
         mdx_channel_send_parts(&context->client.channel, frame, body, MDX_COUNT(body), &wait);
     wait.interrupt = interrupt;

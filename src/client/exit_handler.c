@@ -1,5 +1,6 @@
 #include "client/exit_handler.h"
 
+#include "base/limits.h"
 #include "base/log.h"
 #include "bootstrap/backends.h"
 #include "core/blame.h"
@@ -11,18 +12,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum {
-    LAST_BARRIER_MS = 1000,
-    LINGER_MS = 200, /* for the others to read our bundle and print, before a launcher steps in */
-    FAILING_EXIT_MS = 2000,
-    AWAIT_KILL_MS = 3000,
-};
-
 /* With a handle still open, exiting is a round: the others learn of it if they are in another. */
 static void exit_with_others(struct mdx_context *context, int exit_code)
 {
     const struct mdx_settings *settings = &context->client.settings;
-    struct mdx_wait wait = mdx_wait_for(exit_code ? FAILING_EXIT_MS : settings->timeout_ms);
+    struct mdx_wait wait = mdx_wait_for(exit_code ? MDX_LAST_BARRIER_MS : settings->timeout_ms);
     char notice[160];
     snprintf(notice, sizeof notice,
              "rank %d is exiting without modex_finalize, and waits for the other ranks to end",
@@ -50,7 +44,7 @@ static void read_pending_failure(struct mdx_client *client, struct mdx_wait *wai
 static bool settle_failure(struct mdx_context *context, int exit_code)
 {
     struct mdx_client *client = &context->client;
-    struct mdx_wait wait = mdx_wait_for(LAST_BARRIER_MS);
+    struct mdx_wait wait = mdx_wait_for(MDX_LAUNCHER_MS);
     read_pending_failure(client, &wait);
     /* A host that comes to a fence that Slurm has given up waits for ever. */
     bool timed_out = context->failure == MODEX_TIMED_OUT && !client->bootstrap.uplink.gave_up;
@@ -58,7 +52,7 @@ static bool settle_failure(struct mdx_context *context, int exit_code)
     bool stranded =
         !joined || (client->layout.host_count > 1 && client->channel.reach == MDX_STRANDED);
     bool met = joined && mdx_barrier_finish(&client->bootstrap.uplink, &wait) == MODEX_OK;
-    mdx_sleep_ms(LINGER_MS);
+    mdx_sleep_ms(MDX_OUTPUT_MS);
     if (stranded && !timed_out)
         mdx_uplink_abort(&client->bootstrap.uplink, exit_code ? exit_code : 1);
     return met && !stranded && !timed_out;
@@ -96,7 +90,7 @@ void mdx_handle_exit(struct mdx_context *context, int exit_code)
 void mdx_abandon_job(struct mdx_context *context, const char *reason, bool is_waiting)
 {
     struct mdx_client *client = &context->client;
-    struct mdx_wait wait = mdx_wait_for(AWAIT_KILL_MS);
+    struct mdx_wait wait = mdx_wait_for(MDX_AWAIT_KILL_MS);
     struct mdx_frame frame = {
         .type = MDX_ABANDON, .body = mdx_span(reason, reason ? strnlen(reason, MDX_ERROR_MAX) : 0)};
     bool has_hub = client->channel.fd >= 0;
@@ -114,7 +108,7 @@ void mdx_abandon_job(struct mdx_context *context, const char *reason, bool is_wa
 
 static bool abort_through_hub(struct mdx_context *context, int status, struct mdx_span message)
 {
-    struct mdx_wait wait = mdx_wait_for(AWAIT_KILL_MS);
+    struct mdx_wait wait = mdx_wait_for(MDX_AWAIT_KILL_MS);
     struct mdx_frame frame = {.type = MDX_ABORT, .abort.code = (uint32_t)status, .body = message};
     return context->client.channel.fd >= 0 &&
            mdx_channel_send(&context->client.channel, &frame, &wait) == MODEX_OK &&
@@ -125,7 +119,7 @@ static bool abort_through_hub(struct mdx_context *context, int status, struct md
 static bool abort_unsupervised(struct mdx_context *context, int status, struct mdx_span message)
 {
     struct mdx_client *client = &context->client;
-    mdx_sleep_ms(LINGER_MS); /* Hydra drops output that it has not passed on yet */
+    mdx_sleep_ms(MDX_OUTPUT_MS); /* Hydra drops output that it has not passed on yet */
     return mdx_uplink_abort(&client->bootstrap.uplink, status) ||
            (client->bootstrap.ops != &mdx_bootstrap_callback &&
             abort_through_hub(context, status, message) && client->hub.hub);
@@ -147,6 +141,6 @@ void mdx_abort_job(struct mdx_context *context, int status, const char *message)
     if (!asked && context && context->client.bootstrap.size > 1)
         asked = abort_unsupervised(context, status, text);
     if (asked)
-        mdx_sleep_ms(AWAIT_KILL_MS);
+        mdx_sleep_ms(MDX_AWAIT_KILL_MS);
     _exit(mdx_exit_code(status));
 }

@@ -17,14 +17,6 @@
 #include <unistd.h>
 #include <xxhash.h>
 
-/* A listener's user shows only once it takes the connection. Giving up costs one more look for
- * rank 0, and nothing else. */
-enum { ELECTION_RETRY_MS = 1000 };
-/* The least that is left for the launcher's barriers after a time-out has come close. */
-enum { LAST_STEP_MS = 2000 };
-/* After a time-out, one more look for rank 0 finds the cause to report. */
-enum { LAST_TRY_MS = 200 };
-
 struct joining {
     struct mdx_client *client;
     const struct mdx_supervisor *supervisor;
@@ -144,7 +136,7 @@ static modex_status_t enter_hub(const struct joining *joining, const char *addre
 static modex_status_t elect_hub(struct joining *joining, const char *key)
 {
     char address[sizeof "modex-host-" + MDX_TOKEN_LENGTH];
-    struct mdx_wait brief = mdx_wait_for(ELECTION_RETRY_MS);
+    struct mdx_wait brief = mdx_wait_for(MDX_ELECTION_RETRY_MS);
     int listener;
     snprintf(address, sizeof address, "modex-host-%s", key);
     modex_status_t status = mdx_listen(address, &listener);
@@ -237,7 +229,7 @@ static modex_status_t find_root(struct joining *joining, bool last_try)
 {
     struct mdx_wait *wait = joining->wait;
     if (last_try)
-        wait->deadline = mdx_wait_now(wait) + LAST_TRY_MS;
+        wait->deadline = mdx_wait_now(wait) + MDX_LAST_TRY_MS;
     for (bool found = false;; found = true) {
         modex_status_t status = obtain_contact(joining);
         if (wait->preempted || (found && status == MODEX_TIMED_OUT))
@@ -263,8 +255,9 @@ static void renew_deadline(const struct joining *joining)
 {
     struct mdx_wait *wait = joining->wait;
     if (wait->deadline != MDX_NEVER)
-        wait->deadline = mdx_wait_now(wait) +
-                         (joining->timeout_ms > LAST_STEP_MS ? joining->timeout_ms : LAST_STEP_MS);
+        wait->deadline =
+            mdx_wait_now(wait) +
+            (joining->timeout_ms > MDX_LAST_BARRIER_MS ? joining->timeout_ms : MDX_LAST_BARRIER_MS);
 }
 
 static modex_status_t pass_barrier(const struct joining *joining)
@@ -319,7 +312,7 @@ static modex_status_t follow(struct joining *joining, const struct mdx_frame *or
 /* The hub tells the host's other ranks, which would otherwise wait for the layout. */
 static modex_status_t report_failure(const struct joining *joining, modex_status_t status)
 {
-    struct mdx_wait wait = mdx_wait_for(LAST_STEP_MS);
+    struct mdx_wait wait = mdx_wait_for(MDX_LAST_BARRIER_MS);
     char cause[MDX_ERROR_MAX];
     snprintf(cause, sizeof cause, "%s", mdx_error());
     struct mdx_frame frame = {

@@ -63,7 +63,7 @@ void mdx_core_forget(struct mdx_core *core, const void *client)
                 round->places[index].waiter.client = NULL;
     struct mdx_rank *rank;
     TAILQ_FOREACH (rank, &core->ranks, next)
-        if (rank->parting == client)
-            rank->parting = NULL;
+        if (rank->exiting == client)
+            rank->exiting = NULL;
     mdx_request_forget(core, client);
 }

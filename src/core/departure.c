@@ -7,12 +7,6 @@
 
 #include <signal.h>
 
-enum {
-    HANG_UP_MS = 1000,    /* for the exit status of a rank whose connection has closed */
-    HELPER_LAG_MS = 200,  /* word that a rank has joined PMIx may trail its exit */
-    LAST_WORDS_MS = 1500, /* for a rank that has left the job to say why */
-};
-
 static void set_state(struct mdx_core *core, struct mdx_rank *rank, enum mdx_rank_state state)
 {
     core->hung_up += (state == MDX_RANK_HUNG_UP) - (rank->state == MDX_RANK_HUNG_UP);
@@ -184,7 +178,7 @@ static const struct mdx_rank *first_awaited(struct mdx_core *core)
             const struct mdx_rank *rank = round->group->local[index];
             bool awaited = here || (round->awaited_elsewhere && !round->places[index].present);
             if (awaited && rank->state != MDX_RANK_RUNNING && left_before(rank, first) &&
-                (rank->state == MDX_RANK_ENDED || mdx_is_due(core, rank->since + HANG_UP_MS)))
+                (rank->state == MDX_RANK_ENDED || mdx_is_due(core, rank->since + MDX_HANG_UP_MS)))
                 first = rank;
         }
     }
@@ -192,11 +186,11 @@ static const struct mdx_rank *first_awaited(struct mdx_core *core)
 }
 
 /* Ranks that exit with a handle open wait for each other. */
-static bool someone_is_parting(const struct mdx_core *core)
+static bool someone_is_exiting(const struct mdx_core *core)
 {
     const struct mdx_rank *rank;
     TAILQ_FOREACH (rank, &core->ranks, next)
-        if (rank->parting)
+        if (rank->exiting)
             return true;
     return false;
 }
@@ -228,10 +222,10 @@ static bool may_be_missed(const struct mdx_core *core, const struct mdx_rank *ra
 }
 
 /* Whether ending was wrong even though no round is seen to wait for the rank. */
-static bool ended_wrongly(struct mdx_core *core, const struct mdx_rank *rank, bool parting)
+static bool ended_wrongly(struct mdx_core *core, const struct mdx_rank *rank, bool exiting)
 {
     if (!mdx_is_supervised(core) && !rank->ending.known)
-        return has_door_open(rank) || parting;
+        return has_door_open(rank) || exiting;
     if (has_finalized(core, rank) || is_explained(core, rank))
         return false;
     const struct mdx_spawned *spawned = rank->job->spawned;
@@ -243,7 +237,7 @@ static bool ended_wrongly(struct mdx_core *core, const struct mdx_rank *rank, bo
         return rank->joined || may_be_awaited || core->failure.ranks_told ||
                is_our_child(core, rank);
     if (may_be_awaited)
-        return mdx_is_due(core, rank->since + HELPER_LAG_MS);
+        return mdx_is_due(core, rank->since + MDX_HELPER_LAG_MS);
     /* As under Hydra and mpirun. */
     if (is_our_child(core, rank))
         return mdx_rank_has_mpi_open(rank) && (spawned || rank->job->size > 1);
@@ -288,7 +282,7 @@ static void blame_abandoner(struct mdx_core *core)
 {
     const struct mdx_rank *rank = core->abandoned.rank;
     if (mdx_is_supervised(core) && rank->state != MDX_RANK_ENDED && mdx_is_healthy(core) &&
-        !mdx_is_due(core, core->abandoned.at + LAST_WORDS_MS))
+        !mdx_is_due(core, core->abandoned.at + MDX_LAST_WORDS_MS))
         return;
     if (has_failed(rank))
         core->abandoned.fault.exit_code = (uint8_t)mdx_ending_status(rank->ending);
@@ -355,10 +349,10 @@ void mdx_departure_progress(struct mdx_core *core)
         return;
     const struct mdx_rank *awaited = mdx_is_healthy(core) ? first_awaited(core) : NULL;
     const struct mdx_rank *rank;
-    bool parting = someone_is_parting(core);
+    bool exiting = someone_is_exiting(core);
     TAILQ_FOREACH (rank, &core->ranks, next) {
         if (rank != awaited &&
-            (rank->state != MDX_RANK_ENDED || !ended_wrongly(core, rank, parting)))
+            (rank->state != MDX_RANK_ENDED || !ended_wrongly(core, rank, exiting)))
             continue;
         struct mdx_fault fault = blame(core, rank, rank == awaited);
         mdx_failure_raise(core, &fault);

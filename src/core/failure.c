@@ -1,15 +1,9 @@
 #include "core/failure.h"
 
+#include "base/limits.h"
 #include "core/blame.h"
 
 #include <signal.h>
-
-enum {
-    UNTOLD_MS = 500,           /* for word of another host's fault, or for the launcher's kill */
-    UNTOLD_TIME_OUT_MS = 1200, /* for each host to name its own missing ranks */
-    SIGNAL_MS = 100,           /* for a signal to the whole job to have reached this host */
-    HANDLE_MS = 1500,          /* for ranks to act on an error before they are ended */
-};
 
 void mdx_failure_raise(struct mdx_core *core, const struct mdx_fault *fault)
 {
@@ -104,7 +98,7 @@ static bool is_cause_clear(struct mdx_core *core)
             mdx_fault_word(fault, core);
             return true;
         }
-    return mdx_is_due(core, core->failure.at + SIGNAL_MS);
+    return mdx_is_due(core, core->failure.at + MDX_SIGNAL_MS);
 }
 
 static void stop_ranks(struct mdx_core *core)
@@ -116,11 +110,11 @@ static void stop_ranks(struct mdx_core *core)
     if (timed_out)
         print_once(core);
     if (failure->reach != MDX_TOLD &&
-        !mdx_is_due(core, failure->at + (timed_out ? UNTOLD_TIME_OUT_MS : UNTOLD_MS)))
+        !mdx_is_due(core, failure->at + (timed_out ? MDX_UNTOLD_TIME_OUT_MS : MDX_UNTOLD_MS)))
         return;
     print_once(core);
     if (!failure->ranks_told || failure->fault.status == MODEX_PEER_LOST ||
-        core->ended == core->rank_count || mdx_is_due(core, failure->at + HANDLE_MS))
+        core->ended == core->rank_count || mdx_is_due(core, failure->at + MDX_HANDLE_MS))
         enter(core, MDX_STOPPING);
 }
 

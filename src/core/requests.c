@@ -1,11 +1,10 @@
 #include "core/requests.h"
 
+#include "base/limits.h"
 #include "core/round.h"
 #include "core/transport.h"
 
 #include <stdlib.h>
-
-enum { CONNECT_NOTICE_MS = 10000 };
 
 enum { THIS_HOST = -1 };
 
@@ -530,8 +529,8 @@ static void give_notice(struct mdx_core *core, const struct mdx_request *request
 static void watch(struct mdx_core *core, struct mdx_held_request *held)
 {
     uint32_t patience = core->settings.stall_ms;
-    if (patience > CONNECT_NOTICE_MS && is_open_mpi_connecting(&held->request))
-        patience = CONNECT_NOTICE_MS;
+    if (patience > MDX_CONNECT_NOTICE_MS && is_open_mpi_connecting(&held->request))
+        patience = MDX_CONNECT_NOTICE_MS;
     if (mdx_is_due(core, held->deadline)) {
         struct mdx_fault late = describe_wait(core, &held->request, "timed out waiting");
         give_up(core, held, late.status, late.text);

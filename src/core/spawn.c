@@ -1,5 +1,6 @@
 #include "core/spawn.h"
 
+#include "base/limits.h"
 #include "core/departure.h"
 #include "core/failure.h"
 #include "core/group.h"
@@ -8,9 +9,6 @@
 
 #include <limits.h>
 #include <stdlib.h>
-
-/* Longer than departure.c takes to judge a rank's end. */
-enum { LINGER_MS = 1200 };
 
 static bool is_root(const struct mdx_core *core)
 {
@@ -259,7 +257,7 @@ static void advance(struct mdx_core *core, struct mdx_job *job)
         break;
     case MDX_SPAWNED_OVER:
         if (mdx_is_healthy(core) && job->ended == job->local_size &&
-            mdx_is_due(core, spawned->since + LINGER_MS) && mdx_job_rest(core, job))
+            mdx_is_due(core, spawned->since + MDX_JOB_LINGER_MS) && mdx_job_rest(core, job))
             set_state(core, job, MDX_SPAWNED_RESTING);
         break;
     case MDX_SPAWNED_RESTING:

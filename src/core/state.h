@@ -45,7 +45,7 @@ struct mdx_rank {
     bool signalled;            /* has been asked from outside to end */
     bool noticed;              /* its end has been said, though it is no fault */
     struct mdx_ending_of_rank ending;
-    void *parting; /* the client that waits, in its exit handler, for the other ranks to end */
+    void *exiting; /* the client that waits, in its exit handler, for the other ranks to end */
 };
 
 enum mdx_spawned_state {

@@ -1,5 +1,6 @@
 #include "fallback/launcher.h"
 
+#include "base/limits.h"
 #include "base/log.h"
 #include "core/core.h"
 #include "core/stall.h"
@@ -9,11 +10,7 @@
 
 enum {
     STEADY_POLLS = 8,
-    SHORTEST_POLL_MS = 100,
-    GRACE_POLL_MS = 1000,
     GRACE_POLL_SHARE = 64, /* of the job's age, which keeps the polls of a long job few */
-    LAPSE_SLACK_MS = 1000,
-    HEAD_START_MS = 1000, /* for the host of a missing rank, which can say more than we can */
 };
 
 enum barrier_state {
@@ -122,7 +119,7 @@ static bool poll_is_due(struct launcher *launcher)
     if (!mdx_is_supervised(launcher->core) || patience == 0 || clock_is_shared(launcher))
         return false;
     unsigned polls = launcher->polls;
-    int64_t interval = (int64_t)mdx_max(patience / 2, SHORTEST_POLL_MS)
+    int64_t interval = (int64_t)mdx_max(patience / 2, MDX_SHORTEST_POLL_MS)
                        << (polls < STEADY_POLLS ? 0 : mdx_min(polls - STEADY_POLLS + 1, 24));
     return interval < optional_barrier_window(launcher) &&
            mdx_is_due(launcher->core, launcher->last_at + interval);
@@ -132,7 +129,8 @@ static bool poll_is_due(struct launcher *launcher)
  * ranks no time. So with --grace, polls never stop. */
 static bool grace_poll_is_due(struct launcher *launcher)
 {
-    int64_t interval = GRACE_POLL_MS + (launcher->last_at - launcher->opened_at) / GRACE_POLL_SHARE;
+    int64_t interval =
+        MDX_GRACE_POLL_MS + (launcher->last_at - launcher->opened_at) / GRACE_POLL_SHARE;
     int64_t most = optional_barrier_window(launcher) / 2;
     return launcher->core->settings.has_grace &&
            mdx_is_due(launcher->core, launcher->last_at + (interval < most ? interval : most));
@@ -185,7 +183,7 @@ static void progress(void *context)
     struct mdx_core *core = launcher->core;
     uint32_t limit = launcher->proxies.barrier_limit_ms;
     if (launcher->state == CARRYING_LEAVE && limit && core->ended == core->rank_count &&
-        mdx_is_due(core, launcher->last_at + limit + LAPSE_SLACK_MS))
+        mdx_is_due(core, launcher->last_at + limit + MDX_LAUNCHER_MS))
         end_well(launcher);
     if (core->life >= MDX_STOPPING)
         launcher->state = CLOSED;
@@ -244,7 +242,7 @@ static void watch(void *context, struct mdx_round *round)
     }
     int64_t deadline = mdx_stall_due(core, round, MDX_FOR_TIME_OUT, &report);
     if (deadline != MDX_NEVER &&
-        mdx_is_due(core, deadline + (mdx_is_supervised(core) ? HEAD_START_MS : 0))) {
+        mdx_is_due(core, deadline + (mdx_is_supervised(core) ? MDX_HEAD_START_MS : 0))) {
         struct mdx_fault fault = blame_another_host(core, &report);
         mdx_failure_raise(core, &fault);
         return;
@@ -370,8 +368,8 @@ static modex_status_t forward(void *context, int host, uint32_t number,
     if (launcher->asked || (launcher->state != IDLE && launcher->state != CLOSED))
         return MODEX_BAD_STATE;
     struct mdx_frame frame = {
-        .type = MDX_ASK_LAUNCHER,
-        .ask.kind = request->kind,
+        .type = MDX_LAUNCHER_REQUEST,
+        .request.kind = request->kind,
         .body = mdx_span(request->key.data, request->key.size + 1 + request->value.size)};
     if (!launcher->proxies.send(launcher->proxies.context, 0, &frame))
         return mdx_fail(MODEX_PEER_LOST, "this host's way to the launcher has ended");

@@ -1,11 +1,10 @@
 #include "fallback/proxy.h"
 
+#include "base/limits.h"
 #include "base/log.h"
 #include "format/node_map.h"
 #include "launcher/detection.h"
 #include "launcher/gather.h"
-
-enum { LAST_BUNDLE_MS = 2000 };
 
 struct carrying {
     struct mdx_proxy *proxy;
@@ -45,7 +44,7 @@ static modex_status_t carry(struct mdx_proxy *proxy, struct mdx_span bundle, str
 /* The other hosts read it when they reach the barrier, which may be long after we have gone. */
 static void publish_last_bundle(struct mdx_uplink *uplink, struct mdx_span bundle)
 {
-    struct mdx_wait wait = mdx_wait_for(LAST_BUNDLE_MS);
+    struct mdx_wait wait = mdx_wait_for(MDX_LAST_BARRIER_MS);
     if (mdx_publish(uplink, bundle, &wait) != MODEX_OK ||
         mdx_barrier_enter(uplink, &wait) != MODEX_OK)
         mdx_trace("cannot tell the other hosts: %s", mdx_error());
@@ -68,7 +67,8 @@ static modex_status_t ask_launcher(struct mdx_proxy *proxy, const struct mdx_fra
 
 bool mdx_proxy_is_order(const struct mdx_frame *frame)
 {
-    return frame->type == MDX_CARRY || frame->type == MDX_FOLLOW || frame->type == MDX_ASK_LAUNCHER;
+    return frame->type == MDX_CARRY || frame->type == MDX_FOLLOW ||
+           frame->type == MDX_LAUNCHER_REQUEST;
 }
 
 modex_status_t mdx_proxy_obey(struct mdx_proxy *proxy, const struct mdx_frame *order,
@@ -76,7 +76,7 @@ modex_status_t mdx_proxy_obey(struct mdx_proxy *proxy, const struct mdx_frame *o
 {
     if (order->type == MDX_FOLLOW)
         return mdx_barrier_enter(proxy->uplink, wait);
-    if (order->type == MDX_ASK_LAUNCHER)
+    if (order->type == MDX_LAUNCHER_REQUEST)
         return ask_launcher(proxy, order, wait);
     if (!order->carry.last)
         return carry(proxy, order->body, wait);

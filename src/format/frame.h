@@ -20,7 +20,7 @@ enum mdx_frame_type {
     MDX_WELCOME = 2,         /* with the layout's descriptor */
     MDX_ARRIVE = 3,          /* body: records */
     MDX_RESULT = 4,          /* with the table's descriptor, unless the round was empty */
-    MDX_ASK = 6,             /* body: a key, NUL, a value */
+    MDX_REQUEST = 6,         /* body: a key, NUL, a value */
     MDX_ANSWER = 7,          /* body: the value, or a sentence */
     MDX_ABORT = 8,           /* body: a message */
     MDX_SUBSET = 9,          /* body: a name, NUL, the members. Answered by a welcome */
@@ -47,12 +47,12 @@ enum mdx_frame_type {
     MDX_FALLBACK = 27,        /* body, for the leader only: the host's registration */
 
     /* The launcher transport. */
-    MDX_CARRY = 28,           /* body: the host's bundle */
-    MDX_FOLLOW = 29,          /* enter the launcher's barrier */
-    MDX_AGAIN = 30,           /* the bundles need one more barrier */
-    MDX_GATHERED = 31,        /* body: each host's bundle behind its 64-bit length */
-    MDX_ASK_LAUNCHER = 36,    /* to the leader, as MDX_ASK */
-    MDX_LAUNCHER_ANSWER = 37, /* as MDX_ANSWER */
+    MDX_CARRY = 28,            /* body: the host's bundle */
+    MDX_FOLLOW = 29,           /* enter the launcher's barrier */
+    MDX_AGAIN = 30,            /* the bundles need one more barrier */
+    MDX_GATHERED = 31,         /* body: each host's bundle behind its 64-bit length */
+    MDX_LAUNCHER_REQUEST = 36, /* to the leader, as MDX_REQUEST */
+    MDX_LAUNCHER_ANSWER = 37,  /* as MDX_ANSWER */
 
     /* Within one installation of the modex program. */
     MDX_START = 32,        /* body: the rank's variables, each ended by NUL; with its PMI socket */
@@ -104,7 +104,7 @@ struct mdx_frame {
         } fail;
         struct {
             uint32_t kind, handle, timeout_ms, rank;
-        } ask;
+        } request;
         struct {
             uint32_t status;
         } answer;

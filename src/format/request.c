@@ -68,8 +68,8 @@ modex_status_t mdx_launcher_can_answer(const struct mdx_request *request)
 
 struct mdx_request mdx_frame_request(const struct mdx_frame *frame)
 {
-    struct mdx_request request = {.kind = (enum mdx_request_kind)frame->ask.kind,
-                                  .timeout_ms = frame->ask.timeout_ms,
+    struct mdx_request request = {.kind = (enum mdx_request_kind)frame->request.kind,
+                                  .timeout_ms = frame->request.timeout_ms,
                                   .value = frame->body};
     request.key = mdx_read_token(&request.value, '\0');
     return request;

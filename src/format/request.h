@@ -63,7 +63,7 @@ struct mdx_request {
     int publisher; /* of the name that a look-up has found; set for the answer */
 };
 
-/* The request of an MDX_ASK, without its scope and process. */
+/* The request of an MDX_REQUEST, without its scope and process. */
 struct mdx_request mdx_frame_request(const struct mdx_frame *frame);
 /* As it goes from one hub to another, or between a hub and its PMIx server. */
 void mdx_request_write(struct mdx_buffer *out, const struct mdx_request *request);

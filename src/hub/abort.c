@@ -1,16 +1,15 @@
 #include "hub/abort.h"
 
+#include "base/limits.h"
 #include "base/socket.h"
 
 #include <poll.h>
 #include <signal.h>
 #include <unistd.h>
 
-enum { ABORTER_EXIT_MS = 100 };
-
 void mdx_hub_end_ranks(const struct mdx_hub *hub, int exit_code)
 {
-    mdx_sleep_ms(ABORTER_EXIT_MS); /* so that the launcher sees its status first */
+    mdx_sleep_ms(MDX_SIGNAL_MS); /* so that the launcher sees its status first */
     for (int index = 0; index < hub->core.layout.local_size; index++) {
         const struct mdx_connection *proxy = hub->proxies[index];
         if (!proxy || proxy->rank == hub->config.own_rank ||

@@ -61,7 +61,7 @@ static void release_exiting_ranks(struct mdx_hub *hub)
         const struct mdx_rank *rank;
         TAILQ_FOREACH (rank, &hub->core.ranks, next)
             if ((rank->process == hub->config.own_rank) == own)
-                hand_over((struct mdx_waiter){.client = rank->parting},
+                hand_over((struct mdx_waiter){.client = rank->exiting},
                           (struct mdx_delivery){.table = -1});
     }
 }

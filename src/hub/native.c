@@ -70,10 +70,10 @@ static void ask(struct mdx_connection *connection, const struct mdx_frame *frame
 {
     const struct mdx_group *group = client_of(connection)->group;
     struct mdx_request request = mdx_frame_request(frame);
-    request.scope = mdx_round_scope(group, (struct mdx_tag){.handle = frame->ask.handle});
+    request.scope = mdx_round_scope(group, (struct mdx_tag){.handle = frame->request.handle});
     request.process = !mdx_request_is_fetch(request.kind) ? connection->rank
-                      : frame->ask.rank < (uint32_t)group->layout.size
-                          ? mdx_group_process(group, (int)frame->ask.rank)
+                      : frame->request.rank < (uint32_t)group->layout.size
+                          ? mdx_group_process(group, (int)frame->request.rank)
                           : -1;
     mdx_request_ask(mdx_hub_core(connection->hub), (struct mdx_waiter){.client = connection},
                     &request);
@@ -146,7 +146,7 @@ static void take_exiting(struct mdx_connection *connection, const struct mdx_fra
 {
     struct mdx_core *core = mdx_hub_core(connection->hub);
     mdx_rank_enter_door(core, connection->rank, MDX_DOOR_NATIVE);
-    mdx_local_rank(core, connection->rank)->parting = connection;
+    mdx_local_rank(core, connection->rank)->exiting = connection;
     mdx_rank_end(core, connection->rank,
                  (struct mdx_ending_of_rank){.known = true, .code = (uint8_t)frame->exited.code});
 }
@@ -204,7 +204,7 @@ static modex_status_t handle(struct mdx_connection *connection, const struct mdx
         return arrive(connection, frame);
     case MDX_ARRIVE_BY_FILE:
         return arrive_by_file(connection, *frame);
-    case MDX_ASK:
+    case MDX_REQUEST:
         ask(connection, frame);
         return MODEX_OK;
     case MDX_WITHDRAW:

@@ -3,13 +3,12 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/limits.h"
 #include "base/log.h"
 #include "launcher/loaded_mpi.h"
 
 #include <stdlib.h>
 #include <sys/socket.h>
-
-enum { GOODBYE_MS = 5000 };
 
 static const char *word(const struct mdx_pmi_uplink *pmi, const char *in_pmi1, const char *in_pmi2)
 {
@@ -145,7 +144,7 @@ static bool pmi_is_open(const struct mdx_uplink *uplink)
 static void pmi_abort(struct mdx_uplink *uplink, int status)
 {
     struct mdx_pmi_uplink *pmi = uplink->state;
-    struct mdx_wait wait = mdx_wait_for(GOODBYE_MS);
+    struct mdx_wait wait = mdx_wait_for(MDX_GOODBYE_MS);
     struct mdx_pmi_writer request = mdx_pmi_request(&pmi->channel, "abort");
     if (pmi->channel.pmi2) {
         mdx_pmi_add_text(&request, "isworld", "TRUE");
@@ -173,7 +172,7 @@ static void pmi_close(struct mdx_uplink *uplink, bool goodbye)
                 uplink->rank);
     mdx_close(&pmi->decoy);
     if (goodbye && goodbye_is_ours(pmi)) {
-        struct mdx_wait wait = mdx_wait_for(GOODBYE_MS);
+        struct mdx_wait wait = mdx_wait_for(MDX_GOODBYE_MS);
         struct mdx_pmi_writer request = mdx_pmi_request(&pmi->channel, "finalize");
         struct mdx_pmi_message reply;
         if (mdx_pmi_call(&pmi->channel, &request, word(pmi, "finalize_ack", "finalize-response"),

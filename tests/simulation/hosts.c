@@ -163,7 +163,7 @@ static void enter(void *context, enum mdx_life life)
     trace(simulation, "n%d enters life %d", host->number, life);
     if (!mdx_is_supervised(core)) {
         for (int index = 0; mdx_is_healthy(core) && index < core->layout.local_size; index++)
-            if (local_rank(host, index)->parting)
+            if (local_rank(host, index)->exiting)
                 make_rank_exit(local_rank(host, index), 0, draw(simulation, MS));
     } else if (life == MDX_STOPPING) {
         stop_ranks(host);

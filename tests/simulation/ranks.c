@@ -77,8 +77,8 @@ static void exit_unfinalized(struct rank *rank)
         return;
     }
     trace(rank->simulation, "rank %d waits in its exit handler", rank->number);
-    rank->parting = rank->frozen = true;
-    mdx_local_rank(core, rank->number)->parting = rank;
+    rank->exiting = rank->frozen = true;
+    mdx_local_rank(core, rank->number)->exiting = rank;
     mdx_rank_end(core, rank->number, (struct mdx_ending_of_rank){.known = true});
 }
 

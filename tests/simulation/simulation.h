@@ -126,7 +126,7 @@ struct rank {
     int asked_in;         /* the step of its last request */
     bool must_await;      /* it has published there */
     bool frozen;          /* it takes no more steps */
-    bool parting, told, exited;
+    bool exiting, told, exited;
     int64_t asleep_until;
 };
 

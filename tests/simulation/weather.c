@@ -8,11 +8,13 @@ static int draw_host(struct simulation *simulation)
     return one_in(simulation, 3) ? 0 : draw(simulation, simulation->script.host_count);
 }
 
-/* With a launcher to fall back on, 10 s of silence is what is promised. */
+/* With a launcher to fall back on, 10 s of silence is what is promised. A handshake that is
+ * damaged prolongs it by one more attempt. */
 void begin_bad_start(struct simulation *simulation)
 {
-    int64_t longest = simulation->script.has_launcher ? 10 * SECOND : 80 * SECOND;
     simulation->damage_left = draw(simulation, 3);
+    int64_t longest =
+        (simulation->script.has_launcher ? 10 - 3 * simulation->damage_left : 80) * SECOND;
     if (one_in(simulation, 2))
         begin_outage(simulation, (struct outage){draw_host(simulation), -1,
                                                  .until = draw(simulation, longest)});
