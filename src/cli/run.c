@@ -88,7 +88,7 @@ static modex_status_t serve(struct run *run)
     struct mdx_server *server = &run->server;
     *server = (struct mdx_server){
         .doors = {job->doors, .universe = options->slots},
-        .children = {&run->parent, {mdx_hub_settings(run->hub)->grace_ms, true}},
+        .children = {&run->parent, .grace = {mdx_hub_settings(run->hub)->grace_ms, true}},
         .plan = plan_of,
         .starting = options->reports_bindings ? report_binding : NULL,
         .context = run};

@@ -44,7 +44,7 @@ MDX_MUST_USE modex_status_t mdx_server_connect_pmi(struct mdx_server *server, in
 
 /* For a struct mdx_supervisor whose context begins with the server. The last ends the hub's loop.
  */
-void mdx_server_stop(void *server, struct mdx_hub *hub);
+void mdx_server_stop(void *context, struct mdx_hub *hub);
 void mdx_server_stopped(void *server, struct mdx_hub *hub);
 void mdx_server_finished(void *server, struct mdx_hub *hub);
 

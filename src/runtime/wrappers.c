@@ -261,7 +261,7 @@ static modex_status_t serve(const struct mdx_wrappers_config *config,
     wrappers = (struct wrappers){
         .server = {.doors = {config->doors, .start = start, .context = &wrappers,
                              .proc_info = proc_info_of, .universe = config->universe},
-                   .children = {config->parent, config->grace}},
+                   .children = {config->parent, .grace = config->grace}},
         .config = config,
         .calls = {&wrappers, .refusal = config->refusal, .opened = opened, .progressed = progressed,
                   .stop = stop, .stopped = mdx_server_stopped, .finished = mdx_server_finished,

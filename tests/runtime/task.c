@@ -79,7 +79,9 @@ static void linger(void)
 /* An MPI would not return from a failed call. */
 static void check_call(bool succeeded)
 {
-    while (!succeeded)
+    if (succeeded)
+        return;
+    for (;;)
         pause();
 }
 
