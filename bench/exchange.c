@@ -1,24 +1,25 @@
 /* exchange CARDS RESULT_FILE
  *
- * Every rank publishes one card and obtains all the others. CARDS is a size in bytes, for
- * incompressible cards, or a file of real ones from tests/cards. Rank 0 prints:
- *   init_ms      last rank starts up -> last rank has initialised and passed a barrier
- *   exchange_ms  first rank starts -> last rank has looked at every card
- *   barrier_ms   the same span for a bare barrier: the floor under this launcher
- *   memory_mib   growth of the summed PSS of all visible processes, daemons included
+ * Every rank initialises, publishes one card and obtains all the others, as a runtime does at its
+ * start. CARDS is a size in bytes, for incompressible cards, or a file of real ones from
+ * tests/cards. Rank 0 prints:
+ *   start_ms    last rank starts up -> last rank has looked at every card
+ *   barrier_ms  first rank enters a later, bare barrier -> last rank leaves it
+ *   memory_mib  the summed PSS of all visible processes at the end, daemons included
  * Every byte is checked after the timed part. Run it inside tools/cluster, where only the
  * job's own processes are visible and all hosts share one clock. */
 #include "method.h"
 
 #include <fcntl.h>
 #include <glob.h>
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
 struct spans {
-    double init[2], barrier[2], exchange[2];
+    double start[2], barrier[2];
 };
 
 static double now_ms(void)
@@ -76,12 +77,6 @@ static double total_pss_mib(void)
     return kib / 1024;
 }
 
-static void widen(double whole[2], const double part[2])
-{
-    whole[0] = part[0] < whole[0] ? part[0] : whole[0];
-    whole[1] = part[1] > whole[1] ? part[1] : whole[1];
-}
-
 static void report(int results, int ranks, double memory_mib)
 {
     struct spans all;
@@ -89,13 +84,12 @@ static void report(int results, int ranks, double memory_mib)
     REQUIRE(pread(results, &all, sizeof all, 0) == sizeof all);
     for (int r = 1; r < ranks; r++) {
         REQUIRE(pread(results, &one, sizeof one, r * (off_t)sizeof one) == sizeof one);
-        all.init[0] = one.init[0] > all.init[0] ? one.init[0] : all.init[0];
-        all.init[1] = one.init[1] > all.init[1] ? one.init[1] : all.init[1];
-        widen(all.barrier, one.barrier);
-        widen(all.exchange, one.exchange);
+        all.start[0] = fmax(all.start[0], one.start[0]);
+        all.start[1] = fmax(all.start[1], one.start[1]);
+        all.barrier[0] = fmin(all.barrier[0], one.barrier[0]);
+        all.barrier[1] = fmax(all.barrier[1], one.barrier[1]);
     }
-    printf("init_ms=%.2f exchange_ms=%.2f barrier_ms=%.2f memory_mib=%.1f\n",
-           all.init[1] - all.init[0], all.exchange[1] - all.exchange[0],
+    printf("start_ms=%.2f barrier_ms=%.2f memory_mib=%.1f\n", all.start[1] - all.start[0],
            all.barrier[1] - all.barrier[0], memory_mib);
 }
 
@@ -109,28 +103,21 @@ int main(int argc, char **argv)
     unsigned char *card = malloc(size + 1);
     REQUIRE(size > 0 && card && results >= 0);
 
-    struct spans mine = {.init[0] = now_ms()};
+    struct spans mine = {.start[0] = now_ms()};
     method_init(&rank, &ranks, size);
-    method_barrier();
-    mine.init[1] = now_ms();
-
     make_card(card, size, rank);
-    method_barrier();
-    double memory_mib = rank == 0 ? -total_pss_mib() : 0;
-
-    method_barrier();
-    mine.barrier[0] = now_ms();
-    method_barrier();
-    mine.barrier[1] = now_ms();
-
-    method_barrier();
-    mine.exchange[0] = now_ms();
     method_exchange(card, size);
     volatile unsigned char seen;
     for (int r = 0; r < ranks; r++)
         seen = method_card(r)[0] ^ method_card(r)[size - 1];
     (void)seen;
-    mine.exchange[1] = now_ms();
+    mine.start[1] = now_ms();
+
+    method_barrier();
+    method_barrier();
+    mine.barrier[0] = now_ms();
+    method_barrier();
+    mine.barrier[1] = now_ms();
 
     method_barrier();
     for (int r = 0; r < ranks; r++) {
@@ -140,7 +127,7 @@ int main(int argc, char **argv)
     REQUIRE(pwrite(results, &mine, sizeof mine, rank * (off_t)sizeof mine) == sizeof mine);
     method_barrier();
     if (rank == 0)
-        report(results, ranks, memory_mib + total_pss_mib());
+        report(results, ranks, total_pss_mib());
     method_barrier();
     method_finalize();
     free(card);
