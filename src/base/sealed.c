@@ -59,6 +59,30 @@ modex_status_t mdx_seal_copy(struct mdx_span bytes, int *fd)
     return status;
 }
 
+/* Older kernels refuse MAP_SHARED on a sealed file. Pages never written are shared anyway. */
+static bool map_at(void *place, int fd, size_t size, struct mdx_mapping *mapping)
+{
+    void *address = mmap(place, size, PROT_READ, MAP_PRIVATE | (place ? MAP_FIXED : 0), fd, 0);
+    if (address == MAP_FAILED)
+        return false;
+    *mapping = (struct mdx_mapping){address, size, .origin = MDX_MAPPED};
+    mappings++;
+    return true;
+}
+
+bool mdx_map_aligned(int fd, size_t size, struct mdx_mapping *mapping)
+{
+    uint8_t *room = mmap(NULL, size + MDX_HUGE_PAGE, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (room == MAP_FAILED)
+        return false;
+    bool is_mapped = map_at(room + -(uintptr_t)room % MDX_HUGE_PAGE, fd, size, mapping);
+    if (is_mapped)
+        mapping->reservation = room;
+    else
+        munmap(room, size + MDX_HUGE_PAGE);
+    return is_mapped;
+}
+
 static modex_status_t map_or_copy(int fd, size_t copy_max, struct mdx_mapping *mapping)
 {
     struct stat file;
@@ -69,17 +93,14 @@ static modex_status_t map_or_copy(int fd, size_t copy_max, struct mdx_mapping *m
     void *copy =
         size > 0 && size <= (mappings < MAPPINGS_SHARE ? copy_max : COPY_MAX) ? malloc(size) : NULL;
     if (copy && pread(fd, copy, size, 0) == file.st_size) {
-        *mapping = (struct mdx_mapping){copy, size, MDX_COPIED};
+        *mapping = (struct mdx_mapping){copy, size, .origin = MDX_COPIED};
         return MODEX_OK;
     }
     free(copy);
-    /* Older kernels refuse MAP_SHARED on a sealed file. Pages never written are shared anyway. */
-    void *address = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
-    if (address == MAP_FAILED)
-        return mdx_fail_system("map this host's table (see ulimit -v and vm.max_map_count)");
-    *mapping = (struct mdx_mapping){address, size, MDX_MAPPED};
-    mappings++;
-    return MODEX_OK;
+    return (size < MDX_HUGE_PAGE ? map_at(NULL, fd, size, mapping)
+                                 : mdx_map_aligned(fd, size, mapping))
+               ? MODEX_OK
+               : mdx_fail_system("map this host's table (see ulimit -v and vm.max_map_count)");
 }
 
 modex_status_t mdx_map(int fd, struct mdx_mapping *mapping)
@@ -97,6 +118,8 @@ void mdx_unmap(struct mdx_mapping *mapping)
     mappings -= mapping->origin == MDX_MAPPED;
     if (mapping->origin == MDX_COPIED)
         free(mapping->address);
+    else if (mapping->reservation)
+        munmap(mapping->reservation, mapping->size + MDX_HUGE_PAGE);
     else if (mapping->address)
         munmap(mapping->address, mapping->size);
     *mapping = (struct mdx_mapping){0};

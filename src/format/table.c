@@ -1,6 +1,7 @@
 #include "format/table.h"
 
 #include "base/error.h"
+#include "base/sealed.h"
 
 #include <xxhash.h>
 
@@ -34,13 +35,21 @@ static uint32_t prime_up_to(uint32_t most)
     }
 }
 
+/* In an allgather the hash is the rank, which needs no division. */
+static size_t bucket_of(uint32_t hash, uint32_t count)
+{
+    return hash < count ? hash : hash % count;
+}
+
 modex_status_t mdx_table_begin(struct mdx_table_builder *builder, enum mdx_kind kind,
                                uint32_t record_count)
 {
     *builder = (struct mdx_table_builder){.kind = kind, .end = MDX_TABLE_HEADER};
     if (record_count > INT32_MAX)
         return mdx_fail(MODEX_TOO_BIG, "a round cannot hold %u cards", record_count);
-    builder->bucket_count = prime_up_to(record_count);
+    /* An allgather has a bucket for each rank, and so no chains. */
+    builder->bucket_count =
+        kind == MDX_ALLGATHER && record_count > 0 ? record_count : prime_up_to(record_count);
     mdx_write_zeros(&builder->buckets, (size_t)builder->bucket_count * BUCKET);
     return mdx_buffer_status(&builder->buckets);
 }
@@ -55,7 +64,7 @@ modex_status_t mdx_table_link_record(struct mdx_table_builder *builder, struct m
     if ((builder->end + *offset - at) / MDX_WORD > UINT32_MAX)
         return mdx_fail(MODEX_TOO_BIG, "a table cannot pass 32 GiB");
     uint32_t hash = mdx_query(record.rank, record.key, record.destination).hash;
-    uint8_t *bucket = builder->buckets.data + (size_t)(hash % builder->bucket_count) * BUCKET;
+    uint8_t *bucket = builder->buckets.data + bucket_of(hash, builder->bucket_count) * BUCKET;
     memcpy(link, bucket, BUCKET);
     mdx_store32(bucket, (uint32_t)(builder->end / MDX_WORD));
     builder->end += *offset - at;
@@ -91,8 +100,9 @@ modex_status_t mdx_table_open(struct mdx_span bytes, struct mdx_table *table)
     uint32_t kind = mdx_load32(bytes.data + 4);
     uint64_t end = (uint64_t)mdx_load32(bytes.data + 8) * MDX_WORD;
     uint32_t bucket_count = mdx_load32(bytes.data + 12);
+    uint64_t size = end + (uint64_t)bucket_count * BUCKET;
     if (kind < MDX_FENCE || kind > MDX_ALLTOALL || end < MDX_TABLE_HEADER || bucket_count == 0 ||
-        end + (uint64_t)bucket_count * BUCKET != bytes.size)
+        (size != bytes.size && (size > bytes.size || bytes.size != MDX_HUGE_PAGE)))
         return mdx_fail(MODEX_CORRUPT, "this host's table does not match its header");
     *table = (struct mdx_table){(enum mdx_kind)kind, mdx_span(bytes.data, (size_t)end),
                                 bytes.data + end, bucket_count};
@@ -107,9 +117,7 @@ __attribute__((always_inline)) static inline bool find(const struct mdx_table *t
     uint32_t count = table->bucket_count;
     if (count == 0)
         return false;
-    /* In an allgather the hash is the rank, which seldom needs the division. */
-    size_t bucket = query->hash < count ? query->hash : query->hash % count;
-    uint32_t word = mdx_load32(table->buckets + bucket * BUCKET);
+    uint32_t word = mdx_load32(table->buckets + bucket_of(query->hash, count) * BUCKET);
     while (word != 0) {
         size_t offset = (size_t)word * MDX_WORD;
         /* Links only point backwards, so even a damaged chain ends. */

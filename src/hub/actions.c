@@ -21,8 +21,8 @@ static modex_status_t deliver(void *context, struct mdx_round *round,
     struct mdx_hub *hub = context;
     const struct mdx_group *group = round->group;
     struct mdx_delivery delivery = {.number = ++hub->deliveries};
-    struct mdx_table_sources sources = {&group->layout, round->tag.kind, bundles, count,
-                                        &round->kept};
+    struct mdx_table_sources sources = {&group->layout, round->tag.kind, bundles,
+                                        count,          &round->kept,    &hub->huge_page};
     modex_status_t status = mdx_assemble(&sources, &hub->codec, &delivery.table);
     for (int own = 0; status == MODEX_OK && own <= 1; own++)
         for (int index = 0; index < group->layout.local_size; index++)

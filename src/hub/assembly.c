@@ -8,6 +8,9 @@ enum { LARGE_CARD = 64 * 1024 };
 /* Smaller runs, as of hosts with one rank, are written together. */
 enum { SMALL_RUN = 4096, WRITE_FROM = 16 * 1024 };
 
+/* A table that a rank maps in a few faults anyway leaves the huge page to a later one. */
+enum { HUGE_PAGE_FROM = 128 * 1024 };
+
 struct assembly {
     const struct mdx_layout *layout;
     struct mdx_table_builder builder;
@@ -23,6 +26,15 @@ static uint64_t count_cards(const struct mdx_table_sources *sources)
         count += sources->bundles[i].count;
     uint64_t pairs = (uint64_t)sources->layout->size * (uint64_t)sources->layout->local_size;
     return sources->kind == MDX_ALLTOALL && pairs < count ? pairs : count;
+}
+
+static modex_status_t create_file(const struct mdx_table_sources *sources, int *fd)
+{
+    uint64_t size = sources->kept->bytes.size;
+    for (size_t i = 0; i < sources->bundle_count; i++)
+        size += sources->bundles[i].unpacked_size;
+    *fd = sources->spare && size >= HUGE_PAGE_FROM ? mdx_huge_page_take(sources->spare) : -1;
+    return *fd < 0 ? mdx_sealed_create(fd) : MODEX_OK;
 }
 
 static modex_status_t flush(struct assembly *assembly)
@@ -137,10 +149,12 @@ modex_status_t mdx_assemble(const struct mdx_table_sources *sources, struct mdx_
     if (count == 0)
         return MODEX_OK;
     struct assembly assembly = {.layout = sources->layout, .fd = -1};
+    if (sources->kind == MDX_ALLGATHER)
+        count = (uint64_t)sources->layout->size;
     modex_status_t status = mdx_table_begin(&assembly.builder, sources->kind,
                                             count < UINT32_MAX ? (uint32_t)count : UINT32_MAX);
     if (status == MODEX_OK)
-        status = mdx_sealed_create(&assembly.fd);
+        status = create_file(sources, &assembly.fd);
     if (status == MODEX_OK)
         status = append_bundles(&assembly, sources, codec);
     if (status == MODEX_OK)

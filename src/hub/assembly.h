@@ -2,6 +2,7 @@
 #ifndef MDX_HUB_ASSEMBLY_H
 #define MDX_HUB_ASSEMBLY_H
 
+#include "base/huge_page.h"
 #include "base/sealed.h"
 #include "format/bundle.h"
 #include "format/layout.h"
@@ -12,7 +13,8 @@ struct mdx_table_sources {
     enum mdx_kind kind;
     const struct mdx_bundle *bundles;
     size_t bundle_count;
-    struct mdx_records *kept; /* what has never left this host; it is used up */
+    struct mdx_records *kept;    /* what has never left this host; it is used up */
+    struct mdx_huge_page *spare; /* for a large table to begin with; may be NULL */
 };
 
 /* `*table` is -1 if nobody gave a card. */

@@ -177,6 +177,7 @@ void mdx_hub_free(struct mdx_hub *hub)
     mdx_joining_end(hub);
     mdx_core_close(&hub->core);
     mdx_codec_free(&hub->codec);
+    mdx_huge_page_free(&hub->huge_page);
     mdx_node_map_free(&hub->node_map);
     mdx_unmap(&hub->layout_bytes);
     mdx_close(&hub->layout_fd);

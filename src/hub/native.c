@@ -13,6 +13,8 @@
 #include <sodium.h>
 
 enum { HELLO_BODY_MAX = 1024 };
+/* A huge page pays where so many ranks of a host map the cards of so many. */
+enum { HUGE_PAGE_READERS = 8, HUGE_PAGE_RANKS = 128 };
 
 static struct mdx_native_client *client_of(const struct mdx_connection *connection)
 {
@@ -379,6 +381,9 @@ static modex_status_t admit(struct mdx_connection *connection, const struct mdx_
     connection->state = client;
     connection->door = &native_door;
     connection->rank = process_of(hub, hello);
+    if (client->role < MDX_ROLE_WRAPPER && ++hub->hellos == HUGE_PAGE_READERS &&
+        hub->config.size >= HUGE_PAGE_RANKS)
+        mdx_huge_page_order(&hub->huge_page);
     connection->is_supervised_rank = hub->config.supervisor && !is_proxy(client->role);
     if (client->role == MDX_ROLE_RANK) {
         client->group = mdx_local_rank(&hub->core, connection->rank)->job->world;

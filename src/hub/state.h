@@ -2,6 +2,7 @@
 #ifndef MDX_HUB_STATE_H
 #define MDX_HUB_STATE_H
 
+#include "base/huge_page.h"
 #include "base/sealed.h"
 #include "hub/connection.h"
 #include "hub/hub.h"
@@ -56,6 +57,8 @@ struct mdx_hub {
     struct mdx_connection **proxies; /* by local index */
     struct mdx_core core;
     struct mdx_codec codec;
+    struct mdx_huge_page huge_page;
+    int hellos; /* of the native clients that it has admitted */
     uint64_t deliveries;
     const struct mdx_spawner_ops *spawner; /* NULL where nobody can start processes */
     struct mdx_dict refusals_said;

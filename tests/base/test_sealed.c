@@ -1,5 +1,7 @@
 #include "base/descriptor.h"
+#include "base/huge_page.h"
 #include "base/sealed.h"
+#include "base/wait.h"
 #include "unit.h"
 
 #include <sys/mman.h>
@@ -52,11 +54,37 @@ TEST(a_file_size_limit_is_an_error_and_no_signal)
     mdx_close(&fits);
 }
 
+TEST(a_huge_page_is_handed_out_once_and_can_be_sealed)
+{
+    struct mdx_huge_page page = {0};
+    struct mdx_mapping mapping;
+    assert_int_equal(mdx_huge_page_take(&page), -1);
+    mdx_huge_page_order(&page);
+    for (int tries = 0; tries < 200 && !page.is_ready; tries++)
+        mdx_sleep_ms(10);
+    int fd = mdx_huge_page_take(&page);
+    assert_int_equal(mdx_huge_page_take(&page), -1);
+    mdx_huge_page_free(&page);
+    if (fd < 0) {
+        print_message("this kernel has no huge page to give\n");
+        skip();
+    }
+    assert_ok(mdx_sealed_write(fd, 0, mdx_text("cards")));
+    assert_ok(mdx_seal(fd));
+    assert_ok(mdx_map(fd, &mapping));
+    assert_int_equal(mapping.size, MDX_HUGE_PAGE);
+    assert_int_equal((uintptr_t)mapping.address % MDX_HUGE_PAGE, 0);
+    assert_string_equal(mapping.address, "cards");
+    mdx_unmap(&mapping);
+    mdx_close(&fd);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_sealed_copy_can_be_read_but_never_changed),
         cmocka_unit_test(memory_is_mapped_only_once_it_is_sealed),
+        cmocka_unit_test(a_huge_page_is_handed_out_once_and_can_be_sealed),
         cmocka_unit_test(a_file_size_limit_is_an_error_and_no_signal),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

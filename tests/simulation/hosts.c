@@ -78,7 +78,7 @@ static modex_status_t deliver(void *context, struct mdx_round *round,
     static struct mdx_codec codec;
     struct host *host = context;
     struct mdx_table_sources sources = {&round->group->layout, round->tag.kind, bundles, count,
-                                        &round->kept};
+                                        &round->kept,          .spare = NULL};
     struct mdx_mapping mapping = {0};
     struct mdx_table table = {0};
     int step = (int)round->places[0].waiter.ticket;

@@ -25,7 +25,7 @@ static inline modex_status_t lone_deliver(void *context, struct mdx_round *round
 {
     struct lone_core *lone = context;
     struct mdx_table_sources sources = {&round->group->layout, round->tag.kind, bundles, count,
-                                        &round->kept};
+                                        &round->kept,          .spare = NULL};
     struct mdx_mapping mapping = {0};
     struct mdx_table table = {0};
     struct mdx_record record;
