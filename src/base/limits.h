@@ -6,6 +6,10 @@
 enum {
     /* ---- Defaults of the user's settings ---- */
     MDX_STALL_NOTICE_MS = 60000,
+    /* Of the host server's own children. Open MPI's mpirun gives 1 s, and Hydra none. */
+    MDX_SERVER_GRACE_MS = 3000,
+    /* Slurm's KillWait, the longest that a launcher gives. One that gives less kills by itself. */
+    MDX_EXEC_GRACE_MS = 30000,
     /* Ends the job, once a round or a request has needed a silent host for that long. */
     MDX_LINK_TIMEOUT_MS = 300000,
 
@@ -58,6 +62,11 @@ enum {
     MDX_OUTPUT_MS = MDX_LAUNCHER_MS / 5,
     /* For a barrier that other hosts may never enter. */
     MDX_LAST_BARRIER_MS = 2 * MDX_LAUNCHER_MS,
+    /* For the one with which the wrappers end. */
+    MDX_CLOSING_BARRIER_MS = MDX_LAST_BARRIER_MS + MDX_LAUNCHER_MS,
+    /* For every host to have cleaned up, before a launcher sees a task fail and kills the rest.
+     * Without --grace, ranks that are slow to end hold that up for no longer. */
+    MDX_CLEAN_UP_MS = 2 * MDX_LAUNCHER_MS,
     /* For a launcher to kill us, once it has been told to. */
     MDX_AWAIT_KILL_MS = 3 * MDX_LAUNCHER_MS,
     /* For its answer to a finalize or an abort. */

@@ -3,6 +3,7 @@
 #include "cli/commands.h"
 
 #include "base/descriptor.h"
+#include "base/limits.h"
 #include "base/log.h"
 #include "base/socket.h"
 #include "base/thread.h"
@@ -23,16 +24,6 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-enum {
-    /* Slurm's KillWait, the longest that a launcher gives. One that gives less kills by itself. */
-    DEFAULT_GRACE_MS = 30000,
-    /* For a launcher to act on what it has seen: to take a task's status, to kill the rest of the
-     * job's processes, or to read a line. */
-    LAUNCHER_MS = 1000,
-    CLOSING_BARRIER_MS = 3000,
-    ABORT_MS = 3000, /* for a launcher to kill us, once it has been told to */
-};
 
 static const char help[] =
     "usage: LAUNCHER... modex exec [OPTION...] [--] PROGRAM [ARGUMENT...]\n"
@@ -121,7 +112,7 @@ static modex_status_t join(struct wrapper *wrapper, const struct mdx_bootstrap_o
     const struct mdx_job_options *options = &wrapper->options;
     struct mdx_client *client = &wrapper->client;
     struct mdx_wait wait = mdx_wait_for(options->settings.timeout_ms);
-    struct mdx_grace grace = {options->has_grace ? options->grace_ms : DEFAULT_GRACE_MS,
+    struct mdx_grace grace = {options->has_grace ? options->grace_ms : MDX_EXEC_GRACE_MS,
                               .limits_requests = options->has_grace};
     client->settings = options->settings;
     client->settings.grace_ms = grace.ms;
@@ -220,7 +211,7 @@ static void lose_hub(struct wrapper *wrapper, const char *cause)
     char address[sizeof "modex-lost-.-2147483648" + MDX_JOB_ID_LENGTH];
     int held_until_exit;
     struct mdx_fault fault = mdx_fault(MODEX_PEER_LOST, true, "%s", cause);
-    mdx_sleep_ms(LAUNCHER_MS);
+    mdx_sleep_ms(MDX_LAUNCHER_MS);
     snprintf(address, sizeof address, "modex-lost-%.*s.%d", MDX_JOB_ID_LENGTH, layout->job_id,
              layout->here);
     bool speaks = mdx_listen(address, &held_until_exit) != MODEX_EXISTS;
@@ -330,7 +321,7 @@ static void await_launcher(struct wrapper *wrapper, uint32_t ms)
 /* When it aborts a job, Hydra drops what it has not read from our pipe. */
 static void await_reader_of_errors(void)
 {
-    struct mdx_wait wait = mdx_wait_for(LAUNCHER_MS);
+    struct mdx_wait wait = mdx_wait_for(MDX_LAUNCHER_MS);
     struct stat errors;
     if (fstat(STDERR_FILENO, &errors) != 0 || !S_ISFIFO(errors.st_mode))
         return;
@@ -345,7 +336,7 @@ static void abort_job(struct wrapper *wrapper)
         mdx_say("%s", wrapper->request.text);
     await_reader_of_errors();
     if (mdx_uplink_abort(&wrapper->client.bootstrap.uplink, wrapper->code))
-        await_launcher(wrapper, ABORT_MS);
+        await_launcher(wrapper, MDX_AWAIT_KILL_MS);
 }
 
 /* Returns whether the launcher may take this for an orderly end. */
@@ -354,7 +345,7 @@ static bool pass_last_barrier(struct wrapper *wrapper)
     struct mdx_uplink *uplink = &wrapper->client.bootstrap.uplink;
     struct mdx_grace grace = wrapper->server_config.grace;
     struct mdx_wait wait =
-        mdx_wait_for(CLOSING_BARRIER_MS + (grace.limits_requests ? grace.ms : 0));
+        mdx_wait_for(MDX_CLOSING_BARRIER_MS + (grace.limits_requests ? grace.ms : 0));
     /* Every host must have printed and cleaned up before a launcher sees a task fail. */
     if (wrapper->end & MDX_TASK_AFTER_FAULT && mdx_client_needs_barriers(&wrapper->client))
         return mdx_barrier(uplink, &wait) == MODEX_OK;
@@ -401,7 +392,7 @@ static bool conclude(struct wrapper *wrapper)
     if (how == MDX_TASK_ABORTS)
         abort_job(wrapper);
     else if (how == MDX_TASK_AWAITS_KILL || how == MDX_TASK_AS_VICTIM)
-        await_launcher(wrapper, how == MDX_TASK_AS_VICTIM ? LAUNCHER_MS : ABORT_MS);
+        await_launcher(wrapper, how == MDX_TASK_AS_VICTIM ? MDX_LAUNCHER_MS : MDX_AWAIT_KILL_MS);
     if (how == MDX_TASK_AS_VICTIM)
         wrapper->ending = victims_ending(wrapper);
     else if (how != MDX_TASK_AS_RANK)

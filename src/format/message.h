@@ -32,6 +32,8 @@ enum mdx_message_type {
                            * none once it has spawned ranks again */
     MDX_MSG_DONE = 24,    /* upwards: so have all below it */
     MDX_MSG_END = 25,     /* downwards: so have all */
+    MDX_MSG_DEATH =
+        26, /* of one of the sender's ranks. body: the fault, should the sender die too */
 
     /* From here on a message has an address, and some round or request depends on it. */
     MDX_MSG_GATHER = 32, /* up the group's tree. body: a tag, and bundles or counts of pieces */

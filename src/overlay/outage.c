@@ -121,7 +121,7 @@ void mdx_tree_set_link(struct mdx_core *core, int neighbour, enum mdx_link_state
     if (!is_gone || was_vacant)
         announce(tree, edge, !is_gone ? NULL : edge->departure ? edge->departure : &fault);
     else
-        mdx_failure_raise(core, &fault);
+        mdx_failure_raise(core, edge->last_words ? edge->last_words : &fault);
 }
 
 /* ---- Who needs a host beyond it ---- */
@@ -239,6 +239,8 @@ void mdx_outage_clear(struct mdx_tree *tree)
         later = TAILQ_NEXT(at, next);
         free(at);
     }
-    for (int edge = 0; edge <= tree->branch.child_count; edge++)
+    for (int edge = 0; edge <= tree->branch.child_count; edge++) {
         free(tree->edges[edge].departure);
+        free(tree->edges[edge].last_words);
+    }
 }

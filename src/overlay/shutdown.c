@@ -87,16 +87,16 @@ static void alert(struct mdx_tree *tree, const struct mdx_edge *from)
     tree->shutdown.alerted = true;
 }
 
-static modex_status_t take_vacancy(struct mdx_edge *edge, const struct mdx_fault *departure)
+static modex_status_t keep_fault(struct mdx_fault **kept, const struct mdx_fault *fault)
 {
-    if (!departure) {
-        free(edge->departure);
-        edge->departure = NULL;
+    if (!fault) {
+        free(*kept);
+        *kept = NULL;
         return MODEX_OK;
     }
-    if (!edge->departure && !(edge->departure = malloc(sizeof *edge->departure)))
+    if (!*kept && !(*kept = malloc(sizeof **kept)))
         return mdx_no_memory();
-    *edge->departure = *departure;
+    **kept = *fault;
     return MODEX_OK;
 }
 
@@ -104,7 +104,7 @@ modex_status_t mdx_shutdown_receive(struct mdx_tree *tree, int edge,
                                     const struct mdx_message *message)
 {
     struct mdx_fault fault;
-    bool has_fault = message->type == MDX_MSG_VERDICT ||
+    bool has_fault = message->type == MDX_MSG_VERDICT || message->type == MDX_MSG_DEATH ||
                      (message->type == MDX_MSG_VACANT && message->body.size > 0);
     bool goes_down = message->type == MDX_MSG_VERDICT || message->type == MDX_MSG_END;
     if (has_fault && !mdx_fault_read(message->body, tree->core->now_us, &fault))
@@ -120,7 +120,9 @@ modex_status_t mdx_shutdown_receive(struct mdx_tree *tree, int edge,
         settle(tree, &fault, false);
         return MODEX_OK;
     case MDX_MSG_VACANT:
-        return take_vacancy(&tree->edges[edge], has_fault ? &fault : NULL);
+        return keep_fault(&tree->edges[edge].departure, has_fault ? &fault : NULL);
+    case MDX_MSG_DEATH:
+        return keep_fault(&tree->edges[edge].last_words, &fault);
     case MDX_MSG_DONE:
         tree->shutdown.partial |= message->end.partial != 0;
         tree->edges[edge].has_stopped |= message->end.fatal != 0;

@@ -185,9 +185,8 @@ static void keep_earlier(struct mdx_fault *kept, const struct mdx_fault *fault)
         *kept = *fault;
 }
 
-void mdx_sweep_report(void *context, const struct mdx_fault *fault)
+static void pass_up(struct mdx_tree *tree, const struct mdx_fault *fault)
 {
-    struct mdx_tree *tree = context;
     uint8_t room[MDX_FAULT_MAX];
     enum mdx_severity severity = mdx_severity_of(tree, fault);
     if (severity <= tree->shutdown.decided)
@@ -205,6 +204,19 @@ void mdx_sweep_report(void *context, const struct mdx_fault *fault)
         keep_earlier(&sweep->reported, fault);
     else /* memory may be what has failed */
         mdx_shutdown_decide(tree, fault, tree->branch.parent < 0);
+}
+
+/* A launcher that has seen a rank die may kill its hub before the sweep. The neighbours are then
+ * to blame that rank, and not the hub. */
+void mdx_sweep_report(void *context, const struct mdx_fault *own)
+{
+    struct mdx_tree *tree = context;
+    uint8_t room[MDX_FAULT_MAX];
+    if (own->kind == MDX_FAULT_RANK_ENDED && own->host == tree->core->layout.here)
+        mdx_tree_flood(tree, 0, NULL,
+                       (struct mdx_message){MDX_MSG_DEATH,
+                                            .body = mdx_fault_pack(own, tree->core->now_us, room)});
+    pass_up(tree, own);
 }
 
 /* ---- Sweeping ---- */
@@ -309,7 +321,9 @@ static void answer(struct mdx_tree *tree, const struct mdx_sweep *sweep)
 static void conclude_blame(struct mdx_tree *tree, const struct mdx_sweep *sweep)
 {
     const struct mdx_fault *fault = &sweep->earliest;
-    bool blames_parent = fault->kind == MDX_FAULT_HUB_ENDED && fault->host == tree->branch.parent;
+    bool blames_parent = fault->host == tree->branch.parent &&
+                         (fault->kind == MDX_FAULT_HUB_ENDED ||
+                          (fault->kind == MDX_FAULT_RANK_ENDED && tree->edges[0].last_words));
     if (fault->status != MODEX_OK)
         mdx_shutdown_decide(tree, fault,
                             !blames_parent || (fault->host == 0 && mdx_tree_is_first_child(tree)));
@@ -349,7 +363,7 @@ static bool advance(struct mdx_tree *tree, struct mdx_sweep *sweep)
         return true;
     if (sweep->stage == ASKED) {
         bool has_parent = sweep->is_top || tree->edges[0].state < MDX_LINK_LEFT;
-        if (has_parent && !mdx_is_due(core, sweep->deadline))
+        if (!mdx_is_due(core, has_parent ? sweep->deadline : sweep->report.since + MDX_BLAME_MS))
             return false;
         sweep->is_orphan = !sweep->is_top;
         sweep->is_top = true;
@@ -467,7 +481,7 @@ modex_status_t mdx_sweep_receive(struct mdx_tree *tree, int edge, const struct m
         return take_query(tree, message);
     if (!mdx_fault_read(message->body, tree->core->now_us, &fault))
         return mdx_fail(MODEX_CORRUPT, "it gives no cause");
-    mdx_sweep_report(tree, &fault);
+    pass_up(tree, &fault);
     return MODEX_OK;
 }
 

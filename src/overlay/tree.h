@@ -37,10 +37,11 @@ struct mdx_edge {
     enum mdx_link_state state;
     int64_t since; /* of a silence */
     bool announced, noticed;
-    bool missed_sweep;           /* and has sent nothing since */
-    uint32_t done_jobs;          /* as in its last MDX_MSG_DONE */
-    bool has_stopped;            /* that was after a fatal fault */
-    struct mdx_fault *departure; /* once its ranks have ended: the fault, should one be needed */
+    bool missed_sweep;            /* and has sent nothing since */
+    uint32_t done_jobs;           /* as in its last MDX_MSG_DONE */
+    bool has_stopped;             /* that was after a fatal fault */
+    struct mdx_fault *departure;  /* once its ranks have ended: the fault, should one be needed */
+    struct mdx_fault *last_words; /* the death of one of its ranks, which it has told of */
 };
 
 struct mdx_tree {
@@ -110,7 +111,7 @@ void mdx_allgather_clear(struct mdx_tree *tree);
 /* sweep.c: who is missing from a round, and which fault came first */
 
 void mdx_sweep_watch(void *tree, struct mdx_round *round);
-void mdx_sweep_report(void *tree, const struct mdx_fault *fault);
+void mdx_sweep_report(void *tree, const struct mdx_fault *own);
 /* MDX_MSG_QUERY, _SWEEP, _FOUND and _FAULT. */
 MDX_MUST_USE modex_status_t mdx_sweep_receive(struct mdx_tree *tree, int edge,
                                               const struct mdx_message *message);
@@ -132,7 +133,7 @@ void mdx_outage_clear(struct mdx_tree *tree);
 enum mdx_severity mdx_severity_of(const struct mdx_tree *tree, const struct mdx_fault *fault);
 /* Makes it the fault of this host and of all below it. */
 void mdx_shutdown_decide(struct mdx_tree *tree, const struct mdx_fault *fault, bool prints);
-/* MDX_MSG_ALERT, _VERDICT, _VACANT, _DONE and _END. */
+/* MDX_MSG_ALERT, _VERDICT, _VACANT, _DONE, _END and _DEATH. */
 MDX_MUST_USE modex_status_t mdx_shutdown_receive(struct mdx_tree *tree, int edge,
                                                  const struct mdx_message *message);
 void mdx_shutdown_progress(struct mdx_tree *tree);

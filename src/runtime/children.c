@@ -1,6 +1,7 @@
 #include "runtime/children.h"
 
 #include "base/descriptor.h"
+#include "base/limits.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
@@ -8,9 +9,6 @@
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
-
-/* A launcher signals host by host, and a second SIGTERM may cut a rank's handler short. */
-enum { OWN_REQUEST_MS = 1000 };
 
 static void signal_all(const struct mdx_children *children, int signal)
 {
@@ -51,7 +49,8 @@ void mdx_children_stop(struct mdx_children *children, bool on_request)
     if (!on_request)
         terminate(children);
     else if (!children->request)
-        send_after(children, SIGTERM, OWN_REQUEST_MS);
+        /* A launcher signals host by host, and a second SIGTERM may cut a handler short. */
+        send_after(children, SIGTERM, MDX_LAUNCHER_MS);
 }
 
 static void take_request(struct mdx_children *children, int signal)

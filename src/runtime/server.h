@@ -4,15 +4,13 @@
 #ifndef MDX_RUNTIME_SERVER_H
 #define MDX_RUNTIME_SERVER_H
 
+#include "base/limits.h"
 #include "door/doors.h"
 #include "runtime/children.h"
 #include "runtime/epilog.h"
 #include "runtime/relay.h"
 
 enum { MDX_DESCRIPTORS_PER_CHILD = 4 }; /* two sockets and two pipes */
-
-/* Of the server's own children, by default. Open MPI's mpirun gives 1 s, and Hydra none. */
-enum { MDX_SERVER_GRACE_MS = 3000 };
 
 struct mdx_server {
     /* Set by the caller: */

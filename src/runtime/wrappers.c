@@ -1,6 +1,7 @@
 #include "runtime/wrappers.h"
 
 #include "base/descriptor.h"
+#include "base/limits.h"
 #include "base/log.h"
 #include "base/thread.h"
 #include "core/core.h"
@@ -14,13 +15,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum {
-    DESCRIPTORS_PER_RANK = 2, /* beside the wrapper's socket: the rank's own, and its PMI socket */
-    /* After a fault, tasks end once every host has printed and cleaned up, since a launcher may
-     * then kill the rest. Without --grace, ranks that are slow to end hold that up for no longer.
-     */
-    CLEAN_UP_MS = 2000,
-};
+/* Beside the wrapper's socket: the rank's own, and its PMI socket. */
+enum { DESCRIPTORS_PER_RANK = 2 };
 
 struct wrappers {
     struct mdx_server server; /* first, for the server's calls */
@@ -204,7 +200,7 @@ static void stop(void *context, struct mdx_hub *hub)
     for (int index = 0; index < mdx_hub_layout(hub)->local_size; index++)
         tell(wrappers, index, &order);
     if (!wrappers->config->grace.limits_requests)
-        mdx_timer_set(&wrappers->clean_up, CLEAN_UP_MS);
+        mdx_timer_set(&wrappers->clean_up, MDX_CLEAN_UP_MS);
 }
 
 /* Where a wrapper has been killed, the launcher's barrier can carry nothing more. */
