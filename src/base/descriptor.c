@@ -1,6 +1,7 @@
 #include "base/descriptor.h"
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/text.h"
 
 #include <dirent.h>
@@ -57,6 +58,13 @@ modex_status_t mdx_reserve_descriptors(size_t extra)
     limit.rlim_cur = generous < limit.rlim_max ? generous : limit.rlim_max;
     return setrlimit(RLIMIT_NOFILE, &limit) == 0 ? MODEX_OK
                                                  : mdx_fail_system("raise the descriptor limit");
+}
+
+void mdx_keep_room_beside(int newest)
+{
+    if (newest >= getdtablesize() - MDX_SPARE_DESCRIPTORS &&
+        mdx_reserve_descriptors(MDX_SPARE_DESCRIPTORS) != MODEX_OK)
+        mdx_trace("%s", mdx_error());
 }
 
 /* Not opendir, which allocates; and not a loop up to the limit, which may be a billion. */

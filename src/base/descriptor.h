@@ -6,12 +6,17 @@
 
 #include <modex.h>
 
+/* For the event loop, a table, the layout, and a few strangers. */
+enum { MDX_SPARE_DESCRIPTORS = 16 };
+
 /* Those that are open, and a few more. */
 size_t mdx_count_descriptors(void);
 /* How many more the process may come to need in all, for the message of the next function. */
 void mdx_expect_descriptors(size_t extra);
 /* Raises the soft limit so that `extra` more can be opened, or says how many are needed. */
 MDX_MUST_USE modex_status_t mdx_reserve_descriptors(size_t extra);
+/* Connections come at any time, and must leave the spare descriptors free. */
+void mdx_keep_room_beside(int newest);
 
 /* Closes it unless it is -1, and sets it to -1. */
 void mdx_close(int *fd);

@@ -22,6 +22,8 @@ enum {
     /* A connection whose bytes go unacknowledged is replaced, since TCP backs off for minutes. */
     MDX_REDIAL_MS = 4 * MDX_RETRY_MS,
     MDX_SILENCE_NOTICE_MS = 15000,
+    /* Below the 30 s after which proxies commonly close an idle connection. */
+    MDX_PING_MS = 20000,
     /* Takes links away: a host that gets no answer at start-up sends the job through its launcher,
      * which is to have happened when the notice would be due. */
     MDX_FALLBACK_MS = MDX_SILENCE_NOTICE_MS - 2 * MDX_RETRY_MS,

@@ -40,7 +40,7 @@ static void read_pending_failure(struct mdx_client *client, struct mdx_wait *wai
 }
 
 /* Returns whether every rank knows of the failure. Where some never can, the job must end. A
- * time-out is no reason for that: the missing rank may be about to say why it is late. */
+ * time-out alone is no reason for that: the missing rank may be about to say why it is late. */
 static bool settle_failure(struct mdx_context *context, int exit_code)
 {
     struct mdx_client *client = &context->client;
@@ -53,7 +53,7 @@ static bool settle_failure(struct mdx_context *context, int exit_code)
         !joined || (client->layout.host_count > 1 && client->channel.reach == MDX_STRANDED);
     bool met = joined && mdx_barrier_finish(&client->bootstrap.uplink, &wait) == MODEX_OK;
     mdx_sleep_ms(MDX_OUTPUT_MS);
-    if (stranded && !timed_out)
+    if (stranded && (!timed_out || (joined && !client->needs_barriers)))
         mdx_uplink_abort(&client->bootstrap.uplink, exit_code ? exit_code : 1);
     return met && !stranded && !timed_out;
 }

@@ -17,9 +17,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The loop's own, a table, the layout, and a few strangers. */
-enum { OWN_DESCRIPTORS = 16 };
-/* Those, the links and the doors; and under a supervisor a wrapper's, a rank's and a PMI socket. */
+/* The spare ones, the links and the doors; and under a supervisor a wrapper's, a rank's and a PMI
+ * socket. */
 enum { HOST_DESCRIPTORS = 64, SUPERVISED_RANK_DESCRIPTORS = 3, UNKNOWN_HOST_RANKS = 1024 };
 
 /* The ranks of this host are not known until all have connected, so this may be too many. */
@@ -33,7 +32,7 @@ static void expect_descriptors(const struct mdx_hub_config *config)
 /* Strangers must not use up the descriptors that ranks need. The oldest has had its chance. */
 static bool make_room(struct mdx_hub *hub)
 {
-    if (mdx_reserve_descriptors(OWN_DESCRIPTORS) == MODEX_OK)
+    if (mdx_reserve_descriptors(MDX_SPARE_DESCRIPTORS) == MODEX_OK)
         return true;
     struct mdx_connection *connection;
     TAILQ_FOREACH (connection, &hub->connections, next)
@@ -44,14 +43,6 @@ static bool make_room(struct mdx_hub *hub)
     return false;
 }
 
-/* Subsets bring connections at any time, and the last free descriptors are needed for tables. */
-static void keep_room_beside(int newest)
-{
-    if (newest >= getdtablesize() - OWN_DESCRIPTORS &&
-        mdx_reserve_descriptors(OWN_DESCRIPTORS) != MODEX_OK)
-        mdx_trace("%s", mdx_error());
-}
-
 static void accept_clients(int fd, short events, void *context)
 {
     (void)events;
@@ -60,7 +51,7 @@ static void accept_clients(int fd, short events, void *context)
     struct mdx_listener *listener = in_election ? &hub->election_listener : &hub->listener;
     while (listener->fd >= 0 &&
            (fd = accept4(listener->fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0) {
-        keep_room_beside(mdx_mark_private(fd));
+        mdx_keep_room_beside(mdx_mark_private(fd));
         mdx_native_greet(hub, fd, in_election);
     }
     if (listener->fd < 0 || errno == EAGAIN || errno == EINTR || errno == ECONNABORTED)
@@ -86,7 +77,7 @@ static struct event_base *new_loop(void)
 static modex_status_t start_loop(struct mdx_hub *hub)
 {
     /* libevent exits the process if it cannot open its descriptors. */
-    modex_status_t status = mdx_reserve_descriptors(OWN_DESCRIPTORS);
+    modex_status_t status = mdx_reserve_descriptors(MDX_SPARE_DESCRIPTORS);
     if (status != MODEX_OK)
         return status;
     hub->loop = new_loop();

@@ -20,13 +20,14 @@ struct mdx_link *mdx_link_dial(struct mdx_links *links, uint64_t id,
     return link;
 }
 
-/* firewalld refuses with "host unreachable". So does a failed ARP look-up, but only after seconds.
- */
+/* firewalld refuses with "host unreachable". So does an ARP look-up that fails, but that takes
+ * seconds, and so cannot end two attempts in a row at once. */
 static void record(struct mdx_dial *dial, size_t endpoint, int error, bool at_once)
 {
-    dial->refused[endpoint] =
-        error == ECONNREFUSED || error == EACCES || error == EPERM ||
-        (error == EHOSTUNREACH && at_once && (dial->refused[endpoint] || dial->rounds <= 1));
+    bool is_rejected = error == EHOSTUNREACH && at_once;
+    dial->refused[endpoint] = error == ECONNREFUSED || error == EACCES || error == EPERM ||
+                              (is_rejected && dial->rejected[endpoint]);
+    dial->rejected[endpoint] = is_rejected;
     dial->errors[endpoint] = error ? error : ECONNRESET;
 }
 
@@ -133,6 +134,19 @@ static void dial_round(struct mdx_link *link)
             attempt(link, i, false);
 }
 
+/* A proxy on the way would close an idle connection, and with a FIN. */
+static void keep_busy(struct mdx_link *link)
+{
+    struct mdx_links *links = link->links;
+    struct mdx_dial *dial = link->dial;
+    if (dial->ping_at && !mdx_links_is_due(links, dial->ping_at))
+        return;
+    link->wants_ack = dial->ping_at != 0;
+    dial->ping_at = links->now + MDX_PING_MS;
+    mdx_links_is_due(links, dial->ping_at);
+    mdx_conn_send(link->conn);
+}
+
 void mdx_dial_progress(struct mdx_link *link)
 {
     struct mdx_links *links = link->links;
@@ -143,6 +157,8 @@ void mdx_dial_progress(struct mdx_link *link)
     }
     if (link->conn)
         dial->rounds = 0;
+    if (link->conn && link->wants_lifeline && link->stage == MDX_LINK_OPEN)
+        keep_busy(link);
     if (link->conn && link->wants_lifeline && !link->lifeline && !link->fate &&
         mdx_links_is_due(links, dial->lifeline_at)) {
         dial->lifeline_at = links->now + MDX_RETRY_MS;

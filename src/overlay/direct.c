@@ -7,7 +7,9 @@
 #include "base/log.h"
 #include "core/failure.h"
 
-enum { DIRECTS_MAX = 256 }; /* in each direction */
+#include <sys/resource.h>
+
+enum { DIRECTS_MAX = 256, DESCRIPTOR_SHARE = 16 }; /* in each direction */
 
 struct mdx_direct {
     struct mdx_peer peer; /* first, for the link that points to it */
@@ -25,10 +27,17 @@ static struct mdx_direct *find(const struct mdx_overlay *overlay, uint32_t host,
     return direct;
 }
 
+static int directs_max(void)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return (int)mdx_min(DIRECTS_MAX, (size_t)limit.rlim_max / DESCRIPTOR_SHARE);
+}
+
 static struct mdx_direct *add(struct mdx_overlay *overlay, uint32_t host, bool is_ours)
 {
     struct mdx_direct *direct =
-        overlay->direct_count[is_ours] < DIRECTS_MAX ? malloc(sizeof *direct) : NULL;
+        overlay->direct_count[is_ours] < directs_max() ? malloc(sizeof *direct) : NULL;
     if (direct) {
         *direct = (struct mdx_direct){{.host = (int)host, .is_direct = true}, .is_ours = is_ours};
         TAILQ_INSERT_TAIL(&overlay->directs, direct, next);

@@ -110,7 +110,7 @@ static bool has_news(const struct mdx_conn *conn)
 {
     const struct mdx_link *link = conn->link;
     return link && link->conn == conn &&
-           (link->outbox.unsent || link->owes_ack ||
+           (link->outbox.unsent || link->owes_ack || link->wants_ack ||
             (link->stage == MDX_LINK_FINISHING && !conn->said_goodbye));
 }
 
@@ -121,13 +121,13 @@ static void seal_record(struct mdx_conn *conn)
     uint8_t bytes[MDX_RECORD_MAX];
     struct mdx_record_head head = {link->outbox.sent, link->received, .flags = 0};
     head.size = (uint32_t)mdx_outbox_take(&link->outbox, bytes, sizeof bytes);
-    if (link->silent_since && head.size > 0)
+    if (link->wants_ack || (link->silent_since && head.size > 0))
         head.flags |= MDX_WANTS_ACK;
     conn->said_goodbye = link->stage == MDX_LINK_FINISHING && !link->outbox.unsent;
     if (conn->said_goodbye)
         head.flags |= MDX_GOODBYE;
     link->reported = link->received;
-    link->owes_ack = false;
+    link->owes_ack = link->wants_ack = false;
     link->ack_at = 0;
     mdx_cipher_seal(&conn->cipher, head, bytes, &conn->out);
 }
@@ -244,6 +244,12 @@ static void take_record(struct mdx_link *link, struct mdx_record_head head, cons
     struct mdx_outbox *outbox = &link->outbox;
     struct mdx_span bytes = mdx_span(plain, head.size);
     modex_status_t status = MODEX_CORRUPT;
+    /* The hub has outlived its lifeline, which a proxy has closed. */
+    if (link->fate_at && link->links->now - link->fate_at > MDX_REDIAL_MS) {
+        link->fate = MDX_LINK_UP;
+        link->fate_at = 0;
+        wake_at(link->links, link->links->now);
+    }
     if (head.acknowledged <= outbox->end && head.offset <= link->received) {
         bool heard = head.acknowledged > outbox->acknowledged || head.acknowledged == outbox->end;
         if (heard && (link->silent_since || link->stage == MDX_LINK_FINISHING))
@@ -513,11 +519,9 @@ static void advance(struct mdx_link *link)
     }
     if (link->conn)
         watch_sending(link->conn);
-    if (link->fate_at &&
-        (!link->conn || mdx_links_is_due(links, link->fate_at + MDX_LINK_WATCH_MS)))
+    if (link->fate_at && !link->conn)
         lose(link, link->fate);
-    else if (link->stage == MDX_LINK_FINISHING ? has_finished(link)
-                                               : link->was_up && !link->peer && !link->conn)
+    else if (link->stage == MDX_LINK_FINISHING && has_finished(link))
         mdx_link_close(link);
     else if (link->dial)
         mdx_dial_progress(link);

@@ -33,10 +33,11 @@ struct mdx_conn {
 struct mdx_dial {
     struct mdx_endpoints endpoints;
     uint32_t hub, attempts, rounds;
-    int64_t next_at, lifeline_at;
+    int64_t next_at, lifeline_at, ping_at;
     int64_t answered_at;           /* by the other host's kernel, at least */
     int errors[MDX_ENDPOINTS_MAX]; /* the last for each; 0 for no answer */
     bool refused[MDX_ENDPOINTS_MAX];
+    bool rejected[MDX_ENDPOINTS_MAX]; /* the last attempt was, at once, as unreachable */
 };
 
 struct mdx_link {
@@ -52,12 +53,12 @@ struct mdx_link {
     struct mdx_outbox outbox;
     struct mdx_blob *in; /* the start of the next message */
     uint64_t received, reported;
-    bool owes_ack;
+    bool owes_ack, wants_ack;
     int64_t ack_at; /* 0 if all is acknowledged */
 
     int64_t silent_since;     /* 0 while it is not */
     int damage;               /* connections in a row that brought damaged records, and no byte */
-    enum mdx_link_state fate; /* from the lifeline, while the last bytes may be on their way */
+    enum mdx_link_state fate; /* from the lifeline; it counts once the connection has ended too */
     int64_t fate_at;
     enum { MDX_LINK_OPEN, MDX_LINK_FINISHING, MDX_LINK_CLOSED } stage;
     int64_t finish_at;

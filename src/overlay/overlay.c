@@ -122,6 +122,16 @@ static void report_silence(struct mdx_overlay *overlay, struct mdx_neighbour *ne
 {
     struct mdx_links *links = &overlay->links;
     int64_t since = neighbour->peer.link->silent_since;
+    const struct mdx_dial *dial = neighbour->peer.link->dial;
+    const struct mdx_tree *tree = mdx_overlay_core(overlay)->transport.state;
+    /* The parent does not stay to see that its word of the job's end has come. */
+    if (since && dial && mdx_dial_is_refused(dial) && tree->shutdown.done_jobs > 0 &&
+        mdx_links_is_due(links, since + MDX_FALLBACK_MS)) {
+        struct mdx_link *link = neighbour->peer.link;
+        lose(overlay, link, MDX_LINK_LEFT);
+        mdx_link_close(link);
+        return;
+    }
     bool is_silent = since && mdx_links_is_due(links, since + MDX_RETRY_MS);
     if (is_silent == neighbour->is_silent)
         return;

@@ -203,6 +203,18 @@ static void report_vacancy(struct mdx_tree *tree)
     mdx_tree_flood(tree, 0, NULL, message);
 }
 
+/* A launcher may kill a hub that leaves, along with what its links have yet to send again. */
+static bool has_delivered(struct mdx_tree *tree)
+{
+    for (int index = 0; index <= tree->branch.child_count; index++) {
+        const struct mdx_edge *edge = &tree->edges[index];
+        if (edge->host >= 0 && tree->links.owes(tree->links.context, edge->host) &&
+            !is_given_up(tree, edge))
+            return mdx_is_due(tree->core, tree->core->now + MDX_ACK_DELAY_MS);
+    }
+    return true;
+}
+
 /* A hub that has not answered is waited for that long only if the user has asked for the grace. */
 static uint32_t grace_of_others(const struct mdx_tree *tree)
 {
@@ -227,7 +239,8 @@ void mdx_shutdown_progress(struct mdx_tree *tree)
     if (core->ended < core->rank_count)
         return;
     report_done(tree);
-    if (core->is_leaving && !is_doomed(tree) && core->failure.state != MDX_REPORTED)
+    if (core->is_leaving && !is_doomed(tree) && core->failure.state != MDX_REPORTED &&
+        has_delivered(tree))
         release(tree);
     if (core->life != MDX_STOPPED || core->released)
         return;

@@ -1,7 +1,9 @@
 #include "overlay/sockets.h"
 
 #include "base/descriptor.h"
+#include "base/identity.h"
 #include "base/limits.h"
+#include "base/notice.h"
 #include "base/socket.h"
 #include "overlay/tcp.h"
 
@@ -30,7 +32,8 @@ struct mdx_sockets {
     struct mdx_overlay *overlay;
     TAILQ_HEAD(, mdx_socket) all;
     uint64_t closings;
-    bool is_full; /* so the listeners rest */
+    bool is_full;  /* so the listeners rest */
+    bool is_short; /* of descriptors, and has said so */
     struct event *turn;
     struct mdx_clock clock;
     int64_t due; /* of the next turn */
@@ -126,6 +129,7 @@ static struct mdx_socket *add_socket(struct mdx_sockets *sockets, int fd, event_
         mdx_close(&fd);
         return NULL;
     }
+    mdx_keep_room_beside(fd);
     *socket = (struct mdx_socket){.sockets = sockets, .fd = fd};
     TAILQ_INSERT_TAIL(&sockets->all, socket, next);
     socket->readable = event_new(sockets->loop, fd, EV_READ | EV_PERSIST, on_read, socket);
@@ -139,6 +143,15 @@ static struct mdx_socket *add_socket(struct mdx_sockets *sockets, int fd, event_
     return NULL;
 }
 
+static void make_room(struct mdx_sockets *sockets)
+{
+    if (mdx_reserve_descriptors(MDX_SPARE_DESCRIPTORS) != MODEX_OK && !sockets->is_short) {
+        sockets->is_short = true;
+        mdx_error_prepend("%s can take no more links for now: ", mdx_this_host().text);
+        mdx_notice(mdx_error());
+    }
+}
+
 static void accept_hub(int listener, short events, void *context)
 {
     (void)events;
@@ -146,6 +159,8 @@ static void accept_hub(int listener, short events, void *context)
     struct mdx_links *links = mdx_overlay_links(sockets->overlay);
     bool has_room = mdx_links_have_room(links);
     int fd = has_room ? accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK) : -1;
+    if (fd < 0 && has_room && errno == EMFILE)
+        make_room(sockets);
     if (fd < 0 && (!has_room || errno == EMFILE || errno == ENFILE)) {
         set_full(sockets, true);
         wake(sockets, read_clock(sockets) + MDX_LINK_WATCH_MS);

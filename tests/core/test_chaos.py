@@ -229,7 +229,8 @@ def one_job(seed, transport):
                 else strike(dice, job, words, transport, story)
             )
             eventually(lambda: job.process.poll() is not None and not job.processes(), 25)
-            assert [name_of(each) for each in job.processes()] == [], "processes hang"
+            left = [name_of(each) for each in job.processes()]
+            assert not left, f"processes hang: {left}"
             check(job, story, may_blame)
         except AssertionError as error:
             return f"{', '.join(story)}: {error}\n{job.said()}"

@@ -16,6 +16,7 @@ from staging import EXEC, LINKS, PEERS_ONLY, RESET, SHELL, SUBSETS, TCP, staged
 
 FLAKY_JOBS = int(os.environ.get("MODEX_FLAKY_JOBS", "16"))
 HOMES = {"library": [], "exec": EXEC}
+MEND_N2 = "set +e; (until [ -e /run/cluster/cut ]; do sleep 0.1; done; sleep 4; unbar n2) &"
 DAMAGE = "'@th,1600,32 set 0x55555555'"
 
 
@@ -48,7 +49,7 @@ def jobs_of(home):
     large = "ip saddr 192.0.2.0/25 meta length > 600"
     return {
         "short outage": lambda: steps(home, while_all_sleep("drop", 8)),
-        "long outage": lambda: steps(home, while_all_sleep("drop", 20)),
+        "long outage": lambda: steps(home, while_all_sleep("drop", 25)),
         "outage in a round": lambda: steps(
             home, on("n2", f"bar n1 {PEERS_ONLY} drop; (sleep 8; unbar n1) &")
         ),
@@ -76,8 +77,47 @@ def cut_off_at_the_end():
     return staged("", *EXEC, *python_rank(script))
 
 
+def failing_after_finalize():
+    """The task's process group is killed with it, as by Slurm's cgroups."""
+    cut = f"bar n2 {PEERS_ONLY} '{RESET}'; touch /run/cluster/cut"
+    script = f"""
+        init1(); barrier()
+        if RANK == 0: time.sleep(1); os.system({on("n1", cut)!r})
+        barrier(); finalize(); say(f"done {{RANK}}")
+        os._exit(3 if RANK == 0 else 0)"""
+    task = ["bash", "-c", 'setsid "$@" & wait $!; s=$?; kill -9 -- -$! 2>/dev/null; exit $s', "-"]
+    job = [*task, *EXEC, *python_rank(script)]
+    return staged(MEND_N2, *job, hosts=(0, 1), launcher="srun-pmi2")
+
+
+def end_is_lost():
+    cut = on("n1", f"sleep 1; bar n2 {PEERS_ONLY} '{RESET}'; touch /run/cluster/cut")
+    job = [*EXEC, "sh", "-c", f'"$@" && {{ {cut}; }}', "-", SUBSETS, "popular", 5000]
+    return staged(MEND_N2, *job, hosts=(0, 1))
+
+
+def failed_arp():
+    """The first dial comes just before a look-up that is under way gives up."""
+    table = "add table arp a; add chain arp a in { type filter hook input priority 0; }"
+    rule = "add rule arp a in arp saddr ip 192.0.2.2 drop"
+    setup = f"""on n1 "nft '{table}; {rule}'"; (sleep 8; on n1 nft flush ruleset) &"""
+    late = '[ $(hostname) != n2 ] || { echo >/dev/udp/192.0.2.1/9; sleep 2.6; }; exec "$@"'
+    return staged(setup, "bash", "-c", late, "-", LINKS, "transport", hosts=(0, 1))
+
+
+def behind_a_proxy():
+    table = "add table ip r; add chain ip r o { type nat hook output priority -100; }"
+    rule = "add rule ip r o tcp dport 7000 meta mark != 7 redirect to :7999"
+    proxy = f"{sys.executable} {ROOT}/tests/overlay/idle_proxy.py 7999 192.0.2.1 7000 23"
+    setup = f"""on n2 "nft '{table}; {rule}'"; on n2 {proxy} >/dev/null 2>&1"""
+    job = [LINKS, "steps", "1:100", "sleep 27", "1:100"]
+    return staged(setup, *job, hosts=(0, 1), env=TCP | {"MODEX_PORTS": 7000})
+
+
 JOBS = {(name, home): job for home in HOMES for name, job in jobs_of(HOMES[home]).items()}
 JOBS["cut off at the end", "exec"] = cut_off_at_the_end
+JOBS = {(job.__name__, ""): job for job in (behind_a_proxy, end_is_lost, failed_arp)} | JOBS
+JOBS["failing after finalize", "exec"] = failing_after_finalize
 
 
 @pytest.fixture(scope="module")
@@ -135,6 +175,29 @@ def test_a_fallback_is_one_line_with_the_cause_and_the_cure(outcome):
 def test_a_silent_host_that_nobody_needs_holds_no_task_back(started):
     done = started["cut off at the end", "exec"].result()
     assert (ok(done), our_lines(done)) == ("", [])
+
+
+def test_a_rank_that_fails_after_finalize_takes_no_round_with_it(started):
+    done = started["failing after finalize", "exec"].result()
+    assert (done.returncode, sorted(done.stdout.splitlines())) == (3, ["done 0", "done 1"])
+
+
+def test_a_host_that_misses_the_jobs_end_does_not_wait_for_it(started):
+    assert ok(started["end_is_lost", ""].result()) == "ok 2\n"
+
+
+def test_a_failed_arp_look_up_is_no_refusal(started):
+    assert ok(started["failed_arp", ""].result()) == "tcp 2\nok 2\n"
+
+
+def test_a_proxy_that_closes_idle_connections_kills_nobody(started):
+    assert ok(started["behind_a_proxy", ""].result()) == "ok 2\n"
+
+
+@pytest.mark.parametrize("limit", ["-Sn 40", "-n 128"])
+def test_links_leave_descriptors_for_the_tables(limit):
+    job = ["sh", "-c", f'ulimit {limit}; exec "$@"', "-", LINKS, "alltoall", 5000]
+    assert ok(staged("", *job, hosts=range(20), env=TCP)) == "ok 20\n"
 
 
 def test_a_burst_at_a_short_backlog_costs_no_feature():
