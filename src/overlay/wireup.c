@@ -521,18 +521,23 @@ static void seek(struct mdx_overlay *overlay)
 static void await_ranks(struct mdx_overlay *overlay)
 {
     const struct mdx_overlay_config *config = &overlay->config;
-    uint32_t quiet = config->has_launcher ? MDX_WIRE_UP_QUIET_MS : config->settings->stall_ms;
+    uint32_t quiet = config->has_launcher
+                         ? MDX_WIRE_UP_QUIET_MS
+                         : (uint32_t)mdx_min(config->settings->stall_ms, MDX_SILENCE_NOTICE_MS);
     if (!overlay->news_at || !quiet || !mdx_links_is_due(&overlay->links, overlay->news_at + quiet))
         return;
     overlay->news_at = 0;
     if (config->has_launcher)
         order_barrier(overlay);
     else
-        config->say(config->context,
-                    mdx_fault(MODEX_TIMED_OUT, false,
-                              "%s did not join the job; still waiting (MODEX_TIMEOUT sets a limit)",
-                              mdx_registry_name_missing(&overlay->registry).text)
-                        .text);
+        config->say(
+            config->context,
+            mdx_fault(
+                MODEX_TIMED_OUT, false,
+                "%s did not join the job; still waiting (MODEX_TIMEOUT sets a limit). Their own "
+                "output may say why: MODEX_INTERFACE and MODEX_RENDEZVOUS must suit every host",
+                mdx_registry_name_missing(&overlay->registry).text)
+                .text);
 }
 
 void mdx_wireup_progress(struct mdx_overlay *overlay)
