@@ -6,6 +6,9 @@
 #include "format/pmi_kvs.h"
 #include "hub/hub.h"
 
+/* By which Hydra passes its -memory-alloc-kinds to MPICH. */
+#define MDX_MEMORY_KINDS_KEY "PMI_mpi_memory_alloc_kinds"
+
 /* The keys of one job. */
 struct mdx_pmi_space {
     LIST_ENTRY(mdx_pmi_space) link;
@@ -20,6 +23,7 @@ struct mdx_pmi_door {
     bool pmi1, pmi2;
     int value_max; /* only advertised: values of any length up to a card's are taken */
     int universe;  /* the user's, or 0 */
+    struct mdx_span memory_kinds; /* the outer launcher's; empty if it has none */
     bool serves_mpich, closed;
     LIST_HEAD(, mdx_pmi_space) spaces;
     const char *folder; /* for the topology's file; may be NULL */

@@ -244,6 +244,10 @@ static void get_job_attribute(const struct mdx_pmi_call *call)
         get_topology(call);
         return;
     }
+    if (mdx_is(field(call, "key"), MDX_MEMORY_KINDS_KEY) && call->client->door->memory_kinds.size) {
+        reply_with_value(call, call->client->door->memory_kinds);
+        return;
+    }
     bool found = mdx_pmi_job_attribute(&known, field(call, "key"), universe_of(call),
                                        mdx_buffer_span(&call->client->space->mapping));
     reply_with_attribute(call, found, &known);

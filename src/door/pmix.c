@@ -229,6 +229,13 @@ void mdx_pmix_door_remove(const struct mdx_pmix_door *door, const struct mdx_job
         tell(door->connection, message, -1);
 }
 
+void mdx_pmix_door_pass_stream(const struct mdx_pmix_door *door, int stream)
+{
+    struct mdx_pmix_message message = {MDX_PMIX_STREAM, .ticket = (uint32_t)stream};
+    if (door->connection)
+        tell(door->connection, message, stream);
+}
+
 void mdx_pmix_door_close(struct mdx_pmix_door *door)
 {
     struct mdx_connection *connection = door->connection;

@@ -33,6 +33,8 @@ MDX_MUST_USE modex_status_t mdx_pmix_door_add(const struct mdx_pmix_door *door,
                                               const struct mdx_job *job,
                                               struct mdx_span description);
 void mdx_pmix_door_remove(const struct mdx_pmix_door *door, const struct mdx_job *job);
+/* Gives the helper, if there is one, what is now our standard output or error. */
+void mdx_pmix_door_pass_stream(const struct mdx_pmix_door *door, int stream);
 /* Waits for the helper to remove the files that ranks have registered, so it is for after the hub's
  * loop. */
 void mdx_pmix_door_close(struct mdx_pmix_door *door);

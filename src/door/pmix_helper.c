@@ -208,6 +208,12 @@ static void remove_job(int first)
     }
 }
 
+static void replace_stream(int stream)
+{
+    dup2(mdx_helper.channel.passed, stream);
+    mdx_close(&mdx_helper.channel.passed);
+}
+
 static modex_status_t handle(struct mdx_pmix_message message)
 {
     struct mdx_request request;
@@ -217,6 +223,8 @@ static modex_status_t handle(struct mdx_pmix_message message)
         return end_upcall(&message);
     if (message.type == MDX_PMIX_JOB_GONE)
         remove_job(message.process);
+    else if (message.type == MDX_PMIX_STREAM)
+        replace_stream((int)message.ticket);
     else if (message.type == MDX_PMIX_REQUEST && mdx_request_read(message.body, &request))
         mdx_pmix_serve_data(message.ticket, &request);
     else

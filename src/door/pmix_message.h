@@ -10,6 +10,7 @@ enum mdx_pmix_message_type {
     MDX_PMIX_SPAWNED_JOB,    /* body: its hosts, its id, its description */
     MDX_PMIX_JOB_GONE,
     MDX_PMIX_FENCED, /* with the table, unless it is empty */
+    MDX_PMIX_STREAM, /* with what is to be the standard stream that `ticket` numbers */
 
     /* From the helper. */
     MDX_PMIX_READY, /* the process may start. body: its variables, each ended by NUL */
