@@ -161,42 +161,45 @@ modex_status_t mdx_send(int fd, struct mdx_span head, struct mdx_span tail, stru
     return mdx_send_parts(fd, (struct mdx_span[]){head, tail}, 2, wait, whom);
 }
 
-static modex_status_t take_descriptor(struct msghdr *message, int *passed)
+ssize_t mdx_try_receive(int fd, void *room, size_t size, int flags, int *passed)
 {
-    const struct cmsghdr *header = CMSG_FIRSTHDR(message);
+    union one_descriptor control;
+    struct msghdr message = {.msg_iov = &(struct iovec){room, size},
+                             .msg_iovlen = 1,
+                             .msg_control = passed ? &control : NULL,
+                             .msg_controllen = passed ? CMSG_LEN(sizeof *passed) : 0};
+    ssize_t got = recvmsg(fd, &message, flags | MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    if (got <= 0 || !passed)
+        return got;
+    const struct cmsghdr *header = CMSG_FIRSTHDR(&message);
     if (header && header->cmsg_type == SCM_RIGHTS) {
         mdx_close(passed);
         memcpy(passed, CMSG_DATA(header), sizeof *passed);
-    } else if (message->msg_flags & MSG_CTRUNC) {
+    } else if (message.msg_flags & MSG_CTRUNC) {
         errno = EMFILE;
-        return mdx_fail_system("receive this host's table");
+        return -1;
     }
-    return MODEX_OK;
+    return got;
 }
 
+/* It tries before it waits: a poll that finds the bytes there costs more than a read that does not.
+ */
 modex_status_t mdx_receive(int fd, struct mdx_buffer *in, size_t most, int *passed,
                            struct mdx_wait *wait, const char *whom)
 {
-    struct iovec room = {mdx_buffer_reserve(in, most), most};
-    if (!room.iov_base)
-        return mdx_no_memory();
-    for (;;) {
-        modex_status_t status = mdx_await(fd, POLLIN, wait, whom);
-        if (status != MODEX_OK)
-            return status;
-        union one_descriptor control;
-        struct msghdr message = {.msg_iov = &room,
-                                 .msg_iovlen = 1,
-                                 .msg_control = passed ? &control : NULL,
-                                 .msg_controllen = passed ? CMSG_LEN(sizeof *passed) : 0};
-        ssize_t got = recvmsg(fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    uint8_t *room = mdx_buffer_reserve(in, most);
+    modex_status_t status = room ? MODEX_OK : mdx_no_memory();
+    while (status == MODEX_OK) {
+        ssize_t got = mdx_try_receive(fd, room, most, 0, passed);
         if (got > 0) {
             in->size += (size_t)got;
-            return passed ? take_descriptor(&message, passed) : MODEX_OK;
+            return MODEX_OK;
         }
         if (got == 0 || errno == ECONNRESET)
             return closed_by(whom);
         if (errno != EAGAIN && errno != EINTR)
-            return mdx_fail_system("receive");
+            return mdx_fail_system(errno == EMFILE ? "receive this host's table" : "receive");
+        status = mdx_await(fd, POLLIN, wait, whom);
     }
+    return status;
 }

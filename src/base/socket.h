@@ -21,6 +21,9 @@ pid_t mdx_peer_process(int fd);
 
 /* One attempt that never blocks, with errno as from sendmsg. `passed` is a descriptor, or -1. */
 ssize_t mdx_try_send(int fd, const struct mdx_span *parts, size_t count, int passed);
+/* The same for recvmsg. A descriptor that comes along replaces `*passed`; with NULL it is dropped.
+ * One that this process has no room for gives EMFILE. */
+ssize_t mdx_try_receive(int fd, void *room, size_t size, int flags, int *passed);
 /* Sends all parts, in one write where they fit, and uses them up. */
 MDX_MUST_USE modex_status_t mdx_send_parts(int fd, struct mdx_span *parts, size_t count,
                                            struct mdx_wait *wait, const char *whom);

@@ -84,28 +84,6 @@ static void handle_input(struct mdx_stream *stream)
         event_del(stream->readable);
 }
 
-static ssize_t receive(struct mdx_stream *stream, struct iovec room)
-{
-    union {
-        struct cmsghdr header;
-        char space[CMSG_SPACE(sizeof(int))];
-    } control;
-    struct msghdr message = {.msg_iov = &room,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = CMSG_LEN(sizeof(int))};
-    ssize_t got = recvmsg(stream->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    const struct cmsghdr *header = got > 0 ? CMSG_FIRSTHDR(&message) : NULL;
-    if (header && header->cmsg_type == SCM_RIGHTS) {
-        mdx_close(&stream->passed);
-        memcpy(&stream->passed, CMSG_DATA(header), sizeof stream->passed);
-    } else if (got > 0 && message.msg_flags & MSG_CTRUNC) {
-        errno = EMFILE;
-        return -1;
-    }
-    return got;
-}
-
 /* Memory is taken as bytes come, never on a header's word. */
 static void take_input(struct mdx_stream *stream)
 {
@@ -113,7 +91,7 @@ static void take_input(struct mdx_stream *stream)
     size_t due = stream->wanted > in->size ? stream->wanted - in->size : in->size;
     size_t size = mdx_min(mdx_max(due, READ_LEAST), READ_MOST);
     uint8_t *room = mdx_buffer_reserve(in, size);
-    ssize_t got = room ? receive(stream, (struct iovec){room, size}) : -1;
+    ssize_t got = room ? mdx_try_receive(stream->fd, room, size, 0, &stream->passed) : -1;
     int error = !room ? ENOMEM : got < 0 ? errno : 0;
     if (got > 0)
         in->size += (size_t)got;

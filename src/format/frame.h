@@ -30,6 +30,11 @@ enum mdx_frame_type {
     MDX_ARRIVE_BY_FILE = 13, /* as MDX_ARRIVE, with the records in a sealed descriptor */
     MDX_EXITING = 14,        /* with a handle open. Gets a result once all ranks have ended */
 
+    /* The board. */
+    MDX_BULLETIN = 40, /* from the hub, with the bulletin's socket */
+    MDX_SLOT = 41,     /* from the hub, with the board's memory */
+    MDX_RING = 42,     /* from a rank: look at the board */
+
     /* Joining. From a launcher proxy, a process that holds a connection to the launcher: */
     MDX_JOIN = 15,           /* body: what a wrapper knows of its rank, for the supervisor */
     MDX_CONTACT = 16,        /* body: the contact info that it has found */
@@ -87,8 +92,11 @@ struct mdx_frame {
     union {
         uint32_t words[MDX_FRAME_WORDS];
         struct {
-            uint32_t rank, role, size, appnum;
+            uint32_t rank, role, size, appnum, wants_slot;
         } hello;
+        struct {
+            uint32_t offset;
+        } slot;
         struct {
             uint32_t appnum, transport;
             uint32_t needs_barriers; /* the client takes part in the launcher's barriers */
