@@ -97,6 +97,8 @@ enum {
      * it is stopped; so long, it waits for one that runs. */
     MDX_HUB_CHECK_MS = 2 * MDX_SWEEP_MS,
     MDX_HUB_OVERTIME_MS = MDX_STALL_NOTICE_MS,
+    /* A round with a shorter time-out wakes the hub, which may otherwise start its clock late. */
+    MDX_SHORT_TIME_OUT_MS = 10000,
 };
 
 #endif

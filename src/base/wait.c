@@ -4,6 +4,7 @@
 #include "base/notice.h"
 
 #include <poll.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 enum { INTERRUPT_MS = 100 };
@@ -50,9 +51,24 @@ static int begin_rest(struct mdx_wait *wait)
     return ms;
 }
 
+/* After a rest that has brought nothing: MODEX_OK if the wait goes on. */
+static modex_status_t end_rest(struct mdx_wait *wait, int64_t now, const char *whom)
+{
+    if (wait->interrupt.is_due && wait->interrupt.is_due(wait->interrupt.context))
+        return mdx_fail(MODEX_INTERRUPTED, "interrupted while waiting for %s", whom);
+    if (now >= wait->deadline)
+        return mdx_fail(MODEX_TIMED_OUT, "timed out waiting for %s", whom);
+    if (wait->notice && now >= wait->notice_time) {
+        mdx_notice(wait->notice);
+        wait->notice = NULL;
+    }
+    return MODEX_OK;
+}
+
 modex_status_t mdx_await(int fd, short events, struct mdx_wait *wait, const char *whom)
 {
-    for (;;) {
+    modex_status_t status = MODEX_OK;
+    while (status == MODEX_OK) {
         struct pollfd watched[] = {{fd, events, 0}, {wait->interrupter, POLLIN, 0}};
         if (poll(watched, MDX_COUNT(watched), begin_rest(wait)) < 0 && errno != EINTR)
             return mdx_fail_system("poll");
@@ -63,15 +79,29 @@ modex_status_t mdx_await(int fd, short events, struct mdx_wait *wait, const char
             wait->preempted = true;
             return mdx_fail(MODEX_PEER_LOST, "interrupted while waiting for %s", whom);
         }
-        if (wait->interrupt.is_due && wait->interrupt.is_due(wait->interrupt.context))
-            return mdx_fail(MODEX_INTERRUPTED, "interrupted while waiting for %s", whom);
-        if (now >= wait->deadline)
-            return mdx_fail(MODEX_TIMED_OUT, "timed out waiting for %s", whom);
-        if (wait->notice && now >= wait->notice_time) {
-            mdx_notice(wait->notice);
-            wait->notice = NULL;
-        }
+        status = end_rest(wait, now, whom);
     }
+    return status;
+}
+
+modex_status_t mdx_await_event(int epoll, int *ready, struct mdx_wait *wait, const char *whom)
+{
+    modex_status_t status = MODEX_OK;
+    while (status == MODEX_OK) {
+        if (wait->interrupter >= 0 && (status = mdx_await(epoll, POLLIN, wait, whom)) != MODEX_OK)
+            return status;
+        struct epoll_event event;
+        int count = epoll_wait(epoll, &event, 1, wait->interrupter >= 0 ? 0 : begin_rest(wait));
+        if (count < 0 && errno != EINTR)
+            return mdx_fail_system("poll");
+        int64_t now = is_timed(wait) ? mdx_wait_now(wait) : 0;
+        if (count > 0) {
+            *ready = event.data.fd;
+            return MODEX_OK;
+        }
+        status = end_rest(wait, now, whom);
+    }
+    return status;
 }
 
 bool mdx_is_readable(int fd)

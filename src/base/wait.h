@@ -37,6 +37,9 @@ void mdx_wait_set_notice(struct mdx_wait *wait, const char *notice, uint32_t ms)
  * MODEX_INTERRUPTED for the interrupt. `whom` completes "waiting for". */
 MDX_MUST_USE modex_status_t mdx_await(int fd, short events, struct mdx_wait *wait,
                                       const char *whom);
+/* The same for an epoll whose events bear their descriptors. `*ready` is one of those. */
+MDX_MUST_USE modex_status_t mdx_await_event(int epoll, int *ready, struct mdx_wait *wait,
+                                            const char *whom);
 bool mdx_is_readable(int fd);
 
 #endif

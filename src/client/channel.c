@@ -59,9 +59,24 @@ modex_status_t mdx_channel_open(struct mdx_channel *channel, const char *address
 
 void mdx_channel_close(struct mdx_channel *channel)
 {
+    mdx_slot_close(&channel->board);
     mdx_close(&channel->fd);
     mdx_close(&channel->passed);
     mdx_buffer_free(&channel->in);
+}
+
+/* Fills `parts` with the header and then the body, and returns the body's size. */
+static size_t lay_out(struct mdx_frame frame, const struct mdx_span *body, size_t count,
+                      uint8_t header[MDX_FRAME_HEADER], struct mdx_span *parts)
+{
+    parts[0] = mdx_span(header, MDX_FRAME_HEADER);
+    frame.body.size = 0;
+    for (size_t i = 0; i < count; i++) {
+        parts[1 + i] = body[i];
+        frame.body.size += body[i].size;
+    }
+    mdx_frame_header(&frame, header);
+    return frame.body.size;
 }
 
 modex_status_t mdx_channel_send_parts(struct mdx_channel *channel, struct mdx_frame frame,
@@ -69,13 +84,8 @@ modex_status_t mdx_channel_send_parts(struct mdx_channel *channel, struct mdx_fr
                                       struct mdx_wait *wait)
 {
     uint8_t header[MDX_FRAME_HEADER];
-    struct mdx_span parts[MDX_SEND_PARTS_MAX] = {{header, sizeof header}};
-    frame.body.size = 0;
-    for (size_t i = 0; i < count; i++) {
-        parts[1 + i] = body[i];
-        frame.body.size += body[i].size;
-    }
-    mdx_frame_header(&frame, header);
+    struct mdx_span parts[MDX_SEND_PARTS_MAX];
+    lay_out(frame, body, count, header, parts);
     pthread_mutex_lock(&channel->sending);
     modex_status_t status;
     do
@@ -89,6 +99,18 @@ modex_status_t mdx_channel_send(struct mdx_channel *channel, const struct mdx_fr
                                 struct mdx_wait *wait)
 {
     return mdx_channel_send_parts(channel, *frame, &frame->body, 1, wait);
+}
+
+modex_status_t mdx_channel_hand_in(struct mdx_channel *channel, struct mdx_frame frame,
+                                   const struct mdx_span *body, size_t count, struct mdx_wait *wait)
+{
+    uint8_t header[MDX_FRAME_HEADER];
+    struct mdx_span parts[MDX_SEND_PARTS_MAX];
+    if (!channel->board.slot || lay_out(frame, body, count, header, parts) > MDX_SLOT_BODY_MAX)
+        return mdx_channel_send_parts(channel, frame, body, count, wait);
+    return mdx_slot_fill(&channel->board, parts, 1 + count)
+               ? mdx_channel_send(channel, &(struct mdx_frame){.type = MDX_RING}, wait)
+               : MODEX_OK;
 }
 
 /* The socket is empty, since the hub has answered all that came before. */
@@ -115,6 +137,20 @@ static modex_status_t hub_has_gone(const struct mdx_channel *channel)
                     channel->hub_rank, mdx_this_host().text);
 }
 
+/* What is posted for a rank comes before whatever is on its socket: the hub may have ended since.
+ */
+static modex_status_t read_more(struct mdx_channel *channel, size_t most, struct mdx_wait *wait)
+{
+    for (int ready = -1; channel->board.slot && channel->in.size == 0 && ready != channel->fd;) {
+        modex_status_t status = mdx_await_event(channel->board.events, &ready, wait, whom);
+        if (status == MODEX_OK)
+            status = mdx_slot_take(&channel->board, &channel->in, &channel->passed);
+        if (status != MODEX_OK || channel->in.size > 0)
+            return status;
+    }
+    return mdx_receive(channel->fd, &channel->in, most, &channel->passed, wait, whom);
+}
+
 static modex_status_t read_frame(struct mdx_channel *channel, struct mdx_frame *frame,
                                  struct mdx_wait *wait)
 {
@@ -130,8 +166,7 @@ static modex_status_t read_frame(struct mdx_channel *channel, struct mdx_frame *
             return step == MDX_MESSAGE ? MODEX_OK
                                        : mdx_fail(MODEX_CORRUPT, "%s sent no modex frame", whom);
         modex_status_t status =
-            mdx_receive(channel->fd, &channel->in, mdx_min(needed - channel->in.size, READ_MOST),
-                        &channel->passed, wait, whom);
+            read_more(channel, mdx_min(needed - channel->in.size, READ_MOST), wait);
         if (status == MODEX_PEER_LOST)
             return wait->preempted ? status : hub_has_gone(channel);
         if (status != MODEX_OK && !(status == MODEX_TIMED_OUT && mdx_channel_extend(channel, wait)))
@@ -139,11 +174,30 @@ static modex_status_t read_frame(struct mdx_channel *channel, struct mdx_frame *
     }
 }
 
+/* False for a frame that is not about the board. */
+static bool take_board(struct mdx_channel *channel, const struct mdx_frame *frame)
+{
+    if (frame->version != MDX_FRAME_VERSION || channel->board.slot)
+        return false;
+    if (frame->type == MDX_BULLETIN && channel->board.bulletin < 0) {
+        channel->board.bulletin = mdx_mark_private(mdx_channel_take_descriptor(channel));
+        return true;
+    }
+    if (frame->type != MDX_SLOT)
+        return false;
+    mdx_slot_open(&channel->board, channel->passed, frame->slot.offset, channel->fd);
+    mdx_close(&channel->passed);
+    return true;
+}
+
 modex_status_t mdx_channel_receive(struct mdx_channel *channel, struct mdx_frame *frame,
                                    struct mdx_wait *wait)
 {
     channel->reach = MDX_STRANDED;
-    modex_status_t status = read_frame(channel, frame, wait);
+    modex_status_t status;
+    do
+        status = read_frame(channel, frame, wait);
+    while (status == MODEX_OK && take_board(channel, frame));
     if (status == MODEX_OK && frame->version != MDX_FRAME_VERSION)
         return mdx_fail(MODEX_UNSUPPORTED,
                         "this program's libmodex is %s than the \"modex run\" or \"modex exec\" "

@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/wait.h"
-#include "format/frame.h"
+#include "client/slot.h"
 
 #include <pthread.h>
 
@@ -12,15 +12,19 @@ struct mdx_channel {
     int fd;
     int passed; /* the last descriptor that came, until it is taken */
     struct mdx_buffer in;
-    bool in_frame;           /* a wait has ended, with part of one in `in` */
-    enum mdx_reach reach;    /* of the last failure */
-    int hub_rank;            /* whose process runs the hub, or -1 */
+    bool in_frame;        /* a wait has ended, with part of one in `in` */
+    enum mdx_reach reach; /* of the last failure */
+    int hub_rank;         /* whose process runs the hub, or -1 */
+    struct mdx_rank_slot board;
     pthread_mutex_t sending; /* a second thread may send too */
 };
 
-#define MDX_NO_CHANNEL     \
-    ((struct mdx_channel){ \
-        .fd = -1, .passed = -1, .hub_rank = -1, .sending = PTHREAD_MUTEX_INITIALIZER})
+#define MDX_NO_CHANNEL                          \
+    ((struct mdx_channel){.fd = -1,             \
+                          .passed = -1,         \
+                          .hub_rank = -1,       \
+                          .board = MDX_NO_SLOT, \
+                          .sending = PTHREAD_MUTEX_INITIALIZER})
 
 /* For a hub's answer to something with a time-out. The hub keeps that time, since it knows who is
  * missing, and may be slow to find out. So this wait ends soon after only if the hub's process is
@@ -43,6 +47,11 @@ MDX_MUST_USE modex_status_t mdx_channel_send_parts(struct mdx_channel *channel,
                                                    struct mdx_frame frame,
                                                    const struct mdx_span *body, size_t count,
                                                    struct mdx_wait *wait);
+/* The same for an arrival that the rank is about to wait for. It goes into the rank's slot if it
+ * fits, and its result may then come without making the socket readable. */
+MDX_MUST_USE modex_status_t mdx_channel_hand_in(struct mdx_channel *channel, struct mdx_frame frame,
+                                                const struct mdx_span *body, size_t count,
+                                                struct mdx_wait *wait);
 /* Sends a frame without a body, and never blocks. `passed` is borrowed. */
 MDX_MUST_USE modex_status_t mdx_channel_send_descriptor(struct mdx_channel *channel,
                                                         const struct mdx_frame *frame, int passed);

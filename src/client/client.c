@@ -7,7 +7,8 @@ modex_status_t mdx_client_say_hello(struct mdx_client *client, const char *addre
                                     enum mdx_role role, struct mdx_wait *wait)
 {
     struct mdx_frame hello = {.hello = {(uint32_t)client->rank, role, (uint32_t)client->size,
-                                        (uint32_t)client->bootstrap.appnum}};
+                                        (uint32_t)client->bootstrap.appnum,
+                                        role == MDX_ROLE_RANK || role == MDX_ROLE_PROXY_RANK}};
     return mdx_channel_open(&client->channel, address, client->identity.token, hello, wait);
 }
 
@@ -31,6 +32,9 @@ modex_status_t mdx_client_take_welcome(struct mdx_client *client, const struct m
     client->appnum = (int)welcome->welcome.appnum;
     client->transport = (enum mdx_transport_kind)welcome->welcome.transport;
     client->needs_barriers = welcome->welcome.needs_barriers;
+    /* Its hub's orders and results must keep their order. */
+    if (mdx_client_needs_barriers(client))
+        mdx_slot_close(&client->channel.board);
     return mdx_client_map_layout(client, mdx_channel_take_descriptor(&client->channel));
 }
 

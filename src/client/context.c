@@ -1,6 +1,7 @@
 #include "client/context.h"
 
 #include "base/descriptor.h"
+#include "base/limits.h"
 #include "bootstrap/backends.h"
 #include "client/join.h"
 #include "hub/assembly.h"
@@ -211,6 +212,15 @@ static modex_status_t arrive_by_file(struct mdx_channel *channel, struct mdx_fra
     return status;
 }
 
+/* A hub finds an arrival in a slot within MDX_WATCH_MS. That is too late for a short time-out, for
+ * those who wait for a card of a rank that finalizes, and for a begun round, which must come before
+ * any that the rank makes through another door. */
+static bool hub_may_hear_late(const struct mdx_contribution *contribution)
+{
+    return !contribution->must_not_block && contribution->tag.kind != MDX_FINALIZE &&
+           (!contribution->timeout_ms || contribution->timeout_ms >= MDX_SHORT_TIME_OUT_MS);
+}
+
 modex_status_t mdx_context_arrive(struct mdx_context *context,
                                   struct mdx_contribution *contribution, int *table)
 {
@@ -231,8 +241,8 @@ modex_status_t mdx_context_arrive(struct mdx_context *context,
                                          contribution->timeout_ms, contribution->last}};
     if (contribution->must_not_block && body[0].size + card.size > UNREAD_BYTES_MAX)
         return arrive_by_file(&context->client.channel, frame, body, MDX_COUNT(body));
-    return mdx_channel_send_parts(&context->client.channel, frame, body, MDX_COUNT(body),
-                                  &contribution->wait);
+    return (hub_may_hear_late(contribution) ? mdx_channel_hand_in : mdx_channel_send_parts)(
+        &context->client.channel, frame, body, MDX_COUNT(body), &contribution->wait);
 }
 
 modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,

@@ -4,6 +4,8 @@
 #include "base/notice.h"
 #include "hub/abort.h"
 #include "hub/assembly.h"
+#include "hub/board.h"
+#include "hub/frames.h"
 #include "hub/progress.h"
 
 static void hand_over(struct mdx_waiter waiter, struct mdx_delivery delivery)
@@ -15,6 +17,24 @@ static void hand_over(struct mdx_waiter waiter, struct mdx_delivery delivery)
 }
 
 /* The hub's own rank comes last, since it may end the process as soon as it has its answer. */
+static void hand_out(struct mdx_hub *hub, const struct mdx_round *round,
+                     struct mdx_delivery delivery)
+{
+    const struct mdx_group *group = round->group;
+    struct mdx_waiter own = {0};
+    for (int index = 0; index < group->layout.local_size; index++) {
+        struct mdx_waiter waiter = round->places[index].waiter;
+        if (group->local[index]->process == hub->config.own_rank)
+            own = waiter;
+        else if (!waiter.client || waiter.ticket != MDX_BY_BOARD ||
+                 !mdx_board_address(waiter.client))
+            hand_over(waiter, delivery);
+    }
+    mdx_board_post(hub, &(struct mdx_frame){.type = MDX_RESULT, .result = {delivery.table >= 0}},
+                   delivery.table);
+    hand_over(own, delivery);
+}
+
 static modex_status_t deliver(void *context, struct mdx_round *round,
                               const struct mdx_bundle *bundles, size_t count)
 {
@@ -24,10 +44,8 @@ static modex_status_t deliver(void *context, struct mdx_round *round,
     struct mdx_table_sources sources = {&group->layout, round->tag.kind, bundles,
                                         count,          &round->kept,    &hub->huge_page};
     modex_status_t status = mdx_assemble(&sources, &hub->codec, &delivery.table);
-    for (int own = 0; status == MODEX_OK && own <= 1; own++)
-        for (int index = 0; index < group->layout.local_size; index++)
-            if ((group->local[index]->process == hub->config.own_rank) == own)
-                hand_over(round->places[index].waiter, delivery);
+    if (status == MODEX_OK)
+        hand_out(hub, round, delivery);
     mdx_close(&delivery.table);
     return status;
 }

@@ -1,6 +1,7 @@
 #include "hub/connection.h"
 
 #include "base/descriptor.h"
+#include "hub/board.h"
 #include "hub/frames.h"
 #include "hub/progress.h"
 #include "hub/state.h"
@@ -48,8 +49,11 @@ void mdx_connection_free(struct mdx_connection *connection)
 {
     struct mdx_hub *hub = connection->hub;
     TAILQ_REMOVE(&hub->connections, connection, next);
-    if (hub->stage == MDX_HUB_OPEN)
+    if (hub->stage == MDX_HUB_OPEN) {
+        mdx_board_collect_from(connection);
         mdx_core_forget(&hub->core, connection);
+    }
+    mdx_board_release(connection);
     if (connection->door->closed)
         connection->door->closed(connection);
     mdx_stream_close(&connection->stream);

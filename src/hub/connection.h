@@ -8,6 +8,7 @@
 struct mdx_connection;
 struct mdx_hub;
 struct mdx_listener;
+struct mdx_seat;
 
 /* A complete round, as one waiter gets it. */
 struct mdx_delivery {
@@ -37,6 +38,7 @@ struct mdx_connection {
     struct mdx_stream stream;
     const struct mdx_door_ops *door;
     void *state;             /* the door's */
+    struct mdx_seat *seat;   /* on the board, or NULL */
     int rank;                /* -1 for a stranger */
     bool told;               /* of the job's failure */
     bool is_supervised_rank; /* whose end may follow from that */

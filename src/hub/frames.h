@@ -15,9 +15,13 @@ struct mdx_native_client {
         MDX_CLIENT_WELCOMED
     } stage;
     int appnum;
+    bool wants_slot;
     struct mdx_buffer proc_info; /* from a wrapper */
     struct mdx_group *group; /* whose rounds it makes; NULL for a subset that is not yet named */
 };
+
+/* The ticket of a waiter in a round. A result takes the way that the arrival took. */
+enum mdx_native_way { MDX_BY_SOCKET, MDX_BY_BOARD };
 
 /* Consumes one frame; false if none is whole. Refuses a client that sends anything else. */
 bool mdx_native_next(struct mdx_connection *connection, struct mdx_span *in, uint64_t body_max,

@@ -5,6 +5,7 @@
 #include "base/notice.h"
 #include "base/socket.h"
 #include "hub/actions.h"
+#include "hub/board.h"
 #include "hub/frames.h"
 #include "hub/joining.h"
 #include "hub/native.h"
@@ -99,6 +100,7 @@ modex_status_t mdx_hub_create(const struct mdx_hub_config *config, int listener,
     }
     made->config = *config;
     made->accept = accept_clients;
+    made->take_from_slot = mdx_native_take_from_slot;
     made->listener.fd = made->election_listener.fd = made->layout_fd = -1;
     TAILQ_INIT(&made->connections);
     if (config->own_rank >= 0)
@@ -165,6 +167,7 @@ void mdx_hub_free(struct mdx_hub *hub)
         later = TAILQ_NEXT(at, next);
         mdx_connection_free(at);
     }
+    mdx_board_free(hub);
     mdx_joining_end(hub);
     mdx_core_close(&hub->core);
     mdx_codec_free(&hub->codec);

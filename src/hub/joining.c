@@ -7,6 +7,7 @@
 #include "core/transport.h"
 #include "fallback/launcher.h"
 #include "hub/actions.h"
+#include "hub/board.h"
 #include "hub/frames.h"
 #include "hub/progress.h"
 #include "overlay/alone.h"
@@ -87,30 +88,64 @@ static modex_status_t listen_at(struct mdx_hub *hub, const char *address)
     return status == MODEX_OK ? mdx_listener_open(hub, &hub->listener, fd) : status;
 }
 
+struct welcome {
+    struct mdx_frame frame;
+    uint8_t body[MDX_ERROR_MAX + sizeof(struct mdx_identity)];
+};
+
+static void write_welcome(const struct mdx_hub *hub, int rank, bool is_proxy,
+                          struct welcome *welcome)
+{
+    const struct mdx_identity *identity = &hub->joining.contact.identity;
+    size_t size = strlen(hub->joining.reason) + 1;
+    memcpy(welcome->body, hub->joining.reason, size);
+    memcpy(welcome->body + size, identity, sizeof *identity);
+    welcome->frame = (struct mdx_frame){
+        .type = MDX_WELCOME,
+        .welcome = {(uint32_t)mdx_hub_appnum(hub, rank), hub->core.transport.ops->kind,
+                    !mdx_can_reach_each_host(&hub->core)},
+        .body = mdx_span(welcome->body, size + (is_proxy ? sizeof *identity : 0))};
+}
+
+static void count_in(struct mdx_connection *connection)
+{
+    struct mdx_native_client *client = connection->state;
+    client->stage = MDX_CLIENT_WELCOMED;
+    if (client->role != MDX_ROLE_WRAPPER)
+        mdx_hub_enter_door(connection->hub, connection->rank, MDX_DOOR_NATIVE);
+}
+
 void mdx_joining_welcome(struct mdx_connection *connection, int layout_fd)
 {
     struct mdx_hub *hub = connection->hub;
-    struct mdx_native_client *client = connection->state;
-    const struct mdx_identity *identity = &hub->joining.contact.identity;
+    const struct mdx_native_client *client = connection->state;
     bool is_proxy = client->role == MDX_ROLE_PROXY_RANK || client->role == MDX_ROLE_WRAPPER;
-    client->stage = MDX_CLIENT_WELCOMED;
-    if (client->role != MDX_ROLE_WRAPPER)
-        mdx_hub_enter_door(hub, connection->rank, MDX_DOOR_NATIVE);
+    count_in(connection);
     if (!is_proxy && !mdx_is_healthy(&hub->core))
         return; /* the core's progress tells it why */
-    uint8_t body[sizeof hub->joining.reason + sizeof *identity];
-    size_t size = strlen(hub->joining.reason) + 1;
-    memcpy(body, hub->joining.reason, size);
-    memcpy(body + size, identity, sizeof *identity);
-    struct mdx_frame frame = {.type = MDX_WELCOME,
-                              .welcome = {(uint32_t)mdx_hub_appnum(hub, connection->rank),
-                                          hub->core.transport.ops->kind,
-                                          !mdx_can_reach_each_host(&hub->core)},
-                              .body = mdx_span(body, size + (is_proxy ? sizeof *identity : 0))};
-    mdx_connection_send_frame(connection, &frame, layout_fd);
-    if (is_proxy && ++hub->joining.welcomed == hub->core.layout.local_size &&
-        hub->config.supervisor)
+    struct welcome welcome;
+    write_welcome(hub, connection->rank, is_proxy, &welcome);
+    mdx_connection_send_frame(connection, &welcome.frame, layout_fd);
+    if (client->role == MDX_ROLE_WRAPPER && ++hub->joining.welcomed == hub->core.layout.local_size)
         hub->config.supervisor->opened(hub->config.supervisor->context, hub);
+}
+
+/* A bulletin would overtake the orders on a rank's socket, so it is only for those that had none,
+ * and whose welcome is the same as the elected rank's. */
+static void welcome_by_bulletin(struct mdx_hub *hub)
+{
+    int own_rank = hub->config.own_rank;
+    for (int index = 0; !hub->joining.needs_barrier && index < hub->core.layout.local_size;
+         index++) {
+        struct mdx_connection *proxy = hub->proxies[index];
+        if (proxy && proxy->rank != 0 &&
+            mdx_hub_appnum(hub, proxy->rank) == mdx_hub_appnum(hub, own_rank) &&
+            mdx_board_address(proxy))
+            count_in(proxy);
+    }
+    struct welcome welcome;
+    write_welcome(hub, own_rank, true, &welcome);
+    mdx_board_post(hub, &welcome.frame, hub->layout_fd);
 }
 
 static bool send_to_proxy(void *context, int index, const struct mdx_frame *frame)
@@ -202,9 +237,11 @@ static void take_node_map(void *context, struct mdx_span node_map)
             joined_client(connection)->group = TAILQ_FIRST(&hub->core.jobs)->world;
         }
     }
+    if (!falling_back)
+        welcome_by_bulletin(hub);
     for (int index = 0; index < hub->core.layout.local_size; index++) {
         connection = hub->proxies[index];
-        if (connection &&
+        if (connection && joined_client(connection)->stage != MDX_CLIENT_WELCOMED &&
             (!falling_back || joined_client(connection)->stage == MDX_CLIENT_FALLING_BACK))
             mdx_joining_welcome(connection, hub->layout_fd);
     }
@@ -414,6 +451,11 @@ static modex_status_t join(struct mdx_connection *connection, struct mdx_span pr
         -1);
     if (hub->stage == MDX_HUB_FAILED)
         return hub->joining.fault.status; /* so that this client is told too */
+    /* The elected rank may be the host's only one, and must get each answer last. */
+    if (client->wants_slot && client->role == MDX_ROLE_PROXY_RANK &&
+        connection->rank != hub->config.own_rank &&
+        hub->config.settings.transport != MDX_LAUNCHER_ONLY)
+        mdx_board_admit(connection);
     mdx_write(&client->proc_info, proc_info);
     register_rank(connection);
     give_standing_order(connection);

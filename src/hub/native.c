@@ -4,6 +4,7 @@
 #include "base/socket.h"
 #include "core/transport.h"
 #include "fallback/launcher.h"
+#include "hub/board.h"
 #include "hub/frames.h"
 #include "hub/joining.h"
 #include "hub/progress.h"
@@ -32,7 +33,8 @@ static bool is_extra(enum mdx_role role)
     return role == MDX_ROLE_SUBSET || role == MDX_ROLE_SPAWN;
 }
 
-static modex_status_t arrive(struct mdx_connection *connection, const struct mdx_frame *frame)
+static modex_status_t arrive(struct mdx_connection *connection, const struct mdx_frame *frame,
+                             enum mdx_native_way way)
 {
     struct mdx_core *core = mdx_hub_core(connection->hub);
     struct mdx_arrival arrival = {connection->rank,
@@ -40,7 +42,7 @@ static modex_status_t arrive(struct mdx_connection *connection, const struct mdx
                                    frame->arrive.handle, frame->arrive.root},
                                   frame->body,
                                   frame->arrive.timeout_ms,
-                                  {.client = connection}};
+                                  {connection, way}};
     if (arrival.tag.kind == MDX_FINALIZE && frame->arrive.last_handle)
         mdx_rank_leave_door(core, connection->rank, MDX_DOOR_NATIVE);
     else
@@ -63,7 +65,7 @@ static modex_status_t arrive_by_file(struct mdx_connection *connection, struct m
     if (status == MODEX_OK)
         status = frame.body.size > body_max(connection)
                      ? mdx_fail(MODEX_TOO_BIG, "the round is too big; raise MODEX_ROUND_MAX")
-                     : arrive(connection, &frame);
+                     : arrive(connection, &frame, MDX_BY_SOCKET);
     mdx_unmap(&records);
     return status;
 }
@@ -203,7 +205,10 @@ static modex_status_t handle(struct mdx_connection *connection, const struct mdx
     }
     switch (client->stage == MDX_CLIENT_WELCOMED && client->group ? frame->type : 0) {
     case MDX_ARRIVE:
-        return arrive(connection, frame);
+        return arrive(connection, frame, MDX_BY_SOCKET);
+    case MDX_RING:
+        mdx_hub_core(connection->hub); /* its progress looks at the board */
+        return MODEX_OK;
     case MDX_ARRIVE_BY_FILE:
         return arrive_by_file(connection, *frame);
     case MDX_REQUEST:
@@ -224,11 +229,22 @@ static modex_status_t handle(struct mdx_connection *connection, const struct mdx
     }
 }
 
+void mdx_native_take_from_slot(struct mdx_connection *connection, const struct mdx_frame *frame)
+{
+    modex_status_t status =
+        frame && frame->type == MDX_ARRIVE && client_of(connection)->stage == MDX_CLIENT_WELCOMED
+            ? arrive(connection, frame, MDX_BY_BOARD)
+            : mdx_fail(MODEX_CORRUPT, "the slot of rank %d holds no arrival", connection->rank);
+    if (status != MODEX_OK)
+        mdx_native_refuse(connection, status, mdx_error());
+}
+
 static bool step(struct mdx_connection *connection, struct mdx_span *in)
 {
     struct mdx_frame frame;
     if (!mdx_native_next(connection, in, body_max(connection), &frame))
         return false;
+    mdx_board_collect_from(connection);
     modex_status_t status = handle(connection, &frame);
     if (status != MODEX_OK)
         mdx_native_refuse(connection, status, mdx_error());
@@ -377,7 +393,8 @@ static modex_status_t admit(struct mdx_connection *connection, const struct mdx_
     if (!client)
         return mdx_no_memory();
     *client = (struct mdx_native_client){.role = (enum mdx_role)hello->hello.role,
-                                         .appnum = (int)hello->hello.appnum};
+                                         .appnum = (int)hello->hello.appnum,
+                                         .wants_slot = hello->hello.wants_slot};
     connection->state = client;
     connection->door = &native_door;
     connection->rank = process_of(hub, hello);
@@ -389,6 +406,8 @@ static modex_status_t admit(struct mdx_connection *connection, const struct mdx_
         client->group = mdx_local_rank(&hub->core, connection->rank)->job->world;
         if (client->group->id != 0)
             return welcome_to(connection, client->group);
+        if (client->wants_slot && mdx_can_reach_each_host(&hub->core))
+            mdx_board_admit(connection);
         mdx_joining_welcome(connection, hub->layout_fd);
     }
     return MODEX_OK;

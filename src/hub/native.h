@@ -6,6 +6,7 @@
 
 /* Takes a socket that the hub has accepted. */
 void mdx_native_greet(struct mdx_hub *hub, int fd, bool in_election);
+void mdx_native_take_from_slot(struct mdx_connection *connection, const struct mdx_frame *frame);
 bool mdx_native_is_stranger(const struct mdx_connection *connection);
 
 #endif

@@ -1,5 +1,6 @@
 #include "hub/progress.h"
 
+#include "hub/board.h"
 #include "hub/connection.h"
 #include "hub/state.h"
 
@@ -65,18 +66,24 @@ void mdx_hub_progress(int fd, short events, void *context)
 {
     (void)fd, (void)events;
     struct mdx_hub *hub = context;
+    if (hub->stage == MDX_HUB_OPEN) {
+        bool by_timer = !hub->progress.asked;
+        hub->progress.asked = true; /* this is the turn that the arrivals would ask for */
+        set_clock(hub);
+        mdx_board_collect(hub, by_timer);
+    }
     hub->progress.asked = false;
     if (hub->stage == MDX_HUB_FAILED)
         mdx_connections_fail(&hub->connections, hub->config.own_rank, &hub->joining.fault,
                              MDX_STRANDED);
     if (hub->stage != MDX_HUB_OPEN)
         return;
-    set_clock(hub);
     int64_t due = mdx_core_progress(&hub->core);
     const struct mdx_supervisor *supervisor = hub->config.supervisor;
     if (supervisor && supervisor->progressed)
         supervisor->progressed(supervisor->context, hub, &hub->core);
+    int64_t next_look = mdx_board_watch(hub);
     /* Adding a timer would cancel a turn that this one has asked for. */
     if (!hub->progress.asked)
-        wake_at(hub, due);
+        wake_at(hub, next_look < due ? next_look : due);
 }

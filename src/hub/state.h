@@ -31,6 +31,9 @@ struct mdx_hub {
     struct mdx_listener listener, election_listener;
     void (*accept)(int listener, short events, void *hub);
     struct mdx_connections connections;
+    struct mdx_board *board; /* NULL until a rank has a slot */
+    /* Gets what a rank has left in its slot: NULL if that is no frame. */
+    void (*take_from_slot)(struct mdx_connection *, const struct mdx_frame *);
 
     struct {
         struct event *event;
