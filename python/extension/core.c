@@ -46,7 +46,8 @@ bool core_read_buffer(PyObject *object, Py_buffer *view)
     return read;
 }
 
-static PyMethodDef functions[] = {{"init", core_init, METH_VARARGS, NULL},
+static PyMethodDef functions[] = {{"has_rank_of", core_has_rank_of, METH_O, NULL},
+                                  {"init", core_init, METH_VARARGS, NULL},
                                   {"release_launcher", core_release_launcher, METH_NOARGS, NULL},
                                   {0}};
 

@@ -29,6 +29,8 @@ PyObject *core_cards(modex_cards_t *cards, int count);
 PyObject *core_card_of_job(modex_t *job, modex_bytes_t bytes);
 bool core_add_cards(PyObject *module);
 
+/* Whether that process was started with the variables that give this one its rank. */
+PyObject *core_has_rank_of(PyObject *module, PyObject *pid);
 PyObject *core_init(PyObject *module, PyObject *arguments);
 PyObject *core_release_launcher(PyObject *module, PyObject *unused);
 bool core_add_handle(PyObject *module);

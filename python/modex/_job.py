@@ -250,8 +250,8 @@ def init(
     """
     if not (allgather is None) == (rank is None) == (size is None):
         raise TypeError("allgather, rank and size go together")
-    if allgather is None and (os.environ.get("MODEX_BACKEND") or backend) != "none":
-        refuse_a_worker()
+    if allgather is None:
+        refuse_a_worker(backend)
     return Job(_core.init(timeout, backend, sole_client, allgather, rank or 0, size or 0))
 
 
