@@ -33,7 +33,9 @@ set_target_properties(modex PROPERTIES
     VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR} LINK_DEPENDS ${exports})
 set_target_properties(modex_static PROPERTIES OUTPUT_NAME modex EXPORT_NAME static)
 # nodelete: our threads and hooks may outlive a dlclose.
-target_link_options(modex PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
+# now: a rank that has just woken would otherwise look symbols up with cold caches.
+target_link_options(modex PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete
+    LINKER:-z,now)
 
 add_subdirectory(shim)
 add_subdirectory(cli)

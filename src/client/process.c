@@ -9,6 +9,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#pragma weak _DYNAMIC /* a static program has none */
+
 static struct {
     pthread_mutex_t lock; /* over opening and closing the context */
     struct mdx_context context;
@@ -103,10 +105,19 @@ static void after_main_thread(void *unused)
     pthread_mutex_unlock(&process.lock);
 }
 
+/* As libmodex.so is. Asking the loader costs a search of every library of the process. */
+static bool is_linked_to_stay(void)
+{
+    for (const ElfW(Dyn) *entry = _DYNAMIC; entry && entry->d_tag != DT_NULL; entry++)
+        if (entry->d_tag == DT_FLAGS_1)
+            return entry->d_un.d_val & DF_1_NODELETE;
+    return false;
+}
+
 /* Our hooks and threads outlive a dlclose, so a plug-in that holds libmodex.a must too. */
 static void stay_loaded(void)
 {
-    if (*mdx_own_object())
+    if (!is_linked_to_stay() && *mdx_own_object())
         dlopen(mdx_own_object(), RTLD_LAZY | RTLD_NOLOAD | RTLD_NODELETE);
 }
 
