@@ -1,14 +1,17 @@
-/* A real hub's sockets, with strangers, ranks, subsets and launcher proxies that send anything. It
- * has MODEX_TRANSPORT=launcher, and so opens no port and dials nobody. */
+/* A real hub's sockets and board, with strangers, ranks, subsets and launcher proxies that send
+ * anything. It has MODEX_TRANSPORT=launcher, and so opens no port and dials nobody. */
 #include "../../tests/support/lone_core.h"
 #include "base/socket.h"
 #include "forge.h"
+#include "format/board.h"
 #include "hub/abort.h"
 #include "hub/state.h"
 #include "support.h"
 
 #include <event2/event.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 enum { CLIENTS = 6, TURNS = 3 };
 
@@ -16,6 +19,9 @@ struct client {
     int fd;
     uint32_t rank;
     bool may_know; /* it has given the token, or has come to the election's address */
+    int bulletin;
+    struct mdx_board_head *head; /* NULL without a slot */
+    struct mdx_board_slot *slot;
 };
 
 struct scene {
@@ -83,17 +89,33 @@ static void create_hub(struct scene *scene)
     REQUIRE(mdx_hub_create(&config, listener, &scene->hub) == MODEX_OK);
 }
 
-/* All that the hub says is frames, and all that a stranger gets is a refusal. */
-static void hear(const struct client *client)
+/* Were the memory to shrink, the hub would die of SIGBUS. */
+static void map_slot(struct client *client, int memory, uint32_t offset)
+{
+    int access = PROT_READ | PROT_WRITE;
+    client->head = mmap(NULL, sizeof *client->head, access, MAP_SHARED, memory, 0);
+    client->slot = mmap(NULL, sizeof *client->slot, access, MAP_SHARED, memory, offset);
+    REQUIRE(client->head != MAP_FAILED && client->slot != MAP_FAILED && ftruncate(memory, 0) != 0);
+}
+
+/* All that the hub says is frames, and all that a stranger gets is a refusal. A read ends with the
+ * frame that has a descriptor. */
+static void hear(struct client *client)
 {
     static uint8_t room[1 << 20];
-    ssize_t got = client->fd < 0 ? 0 : recv(client->fd, room, sizeof room, MSG_DONTWAIT);
-    struct mdx_span in = mdx_span(room, got > 0 ? (size_t)got : 0);
-    while (in.size > 0) {
-        struct mdx_frame frame;
-        size_t needed;
-        REQUIRE(mdx_frame_step(&in, sizeof room, &frame, &needed) == MDX_MESSAGE);
-        REQUIRE(client->may_know || frame.type == MDX_FAIL);
+    int passed = -1;
+    for (ssize_t got; (got = mdx_try_receive(client->fd, room, sizeof room, 0, &passed)) > 0;) {
+        struct mdx_frame frame = {0};
+        for (struct mdx_span in = mdx_span(room, (size_t)got); in.size > 0;) {
+            size_t needed;
+            REQUIRE(mdx_frame_step(&in, sizeof room, &frame, &needed) == MDX_MESSAGE);
+            REQUIRE(client->may_know || frame.type == MDX_FAIL);
+        }
+        if (frame.type == MDX_SLOT)
+            map_slot(client, passed, frame.slot.offset);
+        if (frame.type == MDX_BULLETIN)
+            client->bulletin = dup(passed);
+        mdx_close(&passed);
     }
 }
 
@@ -123,9 +145,9 @@ static void connect_client(struct scene *scene, struct client *client)
         return;
     struct mdx_buffer body = {0};
     struct mdx_buffer bytes = {0};
-    struct mdx_frame hello = {
-        .type = MDX_HELLO,
-        .hello = {client->rank, MDX_ROLE_RANK + choose(choices, 6), .size = CHAIN_RANKS}};
+    struct mdx_frame hello = {.type = MDX_HELLO,
+                              .hello = {client->rank, MDX_ROLE_RANK + choose(choices, 6),
+                                        .size = CHAIN_RANKS, .wants_slot = true}};
     client->may_know = true;
     mdx_write(&body, mdx_text(identity->token));
     write_frame(choices, hello, &body, &bytes);
@@ -174,6 +196,50 @@ static void forge_frame(struct scene *scene, const struct client *client, struct
     write_frame(choices, frame, &body, out);
 }
 
+/* Fills the slot, or damages anything that a rank can. `ring` is what it then sends. */
+static void use_board(struct scene *scene, const struct client *client, uint32_t deed,
+                      struct mdx_buffer *ring)
+{
+    struct mdx_span *choices = &scene->choices;
+    struct mdx_buffer bytes = {0};
+    struct mdx_buffer body = {0};
+    struct mdx_frame arrival = {.type = MDX_ARRIVE, .arrive = {MDX_FENCE + choose(choices, 5)}};
+    if (deed == 0) {
+        client->head->countdown = forge_number(choices);
+        client->slot->state = choose(choices, MDX_SLOT_PASSED + 2);
+    } else if (deed == 1) {
+        recv(client->bulletin, NULL, 0, MSG_DONTWAIT);
+        if (choose(choices, 4) == 0)
+            shutdown(client->bulletin, SHUT_RDWR);
+    } else if (deed == 2) {
+        forge_frame(scene, client, &bytes);
+    } else {
+        forge_records(choices, (enum mdx_kind)arrival.arrive.kind, client->rank, &body);
+        write_frame(choices, arrival, &body, &bytes);
+    }
+    if (bytes.size > 0) {
+        memcpy(client->slot->frame, bytes.data, mdx_min(bytes.size, sizeof client->slot->frame));
+        if (choose(choices, 8) == 7)
+            client->slot->frame[choose(choices, MDX_FRAME_HEADER)] = (uint8_t)choose(choices, 256);
+        client->slot->state = MDX_SLOT_ARRIVED;
+        client->head->countdown--;
+    }
+    mdx_buffer_free(&bytes);
+    if (choose(choices, 4) < 3)
+        write_frame(choices, (struct mdx_frame){.type = MDX_RING}, &body, ring);
+}
+
+static void hang_up(struct client *client)
+{
+    if (client->slot) {
+        munmap(client->head, sizeof *client->head);
+        munmap(client->slot, sizeof *client->slot);
+    }
+    mdx_close(&client->fd);
+    mdx_close(&client->bulletin);
+    client->slot = NULL;
+}
+
 static void act(struct scene *scene)
 {
     struct client *client = &scene->clients[choose(&scene->choices, CLIENTS)];
@@ -182,7 +248,9 @@ static void act(struct scene *scene)
     if (client->fd < 0) {
         connect_client(scene, client);
     } else if (deed == 15) {
-        mdx_close(&client->fd);
+        hang_up(client);
+    } else if (client->slot && deed >= 9 && deed < 14) {
+        use_board(scene, client, deed - 9, &bytes);
     } else if (deed == 14) {
         mdx_write(&bytes, choose_bytes(&scene->choices, 255));
     } else {
@@ -213,7 +281,7 @@ static void join_as_planned(struct scene *scene)
     uint32_t count = 1 + (first == 1);
     for (uint32_t rank = first; rank < first + count; rank++) {
         struct client *client = &scene->clients[rank - first];
-        *client = (struct client){.rank = rank, .may_know = true};
+        *client = (struct client){.rank = rank, .may_know = true, .bulletin = -1};
         REQUIRE(mdx_connect(scene->election_address, &wait, &client->fd) == MODEX_OK);
         say_frame(
             scene, client,
@@ -237,7 +305,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct scene scene = {.choices = {data, size}};
     for (int i = 0; i < CLIENTS; i++)
-        scene.clients[i].fd = -1;
+        scene.clients[i] = (struct client){.fd = -1, .bulletin = -1};
     create_hub(&scene);
     if (scene.hub->stage == MDX_HUB_SEARCHING && choose(&scene.choices, 2))
         join_as_planned(&scene);
@@ -245,6 +313,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         act(&scene);
     mdx_hub_free(scene.hub);
     for (int i = 0; i < CLIENTS; i++)
-        mdx_close(&scene.clients[i].fd);
+        hang_up(&scene.clients[i]);
     return 0;
 }
