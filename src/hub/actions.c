@@ -101,13 +101,11 @@ static void enter(void *context, enum mdx_life life)
 static modex_status_t consult(void *context, uint32_t number, const struct mdx_request *request)
 {
     struct mdx_hub *hub = context;
-    struct mdx_connection *connection;
-    TAILQ_FOREACH (connection, &hub->connections, next)
-        if (connection->door->consult) {
-            connection->door->consult(connection, number, request);
-            return MODEX_OK;
-        }
-    return mdx_fail(MODEX_NOT_FOUND, "%s has no PMIx server", mdx_hub_host(hub));
+    struct mdx_connection *server = mdx_connections_pmix_server(&hub->connections);
+    if (!server)
+        return mdx_fail(MODEX_NOT_FOUND, "%s has no PMIx server", mdx_hub_host(hub));
+    server->door->consult(server, number, request);
+    return MODEX_OK;
 }
 
 static modex_status_t check_job(void *context, const struct mdx_job *job)

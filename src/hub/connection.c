@@ -28,6 +28,15 @@ void mdx_connection_send_frame(struct mdx_connection *connection, const struct m
     mdx_connection_send(connection, mdx_span(header, sizeof header), frame->body, passed);
 }
 
+struct mdx_connection *mdx_connections_pmix_server(const struct mdx_connections *connections)
+{
+    struct mdx_connection *connection;
+    TAILQ_FOREACH (connection, connections, next)
+        if (connection->door->consult)
+            break;
+    return connection;
+}
+
 bool mdx_connections_fail(struct mdx_connections *connections, int own_rank,
                           const struct mdx_fault *fault, enum mdx_reach reach)
 {

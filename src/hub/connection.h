@@ -59,6 +59,8 @@ void mdx_connection_send(struct mdx_connection *connection, struct mdx_span head
                          struct mdx_span tail, int passed);
 void mdx_connection_send_frame(struct mdx_connection *connection, const struct mdx_frame *frame,
                                int passed);
+/* NULL where there is none. */
+struct mdx_connection *mdx_connections_pmix_server(const struct mdx_connections *connections);
 /* Gives the error to each client that can handle one and has not had it. The rank that runs the hub
  * comes last, since it may then end the process. True if a supervised rank is among them. */
 bool mdx_connections_fail(struct mdx_connections *connections, int own_rank,

@@ -62,6 +62,16 @@ static void wake_at(struct mdx_hub *hub, int64_t due)
         evtimer_add(hub->progress.event, (&(struct timeval){ms / 1000, ms % 1000 * 1000}));
 }
 
+/* The PMIx server tells of a finalize before it lets the rank go on, but by another way than the
+ * rank's end comes. So an end is judged only once all that the server has told is heard. */
+static void hear_pmix_server(struct mdx_hub *hub)
+{
+    struct mdx_connection *server;
+    while ((server = mdx_connections_pmix_server(&hub->connections)) &&
+           mdx_is_readable(server->stream.fd))
+        mdx_stream_read(&server->stream);
+}
+
 void mdx_hub_progress(int fd, short events, void *context)
 {
     (void)fd, (void)events;
@@ -78,6 +88,8 @@ void mdx_hub_progress(int fd, short events, void *context)
                              MDX_STRANDED);
     if (hub->stage != MDX_HUB_OPEN)
         return;
+    if (hub->core.ended > 0)
+        hear_pmix_server(hub);
     int64_t due = mdx_core_progress(&hub->core);
     const struct mdx_supervisor *supervisor = hub->config.supervisor;
     if (supervisor && supervisor->progressed)
