@@ -2,6 +2,7 @@
 
 #include "base/descriptor.h"
 #include "base/inet.h"
+#include "base/limits.h"
 #include "base/log.h"
 #include "base/settings.h"
 #include "base/text.h"
@@ -242,7 +243,8 @@ modex_status_t mdx_rendezvous_obtain(struct mdx_bootstrap *bootstrap, struct mdx
     word_notice(bootstrap, "", notice);
     if (is_first) {
         rendezvous->since = mdx_now_ms();
-        mdx_wait_set_notice(wait, notice, settings.stall_ms);
+        mdx_wait_set_notice(wait, notice,
+                            (uint32_t)mdx_min(settings.stall_ms, MDX_SILENCE_NOTICE_MS));
     }
     /* The join is usually over before the pause, which spares the file server a second read. */
     if (status == MODEX_OK && rendezvous->obtained.size > 0 && !mdx_wait_is_over(wait))
