@@ -7,7 +7,7 @@ import pytest
 
 from harness import MODEX, ROOT, WITH_LIBMODEX, lines, modex_run, need, ok, run
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("protocol/*.md"))]
+PAGES = [page for each in ("*.md", "docs/*.md", "protocol/*.md") for page in sorted(ROOT.glob(each))]
 COMMANDS = ["run", "exec", "doctor", "conform", "bench"]
 
 
