@@ -33,6 +33,16 @@ static modex_status_t take_setting(struct mdx_spawn_program *program, struct mdx
     return MODEX_OK;
 }
 
+/* Open MPI asks that its children get all its OMPI_MCA_ variables. Of those that we gave it, some
+ * name a folder of its host and job, and one says that it is bound. */
+static bool is_only_for_parent(const char *variable)
+{
+    struct mdx_span value = mdx_text(variable);
+    struct mdx_span name = mdx_read_token(&value, '=');
+    return mdx_skip(&name, "OMPI_MCA_") &&
+           (mdx_skip(&value, mdx_helper.server.folder) || mdx_is(name, "orte_bound_at_launch"));
+}
+
 /* A program's own settings come last, and so win over the job's. */
 static modex_status_t add_program(struct mdx_buffer *out, const pmix_app_t *app,
                                   const pmix_info_t settings[], size_t count)
@@ -45,7 +55,8 @@ static modex_status_t add_program(struct mdx_buffer *out, const pmix_app_t *app,
     for (size_t i = 1; has_words && app->argv[i]; i++)
         mdx_write_string(&words, mdx_text(app->argv[i]));
     for (char *const *variable = app->env; variable && *variable; variable++)
-        mdx_write_string(&variables, mdx_text(*variable));
+        if (!is_only_for_parent(*variable))
+            mdx_write_string(&variables, mdx_text(*variable));
     modex_status_t status = MODEX_OK;
     for (size_t i = 0; status == MODEX_OK && i < count + app->ninfo; i++)
         status =

@@ -103,6 +103,13 @@ def test_two_programs_with_their_hosts_folders_arguments_and_variables(mpi, laun
     ]
 
 
+@pytest.mark.parametrize("mpi", ["ompi4", "ompi5"])
+def test_children_share_memory_on_a_host_that_is_not_their_parents(mpi):
+    """Open MPI hands on its variables, and some name a folder that only its own host has."""
+    done = on_two_hosts(mpi_program(mpi, "spawn"), "programs", "n2", ranks=2)
+    assert (lines(done)[-1], done.stderr) == ("spawned: 2 + 4 ranks", "")
+
+
 @pytest.mark.parametrize("mpi", SPAWNING_MPIS)
 def test_grandchildren(mpi):
     done = on_two_hosts(mpi_program(mpi, "spawn"), "spawn", ranks=2)
