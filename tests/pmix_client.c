@@ -1,9 +1,10 @@
-/* A plain PMIx client: pmix_client exchange|subsets|spawn|names|log|litter [FILE] */
+/* A plain PMIx client: pmix_client exchange|subsets|spawn|names|log|linger|litter [FILE] */
 #include <pmix.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 static pmix_proc_t me;
 
@@ -128,6 +129,8 @@ int main(int argc, char **argv)
         exchange();
     fflush(stdout);
     expect_success(PMIx_Fence(NULL, 0, NULL, 0));
+    if (strcmp(what, "linger") == 0 && me.rank > 0)
+        usleep(200 * 1000);
     expect_success(PMIx_Finalize(NULL, 0));
     return EXIT_SUCCESS;
 }

@@ -9,8 +9,10 @@ import pytest
 
 from harness import (
     APART,
+    MODEX,
     PEERS,
     ROOT,
+    SANITIZED,
     have_namespaces,
     lines,
     modex_run,
@@ -19,6 +21,7 @@ from harness import (
     our_lines,
     program,
     python_rank,
+    run,
 )
 
 API = program("api")
@@ -220,6 +223,15 @@ def test_another_user_at_the_pmix_port_harms_nobody(peer):
     need(not peer or library.exists(), peer)
     done = ranks(2, script, env={"MODEX_LIBPMIX": library, "CLIENTS": library}, timeout=20)
     assert (len(lines(done)), done.stderr) == (2, "")
+
+
+@pytest.mark.skipif(SANITIZED, reason="the leak check cannot run under strace")
+def test_a_pmix_finalize_counts_though_the_exit_is_seen_first(tmp_path):
+    """Woken by rank 0's end, modex is held up while rank 1 finalizes and exits."""
+    need(program("pmix_client").exists(), "libpmix's headers")
+    slow = ["strace", "-o", tmp_path / "trace", "-e", "inject=waitid:delay_enter=500ms:when=1..2"]
+    done = run(*slow, MODEX, "run", "-n", 2, program("pmix_client"), "linger")
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_a_rank_refuses_the_hub_of_another_user():
