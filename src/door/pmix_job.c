@@ -145,8 +145,12 @@ static void describe_job(struct registration *r)
     mdx_description_list(&leaders, description, true);
     add(&r->list, "OMPI_APP_SIZES", mdx_pmix_string(own_buffer(r, &sizes)));
     add(&r->list, "OMPI_FIRST_RANKS", mdx_pmix_string(own_buffer(r, &leaders)));
-    /* Open MPI 4 removes the folder that it is given, so it gets one inside ours. */
+    /* Open MPI 4 removes the folder that it is given, so it gets one inside the job's, which has
+     * the shared memory of ranks that may still run. */
     mdx_printf(&folder, "%s/%s", r->server->folder, r->layout->job_id);
+    if (!folder.failed && r->layout->local_size > 0)
+        mkdir((const char *)folder.data, S_IRWXU);
+    mdx_printf(&folder, "/tmp");
     const char *path = r->folder = own_buffer(r, &folder);
     if (path && r->layout->local_size > 0)
         mkdir(path, S_IRWXU);
