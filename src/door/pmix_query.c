@@ -33,6 +33,8 @@ static void answer(struct results *results, const char *key)
         result = mdx_pmix_info(key, mdx_pmix_string((const char *)results->namespaces.data));
     else if (strcmp(key, PMIX_QUERY_NUM_PSETS) == 0)
         result = mdx_pmix_info(key, (pmix_value_t){PMIX_SIZE, .data.size = 0});
+    else if (strcmp(key, PMIX_QUERY_PSET_NAMES) == 0)
+        result = mdx_pmix_info(key, mdx_pmix_string(""));
     else
         return;
     mdx_write(&results->list, mdx_span(&result, sizeof result));
