@@ -2,6 +2,7 @@
  * argument is the scenario. Rank 0 prints what it finds. */
 #include "launcher/libpmix_compat.h"
 
+#include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -68,6 +69,56 @@ static void subset(void)
         printf("fence: %s\n", word(status));
     if (me.rank == 0 && status == PMIX_SUCCESS)
         show_card(2);
+}
+
+enum { OUR_EVENT = PMIX_EXTERNAL_ERR_BASE - 1 };
+
+static sem_t last_event_heard;
+
+static void hear(size_t handler, pmix_status_t code, const pmix_proc_t *source,
+                 pmix_info_t details[], size_t count, pmix_info_t results[], size_t result_count,
+                 pmix_event_notification_cbfunc_fn_t done, void *context)
+{
+    (void)handler, (void)code, (void)results, (void)result_count;
+    const char *text = "";
+    for (size_t i = 0; i < count; i++)
+        if (strcmp(details[i].key, "text") == 0)
+            text = details[i].value.data.string;
+    printf("%u hears from %u: %s\n", me.rank, source->rank, text);
+    if (strcmp(text, "all") == 0)
+        sem_post(&last_event_heard);
+    done(PMIX_EVENT_ACTION_COMPLETE, NULL, 0, NULL, NULL, context);
+}
+
+static pmix_status_t notify(char *text, pmix_data_range_t range, pmix_proc_t *target)
+{
+    pmix_info_t details[] = {
+        info("text", (pmix_value_t){PMIX_STRING, .data.string = text}),
+        info(PMIX_EVENT_CUSTOM_RANGE, (pmix_value_t){PMIX_PROC, .data.proc = target})};
+    return PMIx_Notify_event(OUR_EVENT, &me, range, details, target ? 2 : 1, NULL, NULL);
+}
+
+/* Rank 0 notifies its host, rank 3, and last the whole job. */
+static void events(void)
+{
+    pmix_proc_t last = peer(3);
+    sem_init(&last_event_heard, 0, 0);
+    if (me.rank > 0)
+        PMIx_Register_event_handler(&(pmix_status_t){OUR_EVENT}, 1, NULL, 0, hear, NULL, NULL);
+    PMIx_Fence(NULL, 0, NULL, 0);
+    if (me.rank > 0) {
+        sem_wait(&last_event_heard);
+        return;
+    }
+    notify((char[]){"host"}, PMIX_RANGE_LOCAL, NULL);
+    notify((char[]){"you"}, PMIX_RANGE_CUSTOM, &last);
+    notify((char[]){"all"}, PMIX_RANGE_NAMESPACE, NULL);
+}
+
+static void lone_event(void)
+{
+    if (me.rank == 0)
+        notify((char[]){"all"}, PMIX_RANGE_NAMESPACE, NULL);
 }
 
 static void connections(void)
@@ -294,6 +345,8 @@ int main(int argc, char **argv)
     } scenarios[] = {
         {"subset", subset},
         {"connections", connections},
+        {"events", events},
+        {"lone-event", lone_event},
         {"departed", departed},
         {"late", late},
         {"time-outs", time_outs},

@@ -311,6 +311,19 @@ void mdx_request_notify(struct mdx_core *core, int host, const struct mdx_reques
     core->transport.ops->forward(core->transport.state, host, 0, request);
 }
 
+modex_status_t mdx_request_notify_others(struct mdx_core *core, const struct mdx_request *request)
+{
+    if (asks_launcher(core))
+        return mdx_needs_links("a PMIx event for other hosts");
+    if (request->value.size > MODEX_CARD_MAX)
+        return mdx_fail(MODEX_TOO_BIG, "a PMIx event of more than %d bytes reaches no other host",
+                        MODEX_CARD_MAX);
+    for (int host = 0; host < core->layout.host_count; host++)
+        if (host != core->layout.here)
+            mdx_request_notify(core, host, request);
+    return MODEX_OK;
+}
+
 static void drop_cancelled(struct mdx_core *core, int host, uint32_t number, struct mdx_span key)
 {
     const struct queue *queue = find_queue(core, key);
@@ -328,7 +341,7 @@ void mdx_request_serve(struct mdx_core *core, int host, uint32_t number,
 {
     if (request->kind == MDX_REQUEST_CANCEL)
         drop_cancelled(core, host, number, request->key);
-    else if (request->kind == MDX_PMIX_TIME_OUT)
+    else if (request->kind == MDX_PMIX_TIME_OUT || request->kind == MDX_PMIX_EVENT)
         core->actions.consult(core->actions.context, number, request);
     else
         take(core, host, (struct mdx_waiter){.ticket = number}, request);

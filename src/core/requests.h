@@ -20,6 +20,9 @@ int64_t mdx_request_waits_since(const struct mdx_core *core,
 bool mdx_request_claim_spawn(struct mdx_core *core, const struct mdx_spawned *spawned);
 /* Sends another host a request that has no answer. A failure loses it. */
 void mdx_request_notify(struct mdx_core *core, int host, const struct mdx_request *request);
+/* The same for a PMIx event, which goes to every other host. */
+MDX_MUST_USE modex_status_t mdx_request_notify_others(struct mdx_core *core,
+                                                      const struct mdx_request *request);
 
 /* From the transport: another host's request, and the answer to one of ours. */
 void mdx_request_serve(struct mdx_core *core, int host, uint32_t number,

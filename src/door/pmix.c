@@ -58,7 +58,10 @@ static modex_status_t take_request(struct mdx_connection *connection,
     request.scope.door = MDX_DOOR_PMIX;
     request.name.job = job ? (uint32_t)job->first : 0;
     request.name.host = (uint32_t)core->layout.here;
-    mdx_request_ask(core, (struct mdx_waiter){connection, message->ticket}, &request);
+    if (request.kind != MDX_PMIX_EVENT)
+        mdx_request_ask(core, (struct mdx_waiter){connection, message->ticket}, &request);
+    else if (mdx_request_notify_others(core, &request) != MODEX_OK)
+        mdx_hub_say_once(connection->hub, mdx_text(mdx_error()));
     return MODEX_OK;
 }
 

@@ -225,10 +225,12 @@ static modex_status_t handle(struct mdx_pmix_message message)
         remove_job(message.process);
     else if (message.type == MDX_PMIX_STREAM)
         replace_stream((int)message.ticket);
-    else if (message.type == MDX_PMIX_REQUEST && mdx_request_read(message.body, &request))
-        mdx_pmix_serve_data(message.ticket, &request);
-    else
+    else if (message.type != MDX_PMIX_REQUEST || !mdx_request_read(message.body, &request))
         return unexpected(&message);
+    else if (request.kind == MDX_PMIX_EVENT)
+        mdx_pmix_take_event(&request);
+    else
+        mdx_pmix_serve_data(message.ticket, &request);
     return MODEX_OK;
 }
 
@@ -288,6 +290,7 @@ static modex_status_t serve(void)
     mdx_pmix_serve_names(&upcalls.module);
     mdx_pmix_serve_queries(&upcalls.module);
     mdx_pmix_serve_spawn(&upcalls.module);
+    mdx_pmix_serve_events(&upcalls.module);
     modex_status_t status = learn_first_job(&job);
     if (status == MODEX_OK)
         status = mdx_pmix_guard_port();

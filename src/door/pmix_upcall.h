@@ -85,6 +85,10 @@ void mdx_pmix_serve_rounds(struct mdx_pmix_upcalls *upcalls);
 void mdx_pmix_serve_names(pmix_server_module_t *upcalls);
 void mdx_pmix_serve_queries(pmix_server_module_t *upcalls);
 void mdx_pmix_serve_spawn(pmix_server_module_t *upcalls);
+void mdx_pmix_serve_events(pmix_server_module_t *upcalls);
+
+/* Passes another host's MDX_PMIX_EVENT to our clients. */
+void mdx_pmix_take_event(const struct mdx_request *request);
 
 /* The upcall of direct modex. */
 pmix_status_t mdx_pmix_direct_modex(const pmix_proc_t *owner, const pmix_info_t settings[],

@@ -27,6 +27,7 @@ enum mdx_request_kind {
      * answers it with what it has. */
     MDX_REQUEST_CANCEL = 14,
     MDX_PMIX_TIME_OUT = 15, /* of a fence; see door/collective.h. It has no answer */
+    MDX_PMIX_EVENT = 16,    /* for every other host's PMIx server. It has no answer */
 };
 
 /* Who can find a name. Only the PMIx door publishes or finds one that is not for all. */

@@ -215,6 +215,18 @@ def test_a_get_waits_for_a_key_of_a_later_commit(peer):
 
 
 @pytest.mark.parametrize("peer", ["", "ompi5", "pmix6"])
+def test_an_event_reaches_its_range_on_every_host(peer):
+    done = over_libpmix(peer, "events") if peer else on_two_hosts(pmix_client(), "events")
+    assert sorted(quiet(done).splitlines()) == [
+        "1 hears from 0: all",
+        "1 hears from 0: host",
+        "2 hears from 0: all",
+        "3 hears from 0: all",
+        "3 hears from 0: you",
+    ]
+
+
+@pytest.mark.parametrize("peer", ["", "ompi5", "pmix6"])
 def test_a_fence_that_times_out_says_so_and_the_job_goes_on(peer):
     scenario = "time-outs-of-two"
     done = over_libpmix(peer, scenario) if peer else on_two_hosts(pmix_client(), scenario)
@@ -265,6 +277,11 @@ def test_the_launcher_transport_refuses_subsets_and_gets():
         "on n1, fetching a card from another host",
         "on n2, a fence or group of only some ranks, over several hosts,",
     ]
+
+
+def test_the_launcher_transport_refuses_events():
+    done = on_two_hosts(pmix_client(), "lone-event", env=THROUGH_LAUNCHER)
+    assert refusals(done) == ["on n1, a PMIx event for other hosts"]
 
 
 @pytest.mark.parametrize("mpi", ["mpich5", "ompi5"])
