@@ -329,6 +329,16 @@ static void group_info(void)
     }
 }
 
+static void process_sets(void)
+{
+    pmix_query_t query = {.keys = (char *[]){(char[]){PMIX_QUERY_PSET_NAMES}, NULL}};
+    pmix_info_t *results = NULL;
+    size_t count = 0;
+    pmix_status_t status = PMIx_Query_info(&query, 1, &results, &count);
+    const char *names = count == 1 ? results->value.data.string : "?";
+    printf("%s [%s]\n", word(status), names ? names : "");
+}
+
 static void open_group(void)
 {
     pmix_info_t id;
@@ -355,6 +365,7 @@ int main(int argc, char **argv)
 #if PMIX_VERSION_MAJOR >= 4
         {"groups", groups},
         {"group-info", group_info},
+        {"process-sets", process_sets},
         {"open-group", open_group},
 #endif
     };

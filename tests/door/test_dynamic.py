@@ -190,6 +190,12 @@ def test_the_members_of_a_group_share_a_context_id_that_no_other_has():
     assert (len(said), len(set(said)), len(set(ids.values()) - {"0"})) == (8, 4, 4)
 
 
+def test_a_query_finds_no_process_sets():
+    said = quiet(on_one_host(pmix_client(), "process-sets", ranks=1))
+    need(said, "the headers of PMIx 4")
+    assert said == "ok []\n"
+
+
 def over_libpmix(peer, scenario):
     library = PEERS / peer / "lib/libpmix.so.2"
     need(library.exists(), peer)
