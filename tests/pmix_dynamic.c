@@ -2,6 +2,7 @@
  * argument is the scenario. Rank 0 prints what it finds. */
 #include "launcher/libpmix_compat.h"
 
+#include <errno.h>
 #include <semaphore.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -119,6 +120,21 @@ static void lone_event(void)
 {
     if (me.rank == 0)
         notify((char[]){"all"}, PMIX_RANGE_NAMESPACE, NULL);
+}
+
+static void spawn_children(void)
+{
+    char *words[] = {program_invocation_name, (char[]){"child"}, NULL};
+    pmix_nspace_t children;
+    if (me.rank == 3)
+        PMIx_Spawn(NULL, 0, &(pmix_app_t){words[0], words, .maxprocs = 2}, 1, children);
+}
+
+static void show_parent(void)
+{
+    pmix_value_t *parent = NULL;
+    pmix_status_t status = PMIx_Get(&me, PMIX_PARENT_ID, NULL, 0, &parent);
+    printf("parent: %s %u\n", word(status), parent ? parent->data.proc->rank : 0);
 }
 
 static void connections(void)
@@ -357,6 +373,8 @@ int main(int argc, char **argv)
         {"connections", connections},
         {"events", events},
         {"lone-event", lone_event},
+        {"spawn", spawn_children},
+        {"child", show_parent},
         {"departed", departed},
         {"late", late},
         {"time-outs", time_outs},

@@ -128,6 +128,17 @@ static void describe_maps(struct registration *r)
     add(&r->list, PMIX_PROC_MAP, mdx_pmix_string(own_buffer(r, &processes)));
 }
 
+/* Some clients ask this of their job, and some of their own rank. */
+static void describe_parent(struct registration *r, struct mdx_buffer *list)
+{
+    pmix_proc_t *parent = r->job->first ? own(r, malloc(sizeof *parent)) : NULL;
+    if (!parent)
+        return;
+    *parent = r->job->parent;
+    add(list, PMIX_SPAWNED, mdx_pmix_true());
+    add(list, PMIX_PARENT_ID, (pmix_value_t){.type = PMIX_PROC, .data.proc = parent});
+}
+
 static void describe_job(struct registration *r)
 {
     const struct mdx_description *description = r->description;
@@ -157,12 +168,7 @@ static void describe_job(struct registration *r)
     add(&r->list, PMIX_TMPDIR, mdx_pmix_string(path));
     add(&r->list, PMIX_NSDIR, mdx_pmix_string(path));
     add(&r->list, PMIX_TDIR_RMCLEAN, mdx_pmix_true());
-    pmix_proc_t *parent = r->job->first ? own(r, malloc(sizeof *parent)) : NULL;
-    if (parent) {
-        *parent = r->job->parent;
-        add(&r->list, PMIX_SPAWNED, mdx_pmix_true());
-        add(&r->list, PMIX_PARENT_ID, (pmix_value_t){.type = PMIX_PROC, .data.proc = parent});
-    }
+    describe_parent(r, &r->list);
 }
 
 /* Each key stands in the job's list too, where older clients look for it. */
@@ -249,6 +255,7 @@ static void describe_local_rank(struct registration *r, int rank, int index,
         add(list, PMIX_PROCDIR, mdx_pmix_string(path));
     add(list, PMIX_HOSTNAME, mdx_pmix_string(r->hosts[r->layout->here].name));
     add_count(list, PMIX_REINCARNATION, 0);
+    describe_parent(r, list);
     if (proc_info->bound)
         describe_binding(r, proc_info->cpus, list);
 }

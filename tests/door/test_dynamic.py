@@ -220,6 +220,10 @@ def test_a_get_waits_for_a_key_of_a_later_commit(peer):
     ]
 
 
+def test_a_child_finds_its_parent_under_its_own_rank():
+    assert quiet(on_two_hosts(pmix_client(), "spawn")) == "parent: ok 3\n" * 2
+
+
 @pytest.mark.parametrize("peer", ["", "ompi5", "pmix6"])
 def test_an_event_reaches_its_range_on_every_host(peer):
     done = over_libpmix(peer, "events") if peer else on_two_hosts(pmix_client(), "events")
