@@ -183,6 +183,11 @@ static void forge_body(struct mdx_span *choices, struct mdx_message *message,
     case MDX_MSG_PIECES:
         forge_round(choices, message->round.sequence, message->type != MDX_MSG_PIECES, body);
         break;
+    case MDX_MSG_CHUNK:
+        forge_round(choices, message->round.sequence, false, body);
+        mdx_buffer_consume(body, mdx_min(body->size, MDX_TAG_SIZE));
+        message->round.size = body->size * (1 + choose(choices, 2));
+        break;
     case MDX_MSG_QUERY:
     case MDX_MSG_SWEEP:
     case MDX_MSG_FOUND:
