@@ -126,8 +126,16 @@ static void spawn_children(void)
 {
     char *words[] = {program_invocation_name, (char[]){"child"}, NULL};
     pmix_nspace_t children;
-    if (me.rank == 3)
-        PMIx_Spawn(NULL, 0, &(pmix_app_t){words[0], words, .maxprocs = 2}, 1, children);
+    char *ours = NULL;
+    char *theirs = NULL;
+    if (me.rank != 3 || PMIx_Spawn(NULL, 0, &(pmix_app_t){words[0], words, .maxprocs = 1}, 1,
+                                   children) != PMIX_SUCCESS)
+        return;
+    PMIx_Resolve_nodes(me.nspace, &ours);
+    PMIx_Resolve_nodes(children, &theirs);
+    printf("hosts: %s and %s\n", ours ? ours : "?", theirs ? theirs : "?");
+    free(ours);
+    free(theirs);
 }
 
 static void show_parent(void)

@@ -63,6 +63,10 @@ typedef pmix_status_t (*pmix_server_grp_fn_t)(pmix_group_operation_t operation, 
 #define PMIX_LOG_VAL "pmix.log.val"
 #endif
 
+#ifndef PMIX_QUERY_RESOLVE_NODE
+#define PMIX_QUERY_RESOLVE_NODE "pmix.qry.node"
+#endif
+
 #ifndef PMIX_GROUP_INFO
 #define PMIX_GROUP_INFO "pmix.grp.info"
 #endif

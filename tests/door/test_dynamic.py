@@ -220,8 +220,10 @@ def test_a_get_waits_for_a_key_of_a_later_commit(peer):
     ]
 
 
-def test_a_child_finds_its_parent_under_its_own_rank():
-    assert quiet(on_two_hosts(pmix_client(), "spawn")) == "parent: ok 3\n" * 2
+@pytest.mark.parametrize("peer", ["ompi5", "pmix6"])
+def test_a_child_finds_its_parent_and_the_parent_its_host(peer):
+    said = sorted(quiet(over_libpmix(peer, "spawn")).splitlines())
+    assert said == ["hosts: n1,n2 and n2", "parent: ok 3"]
 
 
 @pytest.mark.parametrize("peer", ["", "ompi5", "pmix6"])
