@@ -162,17 +162,25 @@ static void take_signals(int fd, short events, void *children)
     reap_all(children);
 }
 
+static void catch_unless_ignored(sigset_t *caught, int signal)
+{
+    struct sigaction action;
+    if (sigaction(signal, NULL, &action) == 0 && action.sa_handler != SIG_IGN)
+        sigaddset(caught, signal);
+}
+
+/* All that would end us, but for those that tell of our own faults. abort() unblocks its signal. */
 static int catch_signals(void)
 {
-    static const int caught_unless_ignored[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
-                                                SIGUSR2, SIGALRM, SIGXCPU, SIGURG,  SIGCHLD};
+    static const int named[] = {SIGHUP,  SIGINT,    SIGQUIT,   SIGABRT, SIGTERM, SIGUSR1,
+                                SIGUSR2, SIGALRM,   SIGVTALRM, SIGPROF, SIGXCPU, SIGIO,
+                                SIGPWR,  SIGSTKFLT, SIGURG,    SIGCHLD};
     sigset_t caught;
     sigemptyset(&caught);
-    for (size_t i = 0; i < MDX_COUNT(caught_unless_ignored); i++) {
-        struct sigaction action;
-        if (sigaction(caught_unless_ignored[i], NULL, &action) == 0 && action.sa_handler != SIG_IGN)
-            sigaddset(&caught, caught_unless_ignored[i]);
-    }
+    for (size_t i = 0; i < MDX_COUNT(named); i++)
+        catch_unless_ignored(&caught, named[i]);
+    for (int signal = SIGRTMIN; signal <= SIGRTMAX; signal++)
+        catch_unless_ignored(&caught, signal);
     int signals = signalfd(-1, &caught, SFD_CLOEXEC | SFD_NONBLOCK);
     sigaddset(&caught, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &caught, NULL);

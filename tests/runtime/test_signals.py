@@ -98,3 +98,14 @@ def test_a_crash_after_a_signal_that_was_survived_is_still_a_fault():
 def test_exec_kills_no_rank_that_it_has_passed_a_signal_to():
     done = run(*EXEC, "sh", "-c", "trap 'echo got' TERM; kill $PPID; sleep 1 & wait; wait; echo on")
     assert (done.returncode, done.stdout, done.stderr) == (0, "got\non\n", "")
+
+
+def test_every_signal_that_a_rank_handles_reaches_it_and_spares_its_wrapper():
+    names = ["ABRT", "VTALRM", "PROF", "IO", "PWR", "RTMIN", "RTMAX"]
+    script = """for name in "${@:2}"; do
+        got=; trap "got=1; echo $name" $name; kill -s $name $(($1))
+        until [ $got ]; do sleep 0.01; done
+    done"""
+    for wrapper, target in ([], "BASHPID"), (EXEC, "PPID"):
+        done = run(*wrapper, "bash", "-c", script, "bash", target, *names, timeout=20)
+        assert (done.returncode, done.stdout.split(), done.stderr) == (0, names, "")
