@@ -161,7 +161,9 @@ struct mdx_fault mdx_departure_fault(const struct mdx_core *core)
     const struct mdx_rank *first = NULL;
     const struct mdx_rank *rank;
     TAILQ_FOREACH (rank, &core->ranks, next)
-        if (rank->state == MDX_RANK_ENDED && left_before(rank, first))
+        if (rank->state == MDX_RANK_ENDED &&
+            (first && has_failed(rank) != has_failed(first) ? has_failed(rank)
+                                                            : left_before(rank, first)))
             first = rank;
     return blame(core, first ? first : TAILQ_FIRST(&core->ranks), true);
 }

@@ -19,7 +19,7 @@ void mdx_rank_abort(struct mdx_core *core, int process, int code, struct mdx_spa
 /* Whether it has PMI or PMIx open. A launcher minds if a task ends like that. */
 bool mdx_rank_has_mpi_open(const struct mdx_rank *rank);
 
-/* The fault that the first departure is, should anyone wait for that rank. */
+/* The fault that the first failed rank is, or else the first to end, should anyone wait for it. */
 struct mdx_fault mdx_departure_fault(const struct mdx_core *core);
 /* Whether a rank has closed its connection, and its exit status may be about to follow. */
 bool mdx_departure_is_unclear(struct mdx_core *core);

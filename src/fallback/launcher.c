@@ -10,7 +10,7 @@
 
 enum {
     STEADY_POLLS = 8,
-    GRACE_POLL_SHARE = 64, /* of the job's age, which keeps the polls of a long job few */
+    POLL_SHARE = 64, /* of the time since the last round, which keeps a long job's polls few */
 };
 
 enum barrier_state {
@@ -28,12 +28,16 @@ struct launcher {
     enum barrier_state state;
     uint32_t number; /* of the next exchange of bundles */
     int64_t last_at, last_at_us;
-    int64_t opened_at;
+    int64_t last_round_at;
     bool holds_fault; /* until the other hosts have it; it has been printed */
     unsigned polls;   /* since the last round */
     bool share_clock; /* the next bundle tells how long we have waited */
     uint32_t asked;   /* the number of the request that the leader has, or 0 */
     struct mdx_codec codec;
+    /* Where a task has failed, and the barriers have been given up to let it go: */
+    struct mdx_fault failed_task; /* not fatal until then */
+    int failed_host;
+    int64_t missed_since; /* when a round here began to need it, or 0 */
 };
 
 static struct mdx_round *next_round(const struct launcher *launcher)
@@ -125,15 +129,17 @@ static bool poll_is_due(struct launcher *launcher)
            mdx_is_due(launcher->core, launcher->last_at + interval);
 }
 
-/* A host learns of another's fault only in a barrier, and the launcher's abort would leave its
- * ranks no time. So with --grace, polls never stop. */
-static bool grace_poll_is_due(struct launcher *launcher)
+/* A task that has failed cannot go before the other hosts know that there will be no more barriers,
+ * which they learn only in one. So wrappers never stop polling. Where a round waits, such an end is
+ * a fault and takes the launcher's abort, unless --grace is to leave the ranks their time. */
+static bool failure_poll_is_due(struct launcher *launcher)
 {
+    struct mdx_core *core = launcher->core;
     int64_t interval =
-        MDX_GRACE_POLL_MS + (launcher->last_at - launcher->opened_at) / GRACE_POLL_SHARE;
+        MDX_GRACE_POLL_MS + (launcher->last_at - launcher->last_round_at) / POLL_SHARE;
     int64_t most = optional_barrier_window(launcher) / 2;
-    return launcher->core->settings.has_grace &&
-           mdx_is_due(launcher->core, launcher->last_at + (interval < most ? interval : most));
+    return mdx_is_supervised(core) && (core->settings.has_grace || !clock_is_shared(launcher)) &&
+           mdx_is_due(core, launcher->last_at + (interval < most ? interval : most));
 }
 
 /* One departure rules out any further round. Ranks, unlike wrappers, cannot enter a barrier before
@@ -173,8 +179,21 @@ static void carry_what_is_due(struct launcher *launcher)
               mdx_buffer_span(&round->shared.bytes));
     else if (is_leaving(core))
         leave(launcher);
-    else if (launcher->share_clock || poll_is_due(launcher) || grace_poll_is_due(launcher))
+    else if (launcher->share_clock || poll_is_due(launcher) || failure_poll_is_due(launcher))
         carry_poll(launcher);
+}
+
+/* No barrier is left to agree on who speaks, so most hosts give two others a head start. */
+static void miss_failed_task(struct launcher *launcher)
+{
+    struct mdx_core *core = launcher->core;
+    const struct mdx_round *round = next_round(launcher);
+    if (!launcher->missed_since && round && mdx_round_has_waiter(round))
+        launcher->missed_since = core->now;
+    int turn = core->layout.here == (launcher->failed_host == 0) ? 1 : 2;
+    if (launcher->missed_since &&
+        mdx_is_due(core, launcher->missed_since + (int64_t)turn * MDX_HEAD_START_MS))
+        mdx_failure_raise(core, &launcher->failed_task);
 }
 
 static void progress(void *context)
@@ -189,6 +208,8 @@ static void progress(void *context)
         launcher->state = CLOSED;
     if (launcher->state == IDLE)
         carry_what_is_due(launcher);
+    if (launcher->failed_task.fatal && mdx_is_healthy(core))
+        miss_failed_task(launcher);
     if (launcher->state == CLOSED && core->failure.state == MDX_REPORTED)
         mdx_failure_settle(core, &core->failure.fault, !launcher->holds_fault, MDX_STRANDED);
     if (launcher->state == CLOSED && mdx_is_supervised(core))
@@ -306,11 +327,14 @@ static void obey(struct launcher *launcher, const struct mdx_outcome *outcome, b
     struct mdx_core *core = launcher->core;
     if (outcome->kind == MDX_COMPLETE && carried_round) {
         launcher->polls = 0;
+        launcher->last_round_at = core->now;
         mdx_round_complete(core, next_round(launcher), outcome->bundles,
                            (size_t)core->layout.host_count);
     } else if (outcome->kind == MDX_NOT_YET) {
         take_poll(launcher, outcome);
-    } else if (outcome->kind == MDX_ALL_LEFT) {
+    } else if (outcome->kind == MDX_ALL_LEFT || outcome->kind == MDX_TASK_FAILED) {
+        launcher->failed_task = outcome->fault;
+        launcher->failed_host = outcome->reporter;
         if (mdx_is_supervised(core) && launcher->proxies.needs_closing_barrier)
             send_follow(launcher, 0);
         end_well(launcher);
@@ -413,7 +437,7 @@ modex_status_t mdx_launcher_open(struct mdx_core *core, struct mdx_proxies proxi
     struct launcher *launcher = malloc(sizeof *launcher);
     if (!launcher)
         return mdx_no_memory();
-    *launcher = (struct launcher){core, proxies, .opened_at = core->now, .last_at = core->now,
+    *launcher = (struct launcher){core, proxies, .last_round_at = core->now, .last_at = core->now,
                                   .last_at_us = core->now_us};
     core->transport = (struct mdx_transport){&ops, launcher};
     return MODEX_OK;

@@ -1,6 +1,6 @@
 /* The launcher transport: all hosts exchange one bundle each in a barrier of the launcher. A hub
  * never touches the launcher itself; its leader, the proxy of its lowest rank, does that for it.
- * A fault, the job's end and a poll for stalls each travel in place of a round's bundle. */
+ * A fault, the job's end and a poll each travel in place of a round's bundle. */
 #ifndef MDX_FALLBACK_LAUNCHER_H
 #define MDX_FALLBACK_LAUNCHER_H
 

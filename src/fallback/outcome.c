@@ -42,6 +42,21 @@ static bool blame_first(struct mdx_outcome *outcome, int hosts, enum mdx_kind ki
     return outcome->kind == MDX_FAILED;
 }
 
+static bool find_failed_task(struct mdx_outcome *outcome, int hosts)
+{
+    for (int host = 0; host < hosts; host++) {
+        struct mdx_fault fault;
+        if (outcome->bundles[host].tag.kind == MDX_LEAVE &&
+            mdx_fault_read(outcome->bundles[host].stored, 0, &fault) && fault.ending.known &&
+            mdx_ending_status(fault.ending) != 0) {
+            outcome->fault = fault;
+            outcome->reporter = host;
+            return true;
+        }
+    }
+    return false;
+}
+
 static void check_agreement(struct mdx_outcome *outcome, const struct mdx_core *core)
 {
     struct mdx_tag first = outcome->bundles[0].tag;
@@ -79,7 +94,8 @@ static void decide(struct mdx_outcome *outcome, const struct mdx_core *core)
         (someone_waits && blame_first(outcome, layout->host_count, MDX_LEAVE)))
         return;
     if (pending > 0)
-        outcome->kind = MDX_NOT_YET;
+        outcome->kind =
+            find_failed_task(outcome, layout->host_count) ? MDX_TASK_FAILED : MDX_NOT_YET;
     else if (left > 0)
         outcome->kind = MDX_ALL_LEFT;
     else

@@ -5,9 +5,10 @@
 #include "core/state.h"
 
 enum mdx_outcome_kind {
-    MDX_COMPLETE, /* every rank is in the same round */
-    MDX_NOT_YET,  /* some host only polls for a stall */
-    MDX_ALL_LEFT, /* no host expects another round */
+    MDX_COMPLETE,    /* every rank is in the same round */
+    MDX_NOT_YET,     /* some host only polls */
+    MDX_ALL_LEFT,    /* no host expects another round */
+    MDX_TASK_FAILED, /* nobody waits for it yet, and the launcher is to see it end */
     MDX_FAILED,
 };
 
@@ -17,7 +18,7 @@ struct mdx_outcome {
     /* With MDX_NOT_YET: */
     bool some_ready;
     uint32_t waited_ms; /* the longest wait that a host reports */
-    /* With MDX_FAILED: */
+    /* With MDX_TASK_FAILED and MDX_FAILED: */
     struct mdx_fault fault;
     int reporter; /* the host that prints it */
 };
