@@ -75,6 +75,7 @@ static bool prepare(const struct mdx_parent *parent, const struct mdx_child_plan
             (chdir(plan->folder) == 0 && setenv("PWD", plan->folder, true) == 0)) &&
            (!plan->cpus || sched_setaffinity(0, sizeof plan->cpus->bits, plan->cpus->bits) == 0) &&
            (plan->pmi < 0 || pass_pmi_socket(plan->pmi, keep)) &&
+           mdx_environment_pass_into_container(plan->program, plan->variables) &&
            (parent->shares_group || setpgid(0, 0) == 0) &&
            setrlimit(RLIMIT_NOFILE, &parent->descriptor_limit) == 0 &&
            sigprocmask(SIG_SETMASK, &parent->signal_mask, NULL) == 0;

@@ -180,3 +180,45 @@ bool mdx_environment_add(struct mdx_span variables)
     mdx_buffer_free(&hashes);
     return added;
 }
+
+/* Behind another launcher, the copies would reach that one's ranks. */
+static bool starts_apptainer(char *const *program)
+{
+    static const char *const runtimes[] = {"apptainer", "singularity", NULL};
+    static const char *const launchers[] = {"srun",     "mpirun*", "mpiexec*", "prterun", "orterun",
+                                            "torchrun", "flux",    "modex*",   NULL};
+    while (*program && !matches(runtimes, basename(*program)))
+        if (matches(launchers, basename(*program++)))
+            return false;
+    return *program;
+}
+
+/* Apptainer gives a value to a shell, so one that the shell would change is left out. */
+static bool copy_for_apptainer(struct mdx_span name)
+{
+    static const char *const prefixes[] = {"APPTAINERENV_", "SINGULARITYENV_"};
+    struct mdx_buffer copy = {0};
+    bool copied = true;
+    for (size_t i = 0; copied && i < MDX_COUNT(prefixes); i++) {
+        mdx_buffer_clear(&copy);
+        mdx_printf(&copy, "%s%.*s", prefixes[i], MDX_SPAN_ARGS(name));
+        const char *value = copy.failed ? NULL : getenv((char *)copy.data + strlen(prefixes[i]));
+        copied = !copy.failed && (!value || strpbrk(value, "$`\\\"") ||
+                                  setenv((const char *)copy.data, value, false) == 0);
+    }
+    mdx_buffer_free(&copy);
+    return copied;
+}
+
+bool mdx_environment_pass_into_container(char *const *program, struct mdx_span variables)
+{
+    if (!starts_apptainer(program))
+        return true;
+    bool copied = copy_for_apptainer(mdx_text("PMI_FD"));
+    for (struct mdx_span variable; copied && mdx_read_until(&variables, '\0', &variable);) {
+        if (!mdx_skip(&variable, "?"))
+            mdx_skip(&variable, "!");
+        copied = copy_for_apptainer(mdx_read_token(&variable, '='));
+    }
+    return copied;
+}

@@ -10,5 +10,9 @@ char **mdx_environment_inherit(bool new_job);
 
 /* In a child that is about to exec. `variables` are in the form of door/variables.h. */
 MDX_MUST_USE bool mdx_environment_add(struct mdx_span variables);
+/* Last. Where `program` names Apptainer, copies those and PMI_FD to the names that get past its
+ * --cleanenv, without which each rank would run as a job of its own. */
+MDX_MUST_USE bool mdx_environment_pass_into_container(char *const *program,
+                                                      struct mdx_span variables);
 
 #endif

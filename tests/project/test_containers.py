@@ -76,6 +76,16 @@ def test_the_recipes_work(as_a_user, mpi):
     assert ok(as_a_user(mpi, "".join(f"({each})\n" for each in RECIPES))) == "ring of 4\n" * 3
 
 
+@pytest.mark.parametrize("mpi", ["mpich4", "ompi4"])
+def test_ranks_find_each_other_behind_a_clean_environment(as_a_user, mpi):
+    """-e is --cleanenv. Without modex, each rank is a job of its own."""
+    job = "apptainer exec -e --env UCX_TLS=tcp,self --env OMPI_MCA_btl=tcp,self image ./a.out"
+    done = as_a_user(mpi, f"srun --mpi=pmi2 modex exec {job}")
+    assert (ok(done), done.stderr) == ("ring of 4\n", "")
+    if mpi == "mpich4":  # Open MPI alone wants its daemon, which the image lacks
+        assert ok(as_a_user(mpi, f"srun --mpi=pmi2 {job}")) == "ring of 1\n" * 4
+
+
 def test_doctor_passes_the_recipes(as_a_user):
     examined = [each.replace("--mpi=pmi2", "--mpi=pmi2 modex doctor") for each in RECIPES]
     text = ok(as_a_user("mpich4", "".join(f"({each})\n" for each in examined)))
@@ -100,10 +110,7 @@ def test_doctor_sees_what_kills_ucx(as_a_user, settings):
 @pytest.mark.parametrize(
     ("words", "problem"),
     [
-        (
-            "modex doctor modex exec apptainer exec --cleanenv image.sif",
-            "apptainer drops PMIX_RANK",
-        ),
+        ("--mpi=pmix modex doctor apptainer exec -e image.sif", "apptainer drops PMIX_RANK"),
         (
             "modex exec modex doctor apptainer exec -c -B $PWD --pwd $PWD image",
             "/dev/shm of their own",
@@ -112,7 +119,7 @@ def test_doctor_sees_what_kills_ucx(as_a_user, settings):
         ("modex doctor modex exec ch-run -u 0 -c $PWD image --", "another user id"),
         ("modex doctor modex exec ch-run -c $PWD image --", "single_copy_mechanism=none"),
         (
-            "modex exec apptainer exec -e -B /opt/modex image /opt/modex/bin/modex doctor",
+            "modex exec sh -c 'apptainer exec -e -B /opt/modex image /opt/modex/bin/modex doctor'",
             "modex exec started this process, but its variables are gone",
         ),
     ],
