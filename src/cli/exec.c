@@ -12,6 +12,8 @@
 #include "client/join.h"
 #include "launcher/detection.h"
 #include "launcher/gather.h"
+#include "launcher/pmi.h"
+#include "runtime/streams.h"
 #include "runtime/wrappers.h"
 
 #include <event2/event.h>
@@ -91,12 +93,30 @@ static modex_status_t find_proc_info(const struct wrapper *wrapper, struct mdx_b
     return status == MODEX_OK ? mdx_buffer_status(proc_info) : status;
 }
 
+/* Only a Hydra that sets PMI_HOSTNAME is new enough to have them, and answers on this host. */
+static modex_status_t ask_for_memory_kinds(struct wrapper *wrapper, struct mdx_fetch *kinds)
+{
+    struct mdx_uplink *uplink = &wrapper->client.bootstrap.uplink;
+    struct mdx_wait wait = mdx_wait_for(wrapper->options.settings.timeout_ms);
+    bool has_them = uplink->state && uplink->ops == &mdx_uplink_pmi1 &&
+                    mdx_pmi_server() == MDX_HYDRA && mdx_variable("PMI_HOSTNAME");
+    return has_them ? uplink->ops->get(uplink, kinds, 1, &wait) : MODEX_OK;
+}
+
 static modex_status_t start_server(void *context, const struct mdx_hub_config *hub, int listener)
 {
     struct wrapper *wrapper = context;
     wrapper->server_config.universe = wrapper->client.bootstrap.uplink.universe;
     wrapper->server_config.doors.secret_is_public = wrapper->client.bootstrap.contact_is_public;
-    return mdx_wrappers_fork_server(&wrapper->server_config, hub, listener, &wrapper->server);
+    struct mdx_fetch kinds = {.key = MDX_MEMORY_KINDS_KEY};
+    modex_status_t status = ask_for_memory_kinds(wrapper, &kinds);
+    wrapper->server_config.doors.memory_kinds = mdx_buffer_span(&kinds.value);
+    if (status == MODEX_OK)
+        status = mdx_wrappers_fork_server(&wrapper->server_config, hub, listener, &wrapper->server);
+    else
+        mdx_close(&listener);
+    mdx_buffer_free(&kinds.value);
+    return status;
 }
 
 static void stop_server(void *context)
@@ -231,6 +251,10 @@ static void take_order(struct wrapper *wrapper)
     bool heard = mdx_proxy_serve(&wrapper->client, &order, &wait) == MODEX_OK;
     if (heard && order.type == MDX_START) {
         start_rank(wrapper, order.body);
+        return;
+    }
+    if (heard && order.type == MDX_LEND_STREAMS) {
+        mdx_streams_lend(mdx_channel_take_descriptor(&wrapper->client.channel));
         return;
     }
     if (heard && order.type == MDX_STOP) {
@@ -370,14 +394,6 @@ static struct mdx_ending_of_rank victims_ending(const struct wrapper *wrapper)
                : (struct mdx_ending_of_rank){true, EXIT_FAILURE, 0};
 }
 
-/* Hydra ends a job for a task that a signal has killed, but looks for one only when a pipe or a PMI
- * connection closes, and our server holds our pipes. */
-static bool would_die_unseen(const struct wrapper *wrapper)
-{
-    return wrapper->server && !(wrapper->end & MDX_TASK_AFTER_SERVER) && wrapper->ending.signal &&
-           !wrapper->signalled && wrapper->client.bootstrap.uplink.text_only;
-}
-
 /* Decides how this task ends, and returns whether it says goodbye to the launcher. */
 static bool conclude(struct wrapper *wrapper)
 {
@@ -388,7 +404,7 @@ static bool conclude(struct wrapper *wrapper)
            mdx_channel_receive(&wrapper->client.channel, &nothing, &wait) == MODEX_OK)
         continue;
     bool goodbye = how < MDX_TASK_ABORTS && !(wrapper->end & MDX_TASK_NO_GOODBYE) &&
-                   !would_die_unseen(wrapper) && pass_last_barrier(wrapper);
+                   pass_last_barrier(wrapper);
     if (how == MDX_TASK_ABORTS)
         abort_job(wrapper);
     else if (how == MDX_TASK_AWAITS_KILL || how == MDX_TASK_AS_VICTIM)

@@ -106,6 +106,16 @@ static modex_status_t take_order(struct context *context, const char *value)
                                            : mdx_fail(MODEX_UNSUPPORTED, "only bunch is served");
 }
 
+/* The library's half, buffers on GPUs, needs no launcher, so this is not refused. */
+static modex_status_t take_offload(struct context *context, const char *value)
+{
+    (void)value;
+    if (!look_up(context, "I_MPI_OFFLOAD_PIN").value)
+        mdx_say("I_MPI_OFFLOAD is set, but modex run pins no rank to a GPU; choose each rank's by "
+                "MPI_LOCALRANKID, and set I_MPI_OFFLOAD_PIN=0");
+    return MODEX_OK;
+}
+
 static modex_status_t take_pe(struct context *context, const char *value)
 {
     int *pe = &context->options->placement.pe;
@@ -229,6 +239,12 @@ static const struct setting settings[] = {
     {INTEL, "I_MPI_PIN_ORDER", IF_SET, BINDING, .take = take_order},
     {INTEL, "I_MPI_PIN_DOMAIN I_MPI_PIN_DOM", IF_SET, BINDING, .take = take_domain},
     {INTEL, "I_MPI_PIN", IF_TRUE, BINDING, take_domain, "auto"},
+    {INTEL, "I_MPI_OFFLOAD_PIN", IF_TRUE, OTHER, .take = NULL},
+    {INTEL,
+     "I_MPI_OFFLOAD_CELL I_MPI_OFFLOAD_CELL_LIST I_MPI_OFFLOAD_DEVICES I_MPI_OFFLOAD_DEVICE_LIST "
+     "I_MPI_OFFLOAD_DOMAIN I_MPI_OFFLOAD_DOMAIN_SIZE",
+     IF_SET, OTHER, .take = NULL},
+    {INTEL, "I_MPI_OFFLOAD", IF_TRUE, OTHER, .take = take_offload},
     {INTEL, "I_MPI_BIND_NUMA", IF_SET, OTHER, .take = NULL},
     {INTEL, "I_MPI_HBW_POLICY", IF_SET, OTHER, .take = NULL},
     {INTEL, "I_MPI_HYDRA_HOST_FILE", IF_SET, HOSTS, .take = take_host_file},
@@ -329,6 +345,14 @@ static void add_hydras_file(struct mdx_buffer *found)
         mdx_printf(found, "HYDRA_CONFIG_FILE%c%s%cHydra's default%c", 0, path, 0, 0);
 }
 
+static void add_default_host_file(struct mdx_buffer *found, const char *libmpi, bool has_prrte)
+{
+    char path[PATH_MAX];
+    if (mdx_mca_find_host_file(has_prrte ? MDX_MCA_PRRTE : MDX_MCA_OPEN_MPI, libmpi, path))
+        mdx_printf(found, "%s_default_hostfile%c%s%cOpen MPI's default%c",
+                   has_prrte ? "prte" : "orte", 0, path, 0, 0);
+}
+
 static modex_status_t gather(struct context *context, struct mdx_span given)
 {
     const struct mdx_run_options *options = context->options;
@@ -336,6 +360,8 @@ static modex_status_t gather(struct context *context, struct mdx_span given)
     struct mdx_buffer *found = &context->found;
     bool has_files = context->launchers & MPIRUN;
     bool has_prrte = has_files && !mdx_library_has_string(libmpi, "libopen-rte");
+    if (has_files)
+        add_default_host_file(found, libmpi, has_prrte);
     modex_status_t status = has_files ? mdx_mca_read(found, MDX_MCA_OPEN_MPI, libmpi) : MODEX_OK;
     if (status == MODEX_OK && has_prrte)
         status = mdx_mca_read(found, MDX_MCA_PRRTE, libmpi);

@@ -1,5 +1,6 @@
 #include "cli/run_options.h"
 
+#include "base/log.h"
 #include "cli/host_list.h"
 #include "cli/launcher_settings.h"
 #include "cli/usage.h"
@@ -322,9 +323,23 @@ static void find_mpi(const struct reading *reading)
         options->job.doors.linkage = &options->linkage;
 }
 
+/* An mpiexec would spread the ranks over them. In a step of several tasks, each is meant to stay.
+ */
+static void mention_unused_hosts(const struct mdx_run_options *options)
+{
+    int hosts = mdx_variable_number("SLURM_JOB_NUM_NODES");
+    bool is_one_of_many =
+        mdx_variable_number("SLURM_STEP_NUM_TASKS") > 1 && !mdx_variable("SLURM_PTY_PORT");
+    if (hosts > 1 && options->size > 1 && options->slots == 0 && !is_one_of_many)
+        mdx_say("all %d ranks run on this host, though the Slurm allocation has %d; \"srun modex "
+                "exec PROGRAM\" uses them all, and --host localhost:%d silences this",
+                options->size, hosts, options->size);
+}
+
 static modex_status_t place(struct mdx_run_options *options)
 {
     const struct mdx_placement *placement = &options->placement;
+    mention_unused_hosts(options);
     if (options->slots == 0)
         options->slots = mdx_objects_count(placement->by_hwthread ? MDX_HWTHREAD : MDX_CORE);
     if (placement->no_oversubscribe && !placement->oversubscribe && options->size > options->slots)

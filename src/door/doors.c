@@ -301,8 +301,12 @@ void mdx_doors_open(struct mdx_doors *doors, struct mdx_hub *hub, const char *fo
         doors->universe = choice->universe;
     else if (doors->universe <= 0)
         doors->universe = mdx_hub_layout(hub)->size;
-    doors->pmi = (struct mdx_pmi_door){choice->pmi1, choice->pmi2, choice->pmi_value_max,
-                                       .universe = choice->universe, .folder = folder};
+    doors->pmi = (struct mdx_pmi_door){choice->pmi1,
+                                       choice->pmi2,
+                                       choice->pmi_value_max,
+                                       .universe = choice->universe,
+                                       .memory_kinds = choice->memory_kinds,
+                                       .folder = folder};
     doors->pmix = (struct mdx_pmix_door){start, pmix_is_unavailable, .context = doors};
     TAILQ_INIT(&doors->jobs);
     if (!choice->master_port != !mdx_hub_master_port(hub)) {

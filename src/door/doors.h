@@ -11,8 +11,9 @@ struct mdx_door_choice {
     bool native, pmi1, pmi2, pmix;
     bool demanded; /* by the user, so a door that cannot open is an error */
     int pmi_value_max;
-    uint16_t master_port; /* not 0 with --torch: a port that this process keeps free */
-    int universe;         /* the user's, or 0 */
+    uint16_t master_port;         /* not 0 with --torch: a port that this process keeps free */
+    int universe;                 /* the user's, or 0 */
+    struct mdx_span memory_kinds; /* as in pmi.h */
     bool no_spawn;
     bool secret_is_public;             /* so a peer on a link may be a stranger */
     bool is_launcher;                  /* `modex run`, with no other launcher to set things */

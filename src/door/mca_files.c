@@ -144,9 +144,9 @@ MDX_PRINTF(2, 3) static bool exists(char path[PATH_MAX], const char *format, ...
 }
 
 /* The folder is compiled into the library. It is PREFIX/etc, but for Debian's and Fedora's. */
-static bool find_site_file(const struct project *project, const char *library, char path[PATH_MAX])
+static bool find_site_file(const struct project *project, const char *name, const char *library,
+                           char path[PATH_MAX])
 {
-    const char *name = project->site_file;
     const char *folder = mdx_variable(project->folder_variable);
     const char *prefix = mdx_variable(project->prefix_variable);
     char tool[PATH_MAX];
@@ -166,6 +166,13 @@ static bool find_site_file(const struct project *project, const char *library, c
                            exists(path, "/etc/%s-%s/%s", project->package, system.machine, name));
 }
 
+bool mdx_mca_find_host_file(enum mdx_mca_files which, const char *library, char path[PATH_MAX])
+{
+    char name[NAME_MAX];
+    snprintf(name, sizeof name, "%s-default-hostfile", projects[which].package);
+    return find_site_file(&projects[which], name, library, path);
+}
+
 modex_status_t mdx_mca_read(struct mdx_buffer *params, enum mdx_mca_files which,
                             const char *library)
 {
@@ -174,7 +181,7 @@ modex_status_t mdx_mca_read(struct mdx_buffer *params, enum mdx_mca_files which,
     const char *home = mdx_variable("HOME");
     char path[PATH_MAX];
     modex_status_t status = read_list(params, list);
-    if (!list && find_site_file(project, library, path))
+    if (!list && find_site_file(project, project->site_file, library, path))
         status = read_file(params, path);
     if (status == MODEX_OK && !list && home && project->users_file &&
         exists(path, "%s/%s", home, project->users_file))

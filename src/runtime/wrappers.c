@@ -7,6 +7,7 @@
 #include "core/core.h"
 #include "core/transport.h"
 #include "hub/progress.h"
+#include "runtime/streams.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
@@ -25,6 +26,7 @@ struct wrappers {
     struct mdx_hub *hub;
     const struct mdx_core *core; /* NULL before its first progress */
     bool *released;              /* by local index */
+    struct mdx_streams streams;
     struct mdx_timer clean_up;
     bool is_overdue;
 };
@@ -119,7 +121,8 @@ static uint32_t choose_ending(const struct wrappers *wrappers, const struct mdx_
     return MDX_TASK_AS_RANK | (wrappers->is_overdue ? MDX_TASK_NO_GOODBYE : 0);
 }
 
-/* Whether the launcher may see the ranks that have ended. Its barriers need every wrapper. */
+/* Whether the launcher may see the ranks that have ended. Its barriers need every wrapper, until
+ * the transport releases the host. */
 static bool may_release(const struct wrappers *wrappers)
 {
     const struct mdx_core *core = wrappers->core;
@@ -127,7 +130,7 @@ static bool may_release(const struct wrappers *wrappers)
     if (!wrappers->released)
         return false;
     if (!fault->fatal)
-        return mdx_can_reach_each_host(core);
+        return mdx_can_reach_each_host(core) || core->released;
     return core->life >= MDX_STOPPING && (is_request(fault) || wrappers->is_overdue);
 }
 
@@ -168,6 +171,19 @@ static void release_ended(struct wrappers *wrappers)
         mdx_core_leave(mdx_hub_core(wrappers->hub));
 }
 
+/* While ranks may be released, no wrapper is in a barrier that the request would interrupt. */
+static void keep_streams_of_present_task(struct wrappers *wrappers)
+{
+    const struct mdx_layout *layout = mdx_hub_layout(wrappers->hub);
+    if (is_present(wrappers, mdx_layout_local_index(layout, wrappers->streams.lender)))
+        return;
+    int index = layout->local_size - 1;
+    while (index >= 0 && !is_present(wrappers, index))
+        index--;
+    if (index >= 0)
+        mdx_streams_borrow(&wrappers->streams, mdx_layout_local_rank(layout, index));
+}
+
 static void progressed(void *context, struct mdx_hub *hub, const struct mdx_core *core)
 {
     (void)hub;
@@ -178,8 +194,10 @@ static void progressed(void *context, struct mdx_hub *hub, const struct mdx_core
     if (core->life != MDX_FINISHED &&
         first_job(wrappers)->ended == first_job(wrappers)->local_size && choose_last(wrappers) < 0)
         _exit(EXIT_FAILURE);
-    if (core->ended > 0 && core->life != MDX_FINISHED && may_release(wrappers))
+    if (core->ended > 0 && core->life != MDX_FINISHED && may_release(wrappers)) {
         release_ended(wrappers);
+        keep_streams_of_present_task(wrappers);
+    }
 }
 
 static void stop_waiting_for_clean_up(void *context)
@@ -238,7 +256,7 @@ static void release_all(struct wrappers *wrappers)
     }
 }
 
-/* The launcher's connection must close when the wrapper's does. Ranks keep our output. */
+/* The launcher's connection must close when the wrapper's does. For output, see streams.h. */
 static int keep_only(int listener)
 {
     enum { KEPT = STDERR_FILENO + 1 };
@@ -272,7 +290,10 @@ static modex_status_t serve(const struct mdx_wrappers_config *config,
                                 stop_waiting_for_clean_up, &wrappers);
     if (status != MODEX_OK)
         return status;
+    wrappers.streams = (struct mdx_streams){wrappers.hub, &wrappers.server.doors.pmix,
+                                            .lender = hub_config.own_rank};
     event_base_dispatch(mdx_hub_loop(wrappers.hub));
+    mdx_streams_close(&wrappers.streams);
     mdx_server_close(&wrappers.server);
     release_all(&wrappers);
     mdx_timer_close(&wrappers.clean_up);

@@ -21,6 +21,7 @@ from harness import (
     ok,
     our_lines,
     run,
+    under,
 )
 
 OWN_LAUNCHERS = {
@@ -125,6 +126,7 @@ def test_a_setting_acts_as_under_the_mpis_own_launcher(mpi, setting, tmp_path):
             "HYDRA_HOST_FILE.*not this host",
         ),
         ("mpich5", ".mpiexec.hydra.conf: -genv A 1", "mpiexec.hydra.conf"),
+        ("impi", "I_MPI_OFFLOAD_CELL_LIST=1,0", "I_MPI_OFFLOAD_CELL_LIST"),
         ("impi", "I_MPI_PIN_DOMAIN=[55,aa]", "I_MPI_PIN_DOMAIN.*give --bind-to"),
         ("impi", "I_MPI_PIN_PROCESSOR_LIST=0,7", "may not use.*I_MPI_PIN_PROCESSOR_LIST"),
     ],
@@ -134,6 +136,45 @@ def test_a_setting_that_cannot_be_followed_is_refused(mpi, setting, complaint, t
     assert (done.returncode, done.stdout) == (2, "")
     (said,) = our_lines(done)
     assert re.search(complaint, said)
+
+
+@pytest.mark.parametrize(
+    ("mpi", "name", "variable"),
+    [("ompi4", "openmpi", "OPAL_SYSCONFDIR"), ("ompi5", "prte", "PRTE_SYSCONFDIR")],
+)
+def test_a_default_host_file_with_other_hosts_is_refused(mpi, name, variable, tmp_path):
+    (tmp_path / f"{name}-default-hostfile").write_text("n1 slots=2\n")
+    done = start([MODEX, "run"], mpi, f"{variable}=~", tmp_path)
+    assert done.returncode == 2
+    assert re.search("default-hostfile.*not this host.*give --host", our_lines(done)[0])
+    theirs = [OWN_LAUNCHERS[mpi], "-n", 1, "hostname"]
+    assert ok(in_cluster(1, *theirs, env={variable: tmp_path})) == "n1\n"
+
+
+def test_intels_pinning_to_gpus_is_said_to_be_missing():
+    (said,) = our_lines(modex_run(1, "true", env={"I_MPI_OFFLOAD": 1}))
+    assert "pins no rank to a GPU" in said
+    assert not modex_run(1, "true", env={"I_MPI_OFFLOAD": 1, "I_MPI_OFFLOAD_PIN": 0}).stderr
+
+
+def test_an_allocation_of_several_hosts_is_said_to_be_unused():
+    job = f"{MODEX} run -n 2"
+    script = f"{job} true; {job} --host localhost:2 true; srun {job} true; mpiexec.mpich hostname"
+    done = in_cluster(2, "salloc", "-N2", "-n2", "sh", "-ec", script, slurm=True)
+    assert lines(done) == ["n1", "n2"]
+    (said,) = our_lines(done)
+    assert "allocation has 2" in said and "srun modex exec" in said
+
+
+@pytest.mark.parametrize("option", [[], ["-memory-alloc-kinds", "system,mpi:alloc_mem"]])
+def test_hydras_kinds_of_memory_reach_the_program(option):
+    job = build_with_mpi("mpich5", ROOT / "tests/mpi/memory_kinds.c")
+    bare, wrapped = (
+        lines(under("hydra5", *option, *wrapper, job, hosts=(0, 1)))
+        for wrapper in ([], [MODEX, "exec"])
+    )
+    assert wrapped == bare
+    assert ("mpi:alloc_mem" in bare[0]) == bool(option)
 
 
 def test_a_setting_that_may_be_for_another_program_is_named_and_stops_nothing():

@@ -191,3 +191,30 @@ def test_all_hosts_read_the_highest_ranks_value_of_a_key_that_several_put():
     script = 'init1(); put("key", RANK); barrier(); say(get("key")); finalize()'
     done = under("hydra4", MODEX, "exec", *python_rank(script), hosts=(1, 0, 2, 1))
     assert lines(done) == ["3"] * 4
+
+
+# Each rank but the first ends once the pipe behind the one before it has closed.
+IN_TURN = """cd $CLUSTER_DIR
+    { "$@" sh -c '[ $TURN = 0 ] || until [ -e closed.$((TURN - 1)) ]; do sleep 0.05; done
+        echo $TURN' 2>&1; } | cat
+    touch closed.$TURN"""
+
+
+@pytest.mark.parametrize("wrapper", [[], [*EXEC, "--doors", "pmi1,pmix"]], ids=["bare", "exec"])
+@pytest.mark.parametrize("order", ["PMI_RANK", "2 - PMI_RANK"])
+def test_a_pipe_inside_a_task_closes_when_its_rank_ends(wrapper, order):
+    """One of the two orders ends the task that has started the server before another."""
+    task = ["sh", "-c", f"export TURN=$(({order})); {IN_TURN}", "sh", *wrapper]
+    assert lines(under("hydra4", *task, hosts=(0, 0, 0), timeout=20)) == ["0", "1", "2"]
+
+
+def test_the_server_speaks_through_a_task_that_still_runs():
+    """Rank 0 starts the server, and its output has closed when rank 1 fails."""
+    rank = python_rank("""
+        while RANK and not os.path.exists("closed"): time.sleep(0.05)
+        if RANK: init1(); os._exit(3)""")
+    script = """cd $CLUSTER_DIR; [ $PMI_RANK = 0 ] || { sleep 1; exec "$@"; }
+        "$@" 2>&1 | cat >/dev/null; touch closed"""
+    done = under("srun-pmi2", "sh", "-c", script, "sh", *EXEC, *rank, hosts=(0, 0), timeout=20)
+    assert done.returncode == 3
+    assert our_lines(done) == ["rank 1 on n1 exited with status 3 without finalizing"]
