@@ -118,7 +118,7 @@ static void take_step(const char *step)
 
 int main(int argc, char **argv)
 {
-    static const char *const ranks[] = {"PMI_RANK", "PMIX_RANK", "SLURM_PROCID"};
+    static const char *const ranks[] = {"PMI_RANK", "PMIX_RANK", "SLURM_PROCID", "RANK"};
     rank = -1;
     for (size_t i = 0; i < sizeof ranks / sizeof *ranks && rank < 0; i++)
         rank = number(getenv(ranks[i]));

@@ -1,5 +1,6 @@
 """modex exec: invisible to a program, and a whole launcher to its PMI or PMIx client."""
 
+import re
 import shutil
 
 import pytest
@@ -218,3 +219,25 @@ def test_the_server_speaks_through_a_task_that_still_runs():
     done = under("srun-pmi2", "sh", "-c", script, "sh", *EXEC, *rank, hosts=(0, 0), timeout=20)
     assert done.returncode == 3
     assert our_lines(done) == ["rank 1 on n1 exited with status 3 without finalizing"]
+
+
+def test_a_start_without_pmi_that_cannot_end_soon_says_why_and_what_to_do():
+    """Both jobs run without modex. With it, each waits until its notice has come."""
+    script = """wait_for() {
+            "${@:3}" 2>$CLUSTER_DIR/$1 & job=$!
+            until grep -qs "$2" $CLUSTER_DIR/$1; do sleep 0.2; done
+            kill $job
+        }
+        step="srun --overlap --mpi=none -N2 -n2"
+        $step true || exit
+        wait_for homes "no sign" $step env HOME=/dev/shm "$@" true &
+        wait_for interface "did not join" $step sh -c '
+            [ $SLURM_PROCID = 0 ] || export MODEX_INTERFACE=ib9; exec "$@" true' sh "$@" &
+        wait; cat $CLUSTER_DIR/{homes,interface} >&2"""
+    job = ["salloc", "-N2", "-n4", "bash", "-c", script, "bash", *EXEC]
+    done = in_cluster(2, *job, slurm=True, timeout=50)
+    ok(done)
+    said = "\n".join(our_lines(done))
+    assert re.search("no sign of rank 0.*set MODEX_RENDEZVOUS.*MODEX_BACKEND=none", said)
+    assert "no interface that MODEX_INTERFACE=ib9 names" in said
+    assert re.search("rank 1 did not join.*MODEX_INTERFACE", said)

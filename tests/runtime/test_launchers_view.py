@@ -7,13 +7,25 @@ whose end is held back shows as a survivor.
 """
 
 import functools
+import itertools
 import re
 import shlex
 import shutil
 
 import pytest
 
-from harness import BUILD, MODEX, ROOT, in_cluster, launch_command, need, need_peers, ok, run
+from harness import (
+    BUILD,
+    MODEX,
+    ROOT,
+    TORCHRUN,
+    in_cluster,
+    launch_command,
+    need,
+    need_peers,
+    ok,
+    run,
+)
 
 HOSTS = (0, 1, 1)
 INDEPENDENT = "meet,linger"
@@ -38,15 +50,26 @@ ROWS = {
     "starts a job": (0, "job,init,fence,finalize", "init,fence,finalize"),
     "changes its user": (1, "init,nobody,fence,finalize", "init,fence,finalize"),
 }
+# Those in which nobody waits for the task that fails also run through the launcher, with no links.
+UNAWAITED = ["fails", "fails, the last of its host", "crashes", "fails after finalize"]
+# Each torchrun takes seconds to start, so it has one host, and fewer rows.
+TORCHRUN_ROWS = ["ends early", "fails"]
+WRAPPERS = {
+    "bare": [],
+    "exec": [MODEX, "exec"],
+    "no links": ["env", "MODEX_TRANSPORT=launcher", MODEX, "exec"],
+}
 LAUNCHES = {
     "hydra4": ("pmi", []),
     "hydra5": ("pmi", []),
+    "hydra-intel": ("pmi", []),
     "mpirun4": ("pmix", []),
     "prterun": ("pmix", []),
     "srun-pmi2": ("pmi", []),
     "srun-pmi2 -K": ("pmi", ["--kill-on-bad-exit"]),
     "srun-pmix": ("pmix", []),
     "srun-none --wait": (None, ["--wait=2"]),
+    "torchrun": (None, []),
 }
 FAILURE = "any but 0"
 HANG = "without modex the others wait for ever"
@@ -61,6 +84,7 @@ DIFFERENCES = {
         (FAILURE, [], ""),
         "Hydra kills that host's other tasks, and gives 0; modex takes their death for a fault",
     ),
+    ("hydra-intel", "fails before init"): ((FAILURE, [], ""), HANG),
     ("srun-pmi2", "fails before init"): (EXITS_3, HANG),
     ("srun-pmi2", "fails between"): (EXITS_3, MAY_HANG),
     ("srun-pmi2", "crashes between"): (CRASHES, MAY_HANG),
@@ -83,9 +107,9 @@ def task():
     return binary
 
 
-def slurms_view(errors):
-    """What srun says of each task that did not end well."""
-    view = {}
+def launchers_view(errors):
+    """What srun or torchrun says of each task that did not end well."""
+    view = dict(re.findall(r"^  rank +: (\d).*\n  exitcode +: (-?\d+)", errors, re.M))
     for tasks, end in re.findall(r"^srun: error: n\d: tasks? ([\d,-]+): (.*)$", errors, re.M):
         view |= dict.fromkeys(re.split("[,-]", tasks), end.removesuffix(" (core dumped)"))
     return ", ".join(f"{rank}: {end}" for rank, end in sorted(view.items()))
@@ -100,29 +124,34 @@ def outcome(launcher, folder):
     # When Hydra kills the tasks, a race decides between 255 and their statuses ORed together.
     if launcher.startswith("hydra") and status and not said:
         status = FAILURE
-    return status, sorted(said), slurms_view(errors)
+    # Intel's acts once the culprit's whole host has ended, just as task 0 does by itself.
+    if launcher == "hydra-intel" and status:
+        status, said = FAILURE, [line for line in said if line != "task 0 is done"]
+    return status, sorted(said), launchers_view(errors)
 
 
 def run_side_by_side(launcher, options, protocol, rows, folder):
-    """The outcomes of each row, without modex and with it."""
+    """The outcomes by row and wrapper."""
     slurm = launcher.startswith("srun")
     inner = "srun --overlap -N2 -n2 --mpi=pmi2" if slurm else "mpiexec.mpich -launcher fork -n 2"
     inner_job = f"env -u SLURM_HOSTFILE -u SLURM_DISTRIBUTION {inner} sh -c 'echo inner $PMI_RANK'"
     script, cells = "", {}
-    for number, row in enumerate(rows):
-        for wrapper in ([], [MODEX, "exec"]):
-            cell = folder / f"{number}-{len(wrapper)}"
-            cell.mkdir()
-            cells.setdefault(row, []).append(cell)
-            launch = [*launch_command(launcher, HOSTS, cell), *options, *["--overlap"] * slurm]
-            need_peers([*launch, inner.split()[0]])
-            words = ["timeout", "-k2", 60, *launch, *wrapper, task(), protocol, cell, *ROWS[row]]
-            job = shlex.join(map(str, words))
-            script += f"(cd {cell}; TMPDIR=$PWD {job} >out 2>err; echo $? >status) &\n"
+    for number, (row, wrapper) in enumerate(itertools.product(rows, WRAPPERS)):
+        if wrapper == "no links" and not (protocol and row in UNAWAITED):
+            continue
+        cell = cells[row, wrapper] = folder / str(number)
+        cell.mkdir()
+        launch = [*launch_command(launcher, HOSTS, cell), *options, *["--overlap"] * slurm]
+        if launcher == "torchrun":
+            launch = [TORCHRUN, "--standalone", "--nproc-per-node", len(HOSTS), "--no-python"]
+        need_peers([*launch, inner.split()[0]])
+        words = [*launch, *WRAPPERS[wrapper], task(), protocol, cell, *ROWS[row]]
+        job = shlex.join(map(str, ["timeout", "-k2", 60, *words]))
+        script += f"(cd {cell}; TMPDIR=$PWD {job} >out 2>err; echo $? >status) &\n"
     allocation = ["salloc", "-N2", "-n64"] * slurm
     command = [*allocation, "bash", "-c", f"ulimit -c 0\n{script}wait"]
     ok(in_cluster(2, *command, slurm=slurm, env={"INNER_JOB": inner_job}, timeout=90))
-    return {row: [outcome(launcher, cell) for cell in cells[row]] for row in rows}
+    return {key: outcome(launcher, cell) for key, cell in cells.items()}
 
 
 @pytest.mark.parametrize("launch", LAUNCHES)
@@ -130,10 +159,11 @@ def test_the_launcher_sees_what_it_would_without_modex(launch, tmp_path):
     need(shutil.which("pkg-config"), "pkg-config")
     protocol, options = LAUNCHES[launch]
     rows = [row for row, (_, _, steps) in ROWS.items() if protocol or "init" not in steps]
+    rows = TORCHRUN_ROWS if launch == "torchrun" else rows
     outcomes = run_side_by_side(launch.split()[0], options, protocol, rows, tmp_path)
-    family = "hydra" if launch.startswith("hydra") else launch
-    expected = {
-        row: DIFFERENCES.get((family, row), (bare, "no difference"))[0]
-        for row, (bare, _) in outcomes.items()
+    family = "hydra" if launch in ("hydra4", "hydra5") else launch
+    wrapped = {key: seen for key, seen in outcomes.items() if key[1] != "bare"}
+    assert wrapped == {
+        (row, wrapper): DIFFERENCES.get((family, row), (outcomes[row, "bare"], "none"))[0]
+        for row, wrapper in wrapped
     }
-    assert {row: wrapped for row, (_, wrapped) in outcomes.items()} == expected
