@@ -35,6 +35,8 @@ from harness import (
 GUEST, ROUNDS, HOST = program("guest"), program("rounds"), program("plug_in_host")
 PLUG_IN = program("libplug_in.so")
 EXEC = [MODEX, "exec"]
+# Hosts without a network, which get no notice about that.
+UNLINKED = [*APART, "env", "MODEX_TRANSPORT=launcher"]
 
 
 @pytest.mark.parametrize("launcher", LAUNCHERS)
@@ -118,7 +120,7 @@ def test_time_spent_stopped_does_not_count_under_run():
 
 
 def test_time_spent_stopped_does_not_count_under_exec():
-    suspend_and_resume(*mock_command(3, "none", *APART, *EXEC))
+    suspend_and_resume(*mock_command(3, "none", *UNLINKED, *EXEC))
 
 
 @ON_BOTH_TRANSPORTS
@@ -214,7 +216,7 @@ def test_the_soft_limit_is_raised_only_where_it_must_be():
 
 
 def test_a_job_that_needs_no_pmix_hears_nothing_of_a_door_that_cannot_open():
-    done = under_mock(2, "none", *APART, *EXEC, ROUNDS, 1, 1)
+    done = under_mock(2, "none", *UNLINKED, *EXEC, ROUNDS, 1, 1)
     assert (done.returncode, done.stderr) == (0, "")
 
 
