@@ -98,7 +98,7 @@ enum {
     MDX_HUB_CHECK_MS = 2 * MDX_SWEEP_MS,
     MDX_HUB_OVERTIME_MS = MDX_STALL_NOTICE_MS,
     /* A round with a shorter time-out wakes the hub, which may otherwise start its clock late. */
-    MDX_SHORT_TIME_OUT_MS = 10000,
+    MDX_SHORT_TIME_OUT_MS = 2000,
 };
 
 #endif
