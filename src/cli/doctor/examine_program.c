@@ -100,7 +100,10 @@ static void examine_way_in(struct mdx_findings *findings, const struct mdx_probe
     } ways[] = {{"PMI_FD", pmi, true},           {"PMI_PORT", pmi, false},
                 {"PMIX_RANK", pmix, true},       {"MODEX_HUB", native, true},
                 {"SLURM_PROCID", native, false}, {"MODEX_RENDEZVOUS", native, false}};
-    for (size_t i = 0; i < MDX_COUNT(ways); i++)
+    /* modex exec gets its variables past Apptainer's --cleanenv. */
+    bool are_copied =
+        behind_exec && (strcmp(wrapper, "apptainer") == 0 || strcmp(wrapper, "singularity") == 0);
+    for (size_t i = 0; i < MDX_COUNT(ways) && !are_copied; i++)
         if (ways[i].used && (behind_exec ? ways[i].of_exec : mdx_variable(ways[i].name) != NULL) &&
             !mdx_probe_shell_variable(probe, ways[i].name)) {
             mdx_problem_add(&findings->problems, cure_for_variables(wrapper),
