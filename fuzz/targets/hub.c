@@ -203,7 +203,7 @@ static void use_board(struct scene *scene, const struct client *client, uint32_t
     struct mdx_span *choices = &scene->choices;
     struct mdx_buffer bytes = {0};
     struct mdx_buffer body = {0};
-    struct mdx_frame arrival = {.type = MDX_ARRIVE, .arrive = {MDX_FENCE + choose(choices, 5)}};
+    struct mdx_frame arrival = {.type = MDX_ARRIVE, .arrive.kind = MDX_FENCE + choose(choices, 5)};
     if (deed == 0) {
         client->head->countdown = forge_number(choices);
         client->slot->state = choose(choices, MDX_SLOT_PASSED + 2);
