@@ -1,6 +1,9 @@
 /* In C, since each Python object that a forked rank touches costs it the copy of a page. */
 #include "core.h"
 
+#include <stdio.h>
+#include <stdlib.h>
+
 static const char *const rank_variables[] = {
     "MODEX_RANK", "PMI_RANK", "PMI_ID", "PMIX_RANK", "RANK", "SLURM_PROCID", "PALS_RANKID"};
 enum { RANK_VARIABLES = sizeof rank_variables / sizeof *rank_variables };
