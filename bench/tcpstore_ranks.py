@@ -24,9 +24,7 @@ SIZE, ROUNDS = 128, 200
 Allgather = Callable[[bytes], Sequence[bytes | memoryview]]
 
 
-def with_modex(rank: int, size: int, port: int) -> Allgather:
-    task = {"MODEX_RANK": str(rank), "MODEX_SIZE": str(size), "MODEX_SECRET": "0123456789abcdef"}
-    os.environ.update(task, MODEX_RENDEZVOUS=f"n1:{port}")
+def with_modex() -> Allgather:
     job = modex.init()
     return lambda card: list(job.allgather(card))
 
@@ -66,9 +64,12 @@ def be_rank(
     server = (
         dist.TCPStore("n1", port, is_master=True) if (method, rank) == ("TCPStore", 0) else None
     )
+    # A launcher sets these before a process starts.
+    task = {"MODEX_RANK": str(rank), "MODEX_SIZE": str(len(hosts))}
+    os.environ.update(task, MODEX_RENDEZVOUS=f"n1:{port}", MODEX_SECRET="0123456789abcdef")
     barrier.wait()
     marks = [time.monotonic()]
-    allgather = (with_modex if method == "modex" else with_tcpstore)(rank, len(hosts), port)
+    allgather = with_modex() if method == "modex" else with_tcpstore(rank, len(hosts), port)
     first = allgather(expected[rank])
     marks.append(time.monotonic())
     barrier.wait()

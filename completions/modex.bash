@@ -11,7 +11,8 @@ _modex() {
     case $((COMP_CWORD - first)):$command in
     -1:*) _modex_offer "run exec doctor conform bench --help --version"; return ;;
     *:run) options="-n -x -l --env --genv --mca --wdir --bind-to --map-by --rank-by --report-bindings
-        --prepend-rank --tag-output --pty --no-pty --time-limit --host --hostfile --oversubscribe $job" ;;
+        --prepend-rank --tag-output --pty --no-pty --time-limit --host --hostfile --oversubscribe
+        --allow-run-as-root $job" ;;
     *:exec) options=$job ;;
     *:doctor) options="--timeout --json" ;;
     *:conform) options="--only --timeout --patience --json" ;;

@@ -80,7 +80,7 @@ enum {
 
     /* ---- The same, through the launcher ---- */
     MDX_SHORTEST_POLL_MS = MDX_LAUNCHER_MS / 10,
-    MDX_GRACE_POLL_MS = MDX_LAUNCHER_MS,
+    MDX_POLL_MS = MDX_LAUNCHER_MS,
     /* For word of another host's fault, or for the launcher's kill. */
     MDX_UNTOLD_MS = MDX_LAUNCHER_MS / 2,
     /* For the host of a missing rank, which can say more than the others can. */

@@ -37,7 +37,8 @@ static const char help[] =
     "  --time-limit SECONDS  end the job when it has run that long\n"
     "  --host LIST           hosts, which must all be this one\n"
     "  --hostfile FILE       the same, from a file\n"
-    "  --oversubscribe       allow more ranks than slots (default); --nooversubscribe\n";
+    "  --oversubscribe       allow more ranks than slots (default); --nooversubscribe\n"
+    "  --allow-run-as-root   accepted, as it always holds\n";
 
 /* What the options of `modex run` act on. */
 struct reading {

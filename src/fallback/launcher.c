@@ -135,8 +135,7 @@ static bool poll_is_due(struct launcher *launcher)
 static bool failure_poll_is_due(struct launcher *launcher)
 {
     struct mdx_core *core = launcher->core;
-    int64_t interval =
-        MDX_GRACE_POLL_MS + (launcher->last_at - launcher->last_round_at) / POLL_SHARE;
+    int64_t interval = MDX_POLL_MS + (launcher->last_at - launcher->last_round_at) / POLL_SHARE;
     int64_t most = optional_barrier_window(launcher) / 2;
     return mdx_is_supervised(core) && (core->settings.has_grace || !clock_is_shared(launcher)) &&
            mdx_is_due(core, launcher->last_at + (interval < most ? interval : most));

@@ -113,6 +113,13 @@ static inline bool mdx_message_is_routed(const struct mdx_message *message)
     return message->type >= MDX_MSG_GATHER;
 }
 
+/* Its sender stays until it is acknowledged. */
+static inline bool mdx_message_is_needed(const struct mdx_message *message)
+{
+    return mdx_message_is_routed(message) || message->type == MDX_MSG_NODE_MAP ||
+           message->type == MDX_MSG_FALLBACK;
+}
+
 void mdx_message_header(const struct mdx_message *message, uint8_t header[MDX_MESSAGE_HEADER]);
 /* Returns the length of the body. */
 uint64_t mdx_message_read_header(const uint8_t header[MDX_MESSAGE_HEADER],

@@ -125,7 +125,7 @@ static void seal_record(struct mdx_conn *conn)
         head.flags |= MDX_WANTS_ACK;
     conn->said_goodbye = link->stage == MDX_LINK_FINISHING && !link->outbox.unsent;
     if (conn->said_goodbye)
-        head.flags |= MDX_GOODBYE;
+        head.flags = MDX_GOODBYE | (link->is_patient && mdx_link_owes(link) ? MDX_WANTS_ACK : 0);
     link->reported = link->received;
     link->owes_ack = link->wants_ack = false;
     link->ack_at = 0;
@@ -224,9 +224,11 @@ static modex_status_t deliver(struct mdx_link *link, struct mdx_span bytes)
     struct mdx_span rest = mdx_buffer_span(&link->in->bytes);
     struct mdx_message message;
     enum mdx_step step;
-    while ((step = mdx_message_step(&rest, &message)) == MDX_MESSAGE)
+    while ((step = mdx_message_step(&rest, &message)) == MDX_MESSAGE) {
+        link->needed_at = mdx_message_is_needed(&message) ? link->links->now : link->needed_at;
         if (link->stage == MDX_LINK_OPEN)
             owner->receive(owner->context, link, &message, link->in);
+    }
     /* Only whole messages are freed at the other end. */
     bool has_whole = rest.size < link->in->bytes.size;
     link->owes_ack |= has_whole && link->received - link->reported >= ACK_FROM;
@@ -263,7 +265,11 @@ static void take_record(struct mdx_link *link, struct mdx_record_head head, cons
     }
     if (status != MODEX_OK)
         fail(link, status);
-    if (status != MODEX_OK || head.flags & MDX_GOODBYE) {
+    if (status == MODEX_OK && link->dial && head.flags == (MDX_GOODBYE | MDX_WANTS_ACK)) {
+        if (link->stage == MDX_LINK_OPEN)
+            link->links->owner.lose(link->links->owner.context, link, MDX_LINK_LEFT);
+        mdx_link_finish(link, true);
+    } else if (status != MODEX_OK || head.flags & MDX_GOODBYE) {
         if (status == MODEX_OK && link->conn)
             link->conn->said_goodbye = true; /* our FIN is the answer */
         lose(link, MDX_LINK_LEFT);
@@ -490,6 +496,19 @@ static void watch_sending(struct mdx_conn *conn)
         mdx_links_is_due(links, conn->watch_at);
 }
 
+/* The listener stays until it knows that we have what a round needed. It cannot find out that we
+ * have gone, so we stay until it has: it then closes the connection, and at last its port. */
+static bool is_awaited(struct mdx_link *link)
+{
+    int64_t since = link->silent_since ? link->silent_since : link->finish_at;
+    if (!link->dial || !link->is_patient || !link->needed_at ||
+        since - link->needed_at > MDX_FALLBACK_MS ||
+        (!link->conn && mdx_dial_is_refused(link->dial)))
+        return false;
+    return link->silent_since ? !mdx_links_is_due(link->links, since + MDX_FALLBACK_MS)
+                              : link->conn && (link->conn->watch_at || link->conn->out.size > 0);
+}
+
 /* What the other host's kernel has acknowledged, and no reset has followed, even a stopped hub will
  * read one day. */
 static bool has_finished(struct mdx_link *link)
@@ -497,6 +516,8 @@ static bool has_finished(struct mdx_link *link)
     struct mdx_links *links = link->links;
     const struct mdx_conn *conn = link->conn;
     bool is_out = conn && conn->said_goodbye && conn->out.size == 0;
+    if (is_awaited(link))
+        return false;
     if (is_out && link->outbox.acknowledged == link->outbox.end)
         return true;
     if (!link->is_patient || !mdx_link_owes(link))

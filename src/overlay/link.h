@@ -54,7 +54,8 @@ struct mdx_link {
     struct mdx_blob *in; /* the start of the next message */
     uint64_t received, reported;
     bool owes_ack, wants_ack;
-    int64_t ack_at; /* 0 if all is acknowledged */
+    int64_t ack_at;    /* 0 if all is acknowledged */
+    int64_t needed_at; /* when the last message came that the other end would stay for */
 
     int64_t silent_since;     /* 0 while it is not */
     int damage;               /* connections in a row that brought damaged records, and no byte */

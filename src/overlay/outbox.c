@@ -31,8 +31,7 @@ bool mdx_outbox_add(struct mdx_outbox *outbox, struct mdx_message message,
     STAILQ_INSERT_TAIL(&outbox->queue, added, next);
     outbox->unsent = outbox->unsent ? outbox->unsent : added;
     outbox->end += added->size;
-    if (mdx_message_is_routed(&message) || message.type == MDX_MSG_NODE_MAP ||
-        message.type == MDX_MSG_FALLBACK)
+    if (mdx_message_is_needed(&message))
         outbox->needed = outbox->end;
     return true;
 }

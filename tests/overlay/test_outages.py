@@ -7,11 +7,12 @@ import random
 import re
 import shlex
 import sys
+import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from harness import ROOT, ok, our_lines, python_rank
+from harness import BUILD, ROOT, ok, our_lines, python_rank
 from staging import EXEC, LINKS, PEERS_ONLY, RESET, SHELL, SUBSETS, TCP, staged
 
 FLAKY_JOBS = int(os.environ.get("MODEX_FLAKY_JOBS", "16"))
@@ -96,6 +97,19 @@ def end_is_lost():
     return staged(MEND_N2, *job, hosts=(0, 1))
 
 
+def goodbye_is_lost():
+    """The root's last message gets through, and all that answers it is reset."""
+    rule = f"bar n1 {PEERS_ONLY} 'ct state established {RESET}'; touch /run/cluster/cut"
+    script = f"""
+        import ctypes, os, time
+        library, job = ctypes.CDLL("{BUILD}/lib/libmodex.so"), ctypes.c_void_p()
+        assert library.modex_init(ctypes.byref(job)) == 0
+        if library.modex_rank(job) == 0: time.sleep(1); os.system({on("n1", rule)!r})
+        assert library.modex_finalize(job) == 0"""
+    job = [sys.executable, "-c", textwrap.dedent(script)]
+    return staged(MEND_N2.replace("n2", "n1"), *job, hosts=(0, 1), launcher="ssh-folder")
+
+
 def failed_arp():
     """The first dial comes just before a look-up that is under way gives up."""
     table = "add table arp a; add chain arp a in { type filter hook input priority 0; }"
@@ -117,6 +131,7 @@ def behind_a_proxy():
 JOBS = {(name, home): job for home in HOMES for name, job in jobs_of(HOMES[home]).items()}
 JOBS["cut off at the end", "exec"] = cut_off_at_the_end
 JOBS = {(job.__name__, ""): job for job in (behind_a_proxy, end_is_lost, failed_arp)} | JOBS
+JOBS["goodbye is lost", "library"] = goodbye_is_lost
 JOBS["failing after finalize", "exec"] = failing_after_finalize
 
 
@@ -184,6 +199,10 @@ def test_a_rank_that_fails_after_finalize_takes_no_round_with_it(started):
 
 def test_a_host_that_misses_the_jobs_end_does_not_wait_for_it(started):
     assert ok(started["end_is_lost", ""].result()) == "ok 2\n"
+
+
+def test_a_root_does_not_wait_for_a_host_whose_goodbye_was_lost(started):
+    assert ok(started["goodbye is lost", "library"].result()) == ""
 
 
 def test_a_failed_arp_look_up_is_no_refusal(started):
