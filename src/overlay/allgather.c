@@ -154,8 +154,8 @@ static modex_status_t take_part(const struct mdx_core *core, struct mdx_allgathe
 static struct mdx_message message_of(const struct mdx_allgather *allgather,
                                      enum mdx_message_type type)
 {
-    return (struct mdx_message){
-        type, .round = {allgather->group, allgather->sequence, (uint32_t)allgather->witness}};
+    return (struct mdx_message){type, .round = {allgather->group, allgather->sequence,
+                                                .witness = (uint32_t)allgather->witness}};
 }
 
 /* `parts[0]` is ours to fill. */

@@ -338,6 +338,10 @@ static void conclude_stall(struct mdx_tree *tree, struct mdx_sweep *sweep)
         return;
     bool has_other_fault = find(tree, 0, MDX_AN_ERROR, MDX_FOR_BLAME) ||
                            find(tree, 0, MDX_A_FATAL_FAULT, MDX_FOR_BLAME);
+    const struct mdx_missing *missing = (const void *)sweep->missing.data;
+    for (size_t i = 0; is_time_out && i < sweep->missing.size / sizeof *missing; i++)
+        tree->shutdown.partial |=
+            missing[i].absence == MDX_HUB_IS_SILENT && !mdx_is_supervised(core);
     if (speaks || is_time_out)
         mdx_stall_conclude(core, &sweep->report, &sweep->missing);
     /* A sweep for blame would only wait for the same silent hubs again. */
