@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/notice.h"
 #include "base/socket.h"
+#include "base/timer.h"
 #include "hub/actions.h"
 #include "hub/board.h"
 #include "hub/frames.h"
@@ -64,24 +65,13 @@ static void accept_clients(int fd, short events, void *context)
     mdx_listener_close(listener); /* which tells the ranks that are still queued */
 }
 
-static struct event_base *new_loop(void)
-{
-    struct event_config *config = event_config_new();
-    if (!config)
-        return NULL;
-    event_config_set_flag(config, EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
-    struct event_base *loop = event_base_new_with_config(config);
-    event_config_free(config);
-    return loop;
-}
-
 static modex_status_t start_loop(struct mdx_hub *hub)
 {
     /* libevent exits the process if it cannot open its descriptors. */
     modex_status_t status = mdx_reserve_descriptors(MDX_SPARE_DESCRIPTORS);
     if (status != MODEX_OK)
         return status;
-    hub->loop = new_loop();
+    hub->loop = mdx_loop_create();
     hub->progress.event = hub->loop ? evtimer_new(hub->loop, mdx_hub_progress, hub) : NULL;
     /* The first timer makes libevent's heap, which a later one then cannot fail to get. */
     if (!hub->progress.event || evtimer_add(hub->progress.event, &(struct timeval){0}) != 0)
