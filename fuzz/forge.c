@@ -206,6 +206,7 @@ static void forge_body(struct mdx_span *choices, struct mdx_message *message,
 }
 
 /* Most fields of most types lie where those of a round do. */
+/* NOLINTNEXTLINE(misc-no-recursion): each level uses up choices */
 void forge_message(struct mdx_span *choices, uint32_t to, struct mdx_buffer *out)
 {
     struct mdx_buffer members = {0};

@@ -34,7 +34,8 @@ struct mdx_fault mdx_abort_fault(int status, struct mdx_span message)
 struct mdx_span mdx_fault_pack(const struct mdx_fault *fault, int64_t now_us,
                                uint8_t room[MDX_FAULT_MAX])
 {
-    struct mdx_buffer out = {room, .capacity = MDX_FAULT_MAX};
+    struct mdx_buffer out = {.capacity = MDX_FAULT_MAX};
+    out.data = room;
     const uint8_t small[] = {(uint8_t)fault->kind, (uint8_t)fault->circumstance, fault->exit_code,
                              fault->fatal};
     const int numbers[] = {(int)fault->status,  (int)fault->job,     fault->rank,

@@ -32,6 +32,7 @@ void mdx_native_fail(struct mdx_connection *connection, const struct mdx_fault *
 void mdx_native_refuse(struct mdx_connection *connection, modex_status_t status, const char *why);
 void mdx_native_deliver(struct mdx_connection *connection, struct mdx_delivery delivery);
 void mdx_native_answer(struct mdx_connection *connection, uint32_t ticket,
-                       const struct mdx_request *ask, modex_status_t status, struct mdx_span value);
+                       const struct mdx_request *request, modex_status_t status,
+                       struct mdx_span value);
 
 #endif

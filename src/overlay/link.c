@@ -125,7 +125,8 @@ static void seal_record(struct mdx_conn *conn)
         head.flags |= MDX_WANTS_ACK;
     conn->said_goodbye = link->stage == MDX_LINK_FINISHING && !link->outbox.unsent;
     if (conn->said_goodbye)
-        head.flags = MDX_GOODBYE | (link->is_patient && mdx_link_owes(link) ? MDX_WANTS_ACK : 0);
+        head.flags =
+            link->is_patient && mdx_link_owes(link) ? MDX_GOODBYE | MDX_WANTS_ACK : MDX_GOODBYE;
     link->reported = link->received;
     link->owes_ack = link->wants_ack = false;
     link->ack_at = 0;

@@ -101,7 +101,7 @@ bool mdx_tree_is_first_child(const struct mdx_tree *tree);
 
 /* allgather.c: a round's bundles, up the tree of its group's hosts and down again */
 
-void mdx_allgather_contribute(void *tree, struct mdx_round *round);
+void mdx_allgather_contribute(void *context, struct mdx_round *round);
 /* MDX_MSG_GATHER, _SPREAD, _PIECES, _CHUNK and _RECEIVED. */
 MDX_MUST_USE modex_status_t mdx_allgather_receive(struct mdx_tree *tree,
                                                   const struct mdx_message *message,
@@ -111,7 +111,7 @@ void mdx_allgather_clear(struct mdx_tree *tree);
 /* sweep.c: who is missing from a round, and which fault came first */
 
 void mdx_sweep_watch(void *tree, struct mdx_round *round);
-void mdx_sweep_report(void *tree, const struct mdx_fault *own);
+void mdx_sweep_report(void *context, const struct mdx_fault *own);
 /* MDX_MSG_QUERY, _SWEEP, _FOUND and _FAULT. */
 MDX_MUST_USE modex_status_t mdx_sweep_receive(struct mdx_tree *tree, int edge,
                                               const struct mdx_message *message);

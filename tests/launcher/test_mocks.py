@@ -80,7 +80,7 @@ def test_a_host_sends_one_bundle(tmp_path):
     assert ok(done) == "pmi1 0 0 0 0 1\nok 5\n"
     entries = [json.loads(line) for line in log.read_text().splitlines()]
     assert {each["rank"] for each in entries if each["cmd"] == "put"} == {0, 4}
-    # The other host's registration and two bundles; and the contact info, unless rank 0 runs the hub.
+    # The other host's registration and two bundles; the contact info, unless rank 0 runs the hub.
     assert sum(each["cmd"] == "get" and each["rank"] < 4 for each in entries) in (3, 4)
 
 

@@ -286,7 +286,8 @@ with open(sys.argv[1], "wb", 0) as out:
 
 def test_nothing_crosses_a_link_in_the_clear(tmp_path):
     seen = tmp_path / "packets"
-    sniff = f"{sys.executable} -c {shlex.quote(SNIFFER)} {seen} & until [ -e {seen} ]; do sleep 0.05; done"
+    sniff = f"{sys.executable} -c {shlex.quote(SNIFFER)} {seen} &"
+    sniff += f" until [ -e {seen} ]; do sleep 0.05; done"
     done = staged(sniff, *EXEC, LINKS, "leave", "a telltale reason", hosts=(0, 1))
     assert our_lines(done) == ["rank 1 on n2 left the job: a telltale reason"]
     assert len(seen.read_bytes()) > 1000

@@ -7,7 +7,9 @@ import pytest
 
 from harness import MODEX, ROOT, WITH_LIBMODEX, lines, modex_run, need, ok, run
 
-PAGES = [page for each in ("*.md", "docs/*.md", "protocol/*.md") for page in sorted(ROOT.glob(each))]
+PAGES = [
+    page for each in ("*.md", "docs/*.md", "protocol/*.md") for page in sorted(ROOT.glob(each))
+]
 COMMANDS = ["run", "exec", "doctor", "conform", "bench"]
 
 

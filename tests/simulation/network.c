@@ -98,14 +98,14 @@ static void close_socket(struct mdx_socket *socket, bool reset)
         tell(socket->other, carry(socket), SOCKET_ENDS, 0, NULL);
 }
 
-static struct mdx_socket *new_socket(struct host *host, struct host *other_host)
+static struct mdx_socket *new_socket(struct host *near, struct host *far)
 {
     struct mdx_socket *socket = malloc(sizeof *socket);
     if (!socket)
         abort();
-    *socket = (struct mdx_socket){host->simulation->sockets, host, other_host,
-                                  .connected_at = MDX_NEVER, .deaf_from = MDX_NEVER};
-    return host->simulation->sockets = socket;
+    *socket = (struct mdx_socket){near->simulation->sockets, near, far, .connected_at = MDX_NEVER,
+                                  .deaf_from = MDX_NEVER};
+    return near->simulation->sockets = socket;
 }
 
 static struct mdx_socket *connect_to(void *context, const struct mdx_endpoint *endpoint,
