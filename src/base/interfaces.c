@@ -85,7 +85,10 @@ uint32_t mdx_interface_speed(const struct mdx_interface *interface)
     struct ifreq request = {.ifr_data = (void *)&command};
     memcpy(request.ifr_name, interface->name, sizeof request.ifr_name);
     int fd = socket(interface->address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    uint32_t speed = ioctl(fd, SIOCETHTOOL, &request) == 0 ? ethtool_cmd_speed(&command) : 0;
+    /* The header's ethtool_cmd_speed shifts into the sign bit. */
+    uint32_t speed = ioctl(fd, SIOCETHTOOL, &request) == 0
+                         ? (uint32_t)command.speed_hi << 16 | command.speed
+                         : 0;
     mdx_close(&fd);
     return speed == (uint32_t)SPEED_UNKNOWN ? 0 : speed;
 }

@@ -134,17 +134,14 @@ static void dial_round(struct mdx_link *link)
             attempt(link, i, false);
 }
 
-/* A proxy on the way would close an idle connection, and with a FIN. */
-static void keep_busy(struct mdx_link *link)
+void mdx_dial_ping(struct mdx_links *links)
 {
-    struct mdx_links *links = link->links;
-    struct mdx_dial *dial = link->dial;
-    if (dial->ping_at && !mdx_links_is_due(links, dial->ping_at))
-        return;
-    link->wants_ack = dial->ping_at != 0;
-    dial->ping_at = links->now + MDX_PING_MS;
-    mdx_links_is_due(links, dial->ping_at);
-    mdx_conn_send(link->conn);
+    struct mdx_link *link;
+    TAILQ_FOREACH (link, &links->links, next)
+        if (link->conn && link->wants_lifeline && link->stage == MDX_LINK_OPEN) {
+            link->wants_ack = true;
+            mdx_conn_send(link->conn);
+        }
 }
 
 void mdx_dial_progress(struct mdx_link *link)
@@ -157,8 +154,6 @@ void mdx_dial_progress(struct mdx_link *link)
     }
     if (link->conn)
         dial->rounds = 0;
-    if (link->conn && link->wants_lifeline && link->stage == MDX_LINK_OPEN)
-        keep_busy(link);
     if (link->conn && link->wants_lifeline && !link->lifeline && !link->fate &&
         mdx_links_is_due(links, dial->lifeline_at)) {
         dial->lifeline_at = links->now + MDX_RETRY_MS;

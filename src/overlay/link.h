@@ -33,7 +33,7 @@ struct mdx_conn {
 struct mdx_dial {
     struct mdx_endpoints endpoints;
     uint32_t hub, attempts, rounds;
-    int64_t next_at, lifeline_at, ping_at;
+    int64_t next_at, lifeline_at;
     int64_t answered_at;           /* by the other host's kernel, at least */
     int errors[MDX_ENDPOINTS_MAX]; /* the last for each; 0 for no answer */
     bool refused[MDX_ENDPOINTS_MAX];
@@ -126,6 +126,8 @@ void mdx_dial_explain(const struct mdx_dial *dial, struct mdx_buffer *out);
 
 /* Between link.c and dial.c */
 
+/* For every MDX_PING_MS. A proxy on the way would close an idle connection, and with a FIN. */
+void mdx_dial_ping(struct mdx_links *links);
 void mdx_dial_progress(struct mdx_link *link);
 void mdx_dial_record(const struct mdx_conn *attempt, int error);
 /* NULL without memory. */

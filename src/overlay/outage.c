@@ -98,6 +98,13 @@ static struct mdx_fault blame_hub(const struct mdx_tree *tree, enum mdx_fault_ki
                               .host = host};
 }
 
+/* This hub then gives a link up, and the far one is not to blame. */
+static bool has_broken_off(const struct mdx_core *core)
+{
+    modex_status_t status = core->failure.fault.status;
+    return !mdx_is_healthy(core) && (status == MODEX_NO_MEMORY || status == MODEX_CORRUPT);
+}
+
 /* Without a supervisor, a hub that leaves takes a rank with it, which a later init would need. */
 void mdx_tree_set_link(struct mdx_core *core, int neighbour, enum mdx_link_state state,
                        int64_t age_ms)
@@ -120,7 +127,7 @@ void mdx_tree_set_link(struct mdx_core *core, int neighbour, enum mdx_link_state
         blame_hub(tree, was_vacant ? MDX_FAULT_HOST_LEFT : MDX_FAULT_HUB_ENDED, neighbour);
     if (!is_gone || was_vacant)
         announce(tree, edge, !is_gone ? NULL : edge->departure ? edge->departure : &fault);
-    else
+    else if (state == MDX_LINK_DEAD || !has_broken_off(core))
         mdx_failure_raise(core, edge->last_words ? edge->last_words : &fault);
 }
 

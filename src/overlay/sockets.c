@@ -5,6 +5,7 @@
 #include "base/limits.h"
 #include "base/notice.h"
 #include "base/socket.h"
+#include "overlay/link.h"
 #include "overlay/tcp.h"
 
 #include <event2/event.h>
@@ -34,7 +35,7 @@ struct mdx_sockets {
     uint64_t closings;
     bool is_full;  /* so the listeners rest */
     bool is_short; /* of descriptors, and has said so */
-    struct event *turn;
+    struct event *turn, *ping;
     struct mdx_clock clock;
     int64_t due; /* of the next turn */
     uint8_t *room;
@@ -45,7 +46,7 @@ static int64_t read_clock(void *context)
 {
     struct mdx_sockets *sockets = context;
     int64_t now = mdx_clock_read(&sockets->clock);
-    mdx_clock_rest(&sockets->clock, sockets->due == MDX_NEVER ? MDX_NEVER : MDX_WATCH_MS);
+    mdx_clock_rest(&sockets->clock, MDX_WATCH_MS);
     return now;
 }
 
@@ -84,6 +85,14 @@ static void take_turn(int fd, short events, void *context)
     sockets->due = MDX_NEVER;
     set_full(sockets, false);
     wake(sockets, mdx_overlay_progress(sockets->overlay));
+    if (sockets->due == MDX_NEVER)
+        mdx_clock_rest(&sockets->clock, MDX_NEVER);
+}
+
+static void ping(int fd, short events, void *sockets)
+{
+    (void)fd, (void)events;
+    mdx_dial_ping(mdx_overlay_links(((struct mdx_sockets *)sockets)->overlay));
 }
 
 static void close_socket(struct mdx_socket *socket, bool reset)
@@ -259,6 +268,8 @@ static void release(struct mdx_sockets *sockets)
     stop_listening(sockets);
     if (sockets->turn)
         event_free(sockets->turn);
+    if (sockets->ping)
+        event_free(sockets->ping);
     free(sockets->room);
     free(sockets);
 }
@@ -275,8 +286,11 @@ modex_status_t mdx_sockets_open(struct event_base *loop, struct mdx_overlay_conf
         made,       read_clock, wake,    list_addresses, start_listening, stop_listening,
         connect_to, send_bytes, examine, keep_alive,     close_socket};
     made->turn = evtimer_new(loop, take_turn, made);
+    made->ping = event_new(loop, -1, EV_PERSIST, ping, made);
+    bool has_timers = made->turn && made->ping &&
+                      event_add(made->ping, &(struct timeval){.tv_sec = MDX_PING_MS / 1000}) == 0;
     modex_status_t status =
-        made->turn ? mdx_overlay_create(&config, &made->overlay) : mdx_no_memory();
+        has_timers ? mdx_overlay_create(&config, &made->overlay) : mdx_no_memory();
     if (status != MODEX_OK) {
         release(made);
         return status;

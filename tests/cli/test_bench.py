@@ -52,7 +52,8 @@ def test_simulated_shapes(ranks, per_host, hosts):
 def test_the_table_is_linear_and_the_launchers_work_is_not():
     small, large = (simulate(ranks)["results"][0] for ranks in (12_800, 128_000))
     assert 233 * 128_000 < large["table_bytes"] <= (233 + 32) * 128_000
-    assert large["table_bytes"] <= large["peak_bytes"] < 2 * large["table_bytes"]
+    table, peak = (large[key] - small[key] for key in ("table_bytes", "peak_bytes"))
+    assert table <= peak < 2 * table
     assert large["launcher_operations"] == small["launcher_operations"] == 128 + 1
 
 

@@ -9,6 +9,7 @@ import pytest
 
 from harness import (
     MODEX,
+    SANITIZED,
     environment,
     eventually,
     lines,
@@ -212,6 +213,7 @@ def test_a_signal_reaches_children_whose_parent_has_ended(command):
         assert job.communicate(timeout=20) == ("saved\n", "")
 
 
+@pytest.mark.skipif(SANITIZED, reason="sanitizers keep freed memory")
 @pytest.mark.parametrize("command", ["run -n 1", "exec"])
 def test_repeated_spawns_leak_nothing(command):
     script = """

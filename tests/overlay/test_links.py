@@ -121,6 +121,7 @@ def test_only_the_root_listens_and_the_ports_are_the_given_ones(home):
     assert re.findall(r"192.0.2.1:(\d+)", done.stdout) == ["7001"] * done.stdout.count("\n", 0, -1)
 
 
+@pytest.mark.skipif(SANITIZED, reason="the leak check cannot run under strace")
 def test_the_launcher_transport_opens_no_port(tmp_path):
     trace = ["strace", "-ff", "-e", "trace=socket", "-o", tmp_path / "trace"]
     need_peers(trace)
