@@ -72,7 +72,8 @@ static void subset(void)
         show_card(2);
 }
 
-enum { OUR_EVENT = PMIX_EXTERNAL_ERR_BASE - 1 };
+/* Below PMIX_EXTERNAL_ERR_BASE, which the headers of libpmix 4.0 define wrongly. */
+enum { OUR_EVENT = -3001 };
 
 static sem_t last_event_heard;
 

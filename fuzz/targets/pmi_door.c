@@ -36,7 +36,8 @@ static void hear(struct scene *scene, int rank)
         REQUIRE(mdx_pmi_field(&reply, "cmd").data);
         scene->pmi2[rank] |= mdx_is(mdx_pmi_field(&reply, "cmd"), "response_to_init") &&
                              mdx_is(mdx_pmi_field(&reply, "pmi_version"), "2");
-        scene->pmi2[rank] &= !mdx_is(mdx_pmi_field(&reply, "cmd"), "finalize-response");
+        scene->pmi2[rank] &= !mdx_is(mdx_pmi_field(&reply, "cmd"), "finalize-response") ||
+                             !mdx_is(mdx_pmi_field(&reply, "rc"), "0");
     }
 }
 
