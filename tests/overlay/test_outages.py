@@ -74,7 +74,10 @@ def jobs_of(home):
 
 def cut_off_at_the_end():
     cut = on("n1", f"bar n1 {PEERS_ONLY} drop")
-    script = f"init1(); barrier(); finalize(); os.system({cut!r}); time.sleep(1)"
+    script = f"""
+        init1(); barrier(); finalize()
+        time.sleep(2)  # for the others to acknowledge the barrier
+        os.system({cut!r}); time.sleep(1)"""
     return staged("", *EXEC, *python_rank(script))
 
 
