@@ -134,7 +134,9 @@ def run_side_by_side(launcher, options, protocol, rows, folder):
     """The outcomes by row and wrapper."""
     slurm = launcher.startswith("srun")
     inner = "srun --overlap -N2 -n2 --mpi=pmi2" if slurm else "mpiexec.mpich -launcher fork -n 2"
-    inner_job = f"env -u SLURM_HOSTFILE -u SLURM_DISTRIBUTION {inner} sh -c 'echo inner $PMI_RANK'"
+    # Hydra can die of SIGPIPE if it passes the end of its input on to a job that is over.
+    inner_task = "sh -c 'echo inner $PMI_RANK; sleep 1'"
+    inner_job = f"env -u SLURM_HOSTFILE -u SLURM_DISTRIBUTION {inner} {inner_task}"
     script, cells = "", {}
     for number, (row, wrapper) in enumerate(itertools.product(rows, WRAPPERS)):
         if wrapper == "no links" and not (protocol and row in UNAWAITED):
