@@ -212,6 +212,12 @@ static modex_status_t visit(struct mdx_other_hosts *hosts, const struct mdx_endp
             hosts->neighbours[1 + i].link = wave[i].link;
             continue;
         }
+        struct mdx_played_link *link = &wave[i].link;
+        if (status == MODEX_OK) {
+            struct mdx_record_head goodbye = {link->sent, link->received, .flags = MDX_GOODBYE};
+            mdx_cipher_seal(&link->cipher, goodbye, NULL, &link->out);
+            status = flush(hosts, link);
+        }
         /* One machine has too few ports for thousands of connections to linger. */
         setsockopt(wave[i].link.fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
                    sizeof(struct linger));
