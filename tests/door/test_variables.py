@@ -17,6 +17,7 @@ from harness import (
     in_cluster,
     lines,
     modex_run,
+    need_peers,
     ok,
     our_lines,
     program,
@@ -113,6 +114,7 @@ def test_the_variables_of_an_mpis_launcher(own, tmp_path):
 
 
 def test_the_variables_of_torchrun(tmp_path):
+    need_peers([TORCHRUN])
     node = f'exec {TORCHRUN} --nproc-per-node $((2 - $0)) --node-rank $0 "$@"'
     torchrun = [EACH_HOST, "n1,n2", "sh", "-c", node, "{}", "--nnodes", 2, "--master-addr", "n1"]
     script = tmp_path / "dump.py"
