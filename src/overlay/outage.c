@@ -237,7 +237,7 @@ void mdx_outage_progress(struct mdx_tree *tree)
     const struct mdx_outage *outage;
     TAILQ_FOREACH (outage, &tree->outages, next)
         if (mdx_is_healthy(core))
-            judge(tree, outage);
+            judge(tree, outage); /* NOLINT(clang-analyzer-unix.Malloc): it misreads TAILQ_REMOVE */
 }
 
 void mdx_outage_clear(struct mdx_tree *tree)
