@@ -264,15 +264,17 @@ def test_blame_needs_no_common_clock():
         ]
 
 
-def test_other_hosts_have_their_whole_grace():
-    script = """
+def test_other_hosts_have_their_whole_grace(tmp_path):
+    """Hydra drops the output that it still holds when a task crashes, so a file tells."""
+    saved = tmp_path / "saved"
+    script = f"""
         import signal
-        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(5), say("saved"), os._exit(0)))
+        signal.signal(signal.SIGTERM, lambda *_: (time.sleep(5), os.mkdir("{saved}"), os._exit(0)))
         init1(); barrier()
         if RANK == 0: time.sleep(0.3); os.kill(os.getpid(), signal.SIGSEGV)
         time.sleep(60)"""
     done = staged("", *EXEC, "--grace", 20, *python_rank(script), hosts=(0, 1))
-    assert "saved" in done.stdout.splitlines()
+    assert saved.exists()
     assert our_lines(done) == ["rank 0 on n1 was killed by signal 11 (SIGSEGV) without finalizing"]
 
 
