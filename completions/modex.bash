@@ -7,7 +7,7 @@ _modex_offer() {
 _modex() {
     local options at command=${COMP_WORDS[1]} first=2
     [[ ${COMP_WORDS[0]} == *modex-run ]] && command=run first=1
-    local job="--timeout --grace --universe-size --torch --no-spawn --doors --pmi-value-max"
+    local job="--timeout --grace --survive --universe-size --torch --no-spawn --doors --pmi-value-max"
     case $((COMP_CWORD - first)):$command in
     -1:*) _modex_offer "run exec doctor conform bench --help --version"; return ;;
     *:run) options="-n -x -l --env --genv --mca --wdir --bind-to --map-by --rank-by --report-bindings
@@ -24,7 +24,7 @@ _modex() {
     for ((at = first; at < COMP_CWORD; at++)); do
         case ${COMP_WORDS[at]} in
         --) _command_offset $((at + 1)); return ;;
-        --json | --incompressible | --torch | --help | -l | -*prepend-rank | -*tag-output | --*pty) ;;
+        --json | --incompressible | --torch | --survive | --help | -l | -*prepend-rank | -*tag-output | --*pty) ;;
         -*oversubscribe | -*allow-run-as-root | -*report-bindings | -*use-hwthread-cpus | -*no-spawn) ;;
         -env | --env | -genv | --genv | -mca | --mca) ((at += 2)) ;;
         -* | =) [[ ${COMP_WORDS[at + 1]} == = ]] || ((at++)) ;;

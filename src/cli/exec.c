@@ -137,8 +137,8 @@ static modex_status_t join(struct wrapper *wrapper, const struct mdx_bootstrap_o
     client->settings = options->settings;
     client->settings.grace_ms = grace.ms;
     client->settings.has_grace = options->has_grace;
-    wrapper->server_config =
-        (struct mdx_wrappers_config){&wrapper->parent, options->doors, .grace = grace};
+    wrapper->server_config = (struct mdx_wrappers_config){
+        &wrapper->parent, options->doors, .grace = grace, .survives = options->survives};
     struct mdx_supervisor elsewhere = {wrapper, .start_hub = start_server, .stop_hub = stop_server};
     struct mdx_buffer proc_info = {0};
     modex_status_t status = reach_launcher(wrapper, backend, &wait);

@@ -12,6 +12,7 @@ static const char shared_help[] =
     "  --timeout SECONDS     end the job when a round has waited that long, naming the\n"
     "                        missing ranks (default: MODEX_TIMEOUT, else no limit)\n"
     "  --grace SECONDS       the wait from a request to end until modex kills a rank\n"
+    "  --survive             a lost rank does not end the job\n"
     "  --torch               also set torchrun's variables: RANK, WORLD_SIZE,\n"
     "                        LOCAL_RANK, MASTER_ADDR, MASTER_PORT and the rest\n"
     "  --doors LIST          serve only these of native,pmi1,pmi2,pmix (default: all)\n"
@@ -107,6 +108,13 @@ static modex_status_t take_no_spawn(void *options, const struct mdx_given *given
     return MODEX_OK;
 }
 
+static modex_status_t take_survive(void *options, const struct mdx_given *given)
+{
+    (void)given;
+    ((struct mdx_job_options *)options)->survives = true;
+    return MODEX_OK;
+}
+
 const struct mdx_option mdx_job_option_table[] = {
     {"timeout", MDX_ONE_VALUE, take_timeout},
     {"doors", MDX_ONE_VALUE, take_doors},
@@ -116,6 +124,7 @@ const struct mdx_option mdx_job_option_table[] = {
     {"torch", MDX_NO_VALUE, take_torch},
     {"universe-size usize", MDX_ONE_VALUE, take_universe},
     {"no-spawn", MDX_NO_VALUE, take_no_spawn},
+    {"survive", MDX_NO_VALUE, take_survive},
     {0},
 };
 

@@ -3,6 +3,18 @@
 #include "base/error.h"
 #include "base/text.h"
 
+#include <strings.h>
+
+bool mdx_is_among(const char *words, const char *word)
+{
+    for (struct mdx_span rest = mdx_text(words); rest.size > 0;) {
+        struct mdx_span next = mdx_read_token(&rest, ' ');
+        if (next.size == strlen(word) && strncasecmp((const char *)next.data, word, next.size) == 0)
+            return true;
+    }
+    return false;
+}
+
 static bool has_name(const struct mdx_option *option, struct mdx_span wanted)
 {
     for (struct mdx_span names = mdx_text(option->names); names.size > 0;)

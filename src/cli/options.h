@@ -35,6 +35,9 @@ static inline bool mdx_is_option(const char *word)
     return word && word[0] == '-' && word[1] && strcmp(word, "--") != 0;
 }
 
+/* Whether `word` is one of `words`, which have spaces between, in either case. */
+bool mdx_is_among(const char *words, const char *word);
+
 /* Reads the option at `**words`, and moves past it. MODEX_NOT_FOUND if it is not in the table. */
 MDX_MUST_USE modex_status_t mdx_option_read(const struct mdx_option *table, char ***words,
                                             struct mdx_given *given);

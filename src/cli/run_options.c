@@ -155,6 +155,16 @@ static modex_status_t take_time_limit(void *reading, const struct mdx_given *giv
     return mdx_parse_seconds(given->flag, given->value, &options_of(reading)->time_limit_ms);
 }
 
+static modex_status_t take_fault_tolerance(void *reading, const struct mdx_given *given)
+{
+    bool is_on = mdx_is_among("ulfm mpi yes true 1", given->value);
+    if (!is_on && !mdx_is_among("no false 0", given->value))
+        return mdx_fail(MODEX_INVALID, "%s takes ulfm or no, not \"%s\"", given->flag,
+                        mdx_escape(mdx_text(given->value)).text);
+    options_of(reading)->job.survives = is_on;
+    return MODEX_OK;
+}
+
 void mdx_run_options_switch(struct mdx_run_options *options, struct mdx_span name)
 {
     if (mdx_is(name, "prepend-rank"))
@@ -169,6 +179,7 @@ void mdx_run_options_switch(struct mdx_run_options *options, struct mdx_span nam
     options->placement.by_hwthread |= mdx_is(name, "use-hwthread-cpus");
     options->placement.oversubscribe |= mdx_is(name, "oversubscribe");
     options->placement.no_oversubscribe |= mdx_is(name, "nooversubscribe");
+    options->job.survives |= mdx_is(name, "disable-auto-cleanup");
     options->wants_version |= mdx_is(name, "version");
 }
 
@@ -197,6 +208,8 @@ static const struct mdx_option table[] = {
     {"host hosts H", MDX_ONE_VALUE, take_hosts},
     {"hostfile machinefile f", MDX_ONE_VALUE, take_host_file},
     {"time-limit", MDX_ONE_VALUE, take_time_limit},
+    {"with-ft", MDX_ONE_VALUE, take_fault_tolerance},
+    {"disable-auto-cleanup", MDX_NO_VALUE, take_switch},
     {"prepend-rank l", MDX_NO_VALUE, take_switch},
     {"tag-output", MDX_NO_VALUE, take_switch},
     {"pty", MDX_NO_VALUE, take_switch},
