@@ -13,6 +13,12 @@ PEERS = Path(os.environ.get("MODEX_PEERS", ROOT / ".peers")).resolve()
 MODEX = str(BUILD / "bin/modex")
 
 
+def parse_shape(text: str) -> tuple[int, int]:
+    """Hosts, and ranks on each, from a text such as 4x16."""
+    hosts, per_host = text.split("x")
+    return int(hosts), int(per_host)
+
+
 def launchers(hosts: int, per_host: int) -> dict[str, list[str]]:
     names = [f"n{host + 1}" for host in range(hosts)]
     ranks = ["-n", str(hosts * per_host)]
