@@ -31,6 +31,7 @@ if(top_level)
 endif()
 
 add_subdirectory(src)
+include(cmake/PmiPrefix.cmake)
 if(MODEX_EXAMPLES)
     add_subdirectory(examples)
 endif()

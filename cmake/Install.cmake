@@ -8,6 +8,7 @@ install(TARGETS modex modex_static EXPORT modex
 install(TARGETS modex_pmi modex_pmi2 EXPORT modex
     LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/modex
             COMPONENT library NAMELINK_COMPONENT development)
+install(TARGETS modex_own_pmi modex_own_pmi2 LIBRARY COMPONENT library NAMELINK_SKIP)
 install(FILES LICENSE NOTICE TYPE DOC COMPONENT library)
 
 install(TARGETS modex_program RUNTIME COMPONENT program)
@@ -17,6 +18,12 @@ install(FILES completions/modex.bash RENAME modex COMPONENT program
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 
 install(DIRECTORY include/ TYPE INCLUDE COMPONENT development)
+install(DIRECTORY ${pmi_prefix}/lib DESTINATION ${CMAKE_INSTALL_LIBDIR}/modex COMPONENT development)
+file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR}/modex ${CMAKE_INSTALL_FULL_INCLUDEDIR}/modex)
+file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/installed)
+file(CREATE_LINK ${to_headers} ${PROJECT_BINARY_DIR}/installed/include SYMBOLIC)
+install(FILES ${PROJECT_BINARY_DIR}/installed/include
+    DESTINATION ${CMAKE_INSTALL_LIBDIR}/modex COMPONENT development)
 install(FILES man/modex.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3 COMPONENT development)
 
 # The targets need nothing else found, so their file is the whole CMake package.
