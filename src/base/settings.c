@@ -127,6 +127,17 @@ static modex_status_t read_link_settings(struct mdx_settings *settings)
     return status == MODEX_OK ? read_ports(settings) : status;
 }
 
+static modex_status_t read_switch(const char *name, bool *is_on)
+{
+    const char *text = mdx_variable(name);
+    if (text && strcmp(text, "0") != 0 && strcmp(text, "1") != 0)
+        return mdx_fail(MODEX_INVALID, "%s must be 0 or 1, not \"%s\"", name,
+                        mdx_escape(mdx_text(text)).text);
+    if (text)
+        *is_on = *text == '1';
+    return MODEX_OK;
+}
+
 modex_status_t mdx_settings_read(struct mdx_settings *settings)
 {
     *settings =
@@ -134,6 +145,8 @@ modex_status_t mdx_settings_read(struct mdx_settings *settings)
     modex_status_t status = read_seconds("MODEX_TIMEOUT", &settings->timeout_ms);
     if (status == MODEX_OK)
         status = read_seconds("MODEX_STALL_NOTICE", &settings->stall_ms);
+    if (status == MODEX_OK)
+        status = read_switch("MODEX_SURVIVE", &settings->survive);
     const char *text = mdx_variable("MODEX_ROUND_MAX");
     if (status == MODEX_OK && text)
         status = mdx_parse_bytes("MODEX_ROUND_MAX", text, MDX_ROUND_CEILING, &settings->round_max);

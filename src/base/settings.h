@@ -23,6 +23,7 @@ struct mdx_settings {
     uint32_t grace_ms;                   /* of a supervisor: from SIGTERM to SIGKILL */
     bool has_grace;                      /* the user has asked for that */
     char interfaces[256];                /* MODEX_INTERFACE; empty for all */
+    bool survive;                        /* MODEX_SURVIVE: a lost rank does not end the job */
 };
 
 MDX_MUST_USE modex_status_t mdx_settings_read(struct mdx_settings *settings);
