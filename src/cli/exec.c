@@ -1,6 +1,6 @@
 /* modex exec: each of the launcher's tasks is a wrapper, the parent of one rank. Its main thread
  * supervises the rank, and a second one is its launcher proxy, which can block. */
-#include "cli/commands.h"
+#include "cli/exec.h"
 
 #include "base/descriptor.h"
 #include "base/limits.h"
@@ -8,7 +8,7 @@
 #include "base/socket.h"
 #include "base/thread.h"
 #include "bootstrap/backends.h"
-#include "cli/job_options.h"
+#include "cli/commands.h"
 #include "client/join.h"
 #include "launcher/detection.h"
 #include "launcher/gather.h"
@@ -39,6 +39,7 @@ enum stop { RUN_ON, STOP_FOR_FAULT, STOP_ON_REQUEST };
 struct wrapper {
     struct mdx_job_options options;
     struct mdx_parent parent;
+    const struct mdx_adoption *adoption;
     struct mdx_client client;
     struct mdx_wrappers_config server_config;
     pid_t server; /* 0 unless we have forked it */
@@ -137,8 +138,8 @@ static modex_status_t join(struct wrapper *wrapper, const struct mdx_bootstrap_o
     client->settings = options->settings;
     client->settings.grace_ms = grace.ms;
     client->settings.has_grace = options->has_grace;
-    wrapper->server_config = (struct mdx_wrappers_config){
-        &wrapper->parent, options->doors, .grace = grace, .survives = options->survives};
+    wrapper->server_config =
+        (struct mdx_wrappers_config){&wrapper->parent, options->doors, .grace = grace};
     struct mdx_supervisor elsewhere = {wrapper, .start_hub = start_server, .stop_hub = stop_server};
     struct mdx_buffer proc_info = {0};
     modex_status_t status = reach_launcher(wrapper, backend, &wait);
@@ -297,7 +298,7 @@ static modex_status_t open_loop(struct wrapper *wrapper)
 {
     static const struct mdx_children_ops ops = {report_end, report_request, name_request};
     wrapper->children = (struct mdx_children){&wrapper->parent, wrapper->server_config.grace, &ops,
-                                              .context = wrapper};
+                                              .context = wrapper, .adoption = wrapper->adoption};
     modex_status_t status = mdx_server_reserve(0, 0);
     if (status == MODEX_OK)
         status = mdx_wakeup_create(&wrapper->wakeup);
@@ -435,18 +436,17 @@ static bool hub_has_failure(const struct wrapper *wrapper, modex_status_t status
            status != MODEX_PEER_LOST;
 }
 
-int mdx_exec_main(int argc, char **argv)
+struct mdx_ending_of_rank mdx_exec_wrap(const struct mdx_job_options *options,
+                                        const struct mdx_parent *parent,
+                                        const struct mdx_adoption *adoption)
 {
     static struct wrapper wrapper;
     const struct mdx_bootstrap_ops *backend = NULL;
-    int code = EXIT_FAILURE;
-    (void)argc;
-    if (!mdx_job_options_read(argv, help, &wrapper.options, &code))
-        return code;
+    wrapper.options = *options;
+    wrapper.parent = *parent;
+    wrapper.adoption = adoption;
     wrapper.client = MDX_NO_CLIENT;
-    modex_status_t status = mdx_parent_begin(&wrapper.parent, false);
-    if (status == MODEX_OK)
-        status = mdx_backend_choose(NULL, &backend);
+    modex_status_t status = mdx_backend_choose(NULL, &backend);
     if (status == MODEX_NO_LAUNCHER)
         snprintf(wrapper.refusal, sizeof wrapper.refusal, "%s", mdx_error());
     if (backend == &mdx_backend_native)
@@ -464,5 +464,19 @@ int mdx_exec_main(int argc, char **argv)
         wrapper.code = mdx_child_start_status(status);
     }
     mdx_client_leave(&wrapper.client, conclude(&wrapper));
-    return mdx_end_like(wrapper.ending);
+    return wrapper.ending;
+}
+
+int mdx_exec_main(int argc, char **argv)
+{
+    static struct mdx_job_options options;
+    static struct mdx_parent parent;
+    int code = EXIT_FAILURE;
+    (void)argc;
+    if (!mdx_job_options_read(argv, help, &options, &code))
+        return code;
+    if (mdx_parent_begin(&parent, false) == MODEX_OK)
+        return mdx_end_like(mdx_exec_wrap(&options, &parent, NULL));
+    mdx_say("%s", mdx_error());
+    return EXIT_FAILURE;
 }

@@ -111,7 +111,7 @@ static modex_status_t take_no_spawn(void *options, const struct mdx_given *given
 static modex_status_t take_survive(void *options, const struct mdx_given *given)
 {
     (void)given;
-    ((struct mdx_job_options *)options)->survives = true;
+    ((struct mdx_job_options *)options)->settings.survive = true;
     return MODEX_OK;
 }
 

@@ -11,7 +11,6 @@ struct mdx_job_options {
     char **program; /* of `modex exec` */
     bool has_grace;
     uint32_t grace_ms;
-    bool survives; /* a lost rank does not end the job */
     bool wants_help;
 };
 

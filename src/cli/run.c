@@ -89,7 +89,6 @@ static modex_status_t serve(struct run *run)
     *server = (struct mdx_server){
         .doors = {job->doors, .universe = options->slots},
         .children = {&run->parent, .grace = {mdx_hub_settings(run->hub)->grace_ms, true}},
-        .survives = job->survives,
         .plan = plan_of,
         .starting = options->reports_bindings ? report_binding : NULL,
         .context = run};

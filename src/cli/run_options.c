@@ -161,7 +161,7 @@ static modex_status_t take_fault_tolerance(void *reading, const struct mdx_given
     if (!is_on && !mdx_is_among("no false 0", given->value))
         return mdx_fail(MODEX_INVALID, "%s takes ulfm or no, not \"%s\"", given->flag,
                         mdx_escape(mdx_text(given->value)).text);
-    options_of(reading)->job.survives = is_on;
+    options_of(reading)->job.settings.survive = is_on;
     return MODEX_OK;
 }
 
@@ -179,7 +179,7 @@ void mdx_run_options_switch(struct mdx_run_options *options, struct mdx_span nam
     options->placement.by_hwthread |= mdx_is(name, "use-hwthread-cpus");
     options->placement.oversubscribe |= mdx_is(name, "oversubscribe");
     options->placement.no_oversubscribe |= mdx_is(name, "nooversubscribe");
-    options->job.survives |= mdx_is(name, "disable-auto-cleanup");
+    options->job.settings.survive |= mdx_is(name, "disable-auto-cleanup");
     options->wants_version |= mdx_is(name, "version");
 }
 

@@ -114,7 +114,9 @@ static void read_exec_failures(const struct mdx_children *children)
 static bool reap(struct mdx_children *children, struct mdx_child *child)
 {
     int status;
-    if (waitpid(child->id, &status, WNOHANG) != child->id)
+    const struct mdx_adoption *adoption = children->adoption;
+    if (adoption ? !adoption->has_ended(adoption->context, &status)
+                 : waitpid(child->id, &status, WNOHANG) != child->id)
         return false;
     struct mdx_ending_of_rank ending = {true, WIFEXITED(status) ? WEXITSTATUS(status) : 0,
                                         WIFSIGNALED(status) ? WTERMSIG(status) : 0};
@@ -141,7 +143,7 @@ static bool reap(struct mdx_children *children, struct mdx_child *child)
  * that has ended hides ours from waitid, and then each of ours is asked. */
 static void reap_all(struct mdx_children *children)
 {
-    for (;;) {
+    while (!children->adoption) {
         siginfo_t next = {0};
         if (waitid(P_ALL, 0, &next, WEXITED | WNOHANG | WNOWAIT) != 0 || next.si_pid == 0)
             return;
@@ -224,8 +226,10 @@ void mdx_children_close(struct mdx_children *children)
 modex_status_t mdx_children_start(struct mdx_children *children, const struct mdx_child_plan *plan,
                                   struct mdx_child *child)
 {
+    const struct mdx_adoption *adoption = children->adoption;
     modex_status_t status =
-        mdx_child_fork(children->parent, plan, children->exec_failures[1], &child->id);
+        adoption ? adoption->start(adoption->context, plan, &child->id)
+                 : mdx_child_fork(children->parent, plan, children->exec_failures[1], &child->id);
     if (status != MODEX_OK)
         return status;
     child->program = plan->program[0];

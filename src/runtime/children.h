@@ -30,12 +30,21 @@ struct mdx_children_ops {
     void (*terminating)(void *context);
 };
 
+/* Stands in for fork and waitpid where the one rank is another's child, as a task of Slurm is.
+ * Whoever learns of its end sends this process a SIGCHLD. */
+struct mdx_adoption {
+    void *context;
+    modex_status_t (*start)(void *context, const struct mdx_child_plan *, pid_t *rank);
+    bool (*has_ended)(void *context, int *wait_status);
+};
+
 struct mdx_children {
     /* Set by the caller: */
     const struct mdx_parent *parent;
     struct mdx_grace grace;
     const struct mdx_children_ops *ops;
     void *context;
+    const struct mdx_adoption *adoption; /* NULL as a rule */
 
     bool is_open;
     LIST_HEAD(, mdx_child) running;

@@ -16,7 +16,6 @@ struct mdx_server {
     /* Set by the caller: */
     struct mdx_doors doors;       /* its first fields; its calls only without a `plan` */
     struct mdx_children children; /* its parent and grace */
-    bool survives;                /* a lost rank does not end the job */
     struct mdx_relay *relay;      /* NULL leaves the children our output */
     /* What a rank of the first job runs, and where. Valid until the next call, but for the program.
      * NULL if those ranks are not our children. */

@@ -24,7 +24,6 @@ struct mdx_wrappers_config {
     const struct mdx_parent *parent;
     struct mdx_door_choice doors;
     struct mdx_grace grace; /* one that limits requests is the user's */
-    bool survives;          /* as in struct mdx_server */
     int universe;
     const char *refusal; /* as in struct mdx_supervisor */
 };
