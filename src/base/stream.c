@@ -6,7 +6,6 @@
 
 #include <event2/event.h>
 #include <fcntl.h>
-#include <poll.h>
 #include <sys/socket.h>
 
 enum { READ_LEAST = 4096, READ_MOST = 1 << 20, BACKLOG_MAX = 1 << 20 };
@@ -140,12 +139,6 @@ static bool send_queued(struct mdx_stream *stream)
             return false;
     }
     return true;
-}
-
-void mdx_stream_flush(struct mdx_stream *stream, struct mdx_wait *wait)
-{
-    while (!send_queued(stream) && mdx_await(stream->fd, POLLOUT, wait, "a hub") == MODEX_OK)
-        continue;
 }
 
 static void on_writable(int fd, short events, void *context)

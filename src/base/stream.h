@@ -4,7 +4,6 @@
 #define MDX_BASE_STREAM_H
 
 #include "base/blob.h"
-#include "base/wait.h"
 
 #include <sys/queue.h>
 
@@ -44,7 +43,5 @@ void mdx_stream_read(struct mdx_stream *stream);
 /* Queues what the socket does not take. `passed` is a borrowed descriptor, or -1. */
 void mdx_stream_send(struct mdx_stream *stream, const struct mdx_slice *parts, size_t count,
                      int passed);
-/* Before closing: waits for what is queued to leave. */
-void mdx_stream_flush(struct mdx_stream *stream, struct mdx_wait *wait);
 
 #endif

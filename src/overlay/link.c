@@ -262,6 +262,8 @@ static void take_record(struct mdx_link *link, struct mdx_record_head head, cons
         link->owes_ack |= (head.flags & MDX_WANTS_ACK) != 0;
         mdx_advance(&bytes, (size_t)(link->received - head.offset)); /* sent before, too */
         link->damage = bytes.size > 0 ? 0 : link->damage;
+        if (head.flags == MDX_GOODBYE) /* the other end reads no more; our FIN is the answer */
+            mdx_conn_close(link->conn, false);
         status = bytes.size > 0 ? deliver(link, bytes) : MODEX_OK;
     }
     if (status != MODEX_OK)
@@ -336,6 +338,27 @@ static bool is_replay(const struct mdx_conn *conn)
     return false;
 }
 
+/* Every host dials the root first, so it keeps nothing of those that it sends on. One that misses
+ * this answer dials again. */
+static bool redirect(struct mdx_conn *conn)
+{
+    const struct mdx_link_owner *owner = &conn->links->owner;
+    struct mdx_buffer bytes = {0};
+    struct mdx_message message;
+    mdx_write_zeros(&bytes, MDX_MESSAGE_HEADER);
+    bool redirects = owner->redirect(owner->context, &message, &bytes) && !bytes.failed;
+    if (redirects) {
+        struct mdx_record_head head = {.size = (uint32_t)bytes.size, .flags = MDX_GOODBYE};
+        message.body.size = bytes.size - MDX_MESSAGE_HEADER;
+        mdx_message_header(&message, bytes.data);
+        mdx_cipher_seal(&conn->cipher, head, bytes.data, &conn->out);
+        mdx_conn_send(conn);
+        mdx_conn_close(conn, conn->out.size > 0);
+    }
+    mdx_buffer_free(&bytes);
+    return redirects;
+}
+
 static void take_hello(struct mdx_conn *conn, struct mdx_span *in)
 {
     struct mdx_links *links = conn->links;
@@ -356,7 +379,8 @@ static void take_hello(struct mdx_conn *conn, struct mdx_span *in)
     } else {
         struct mdx_record_head head = {.acknowledged = link ? link->received : 0};
         mdx_cipher_answer(&conn->cipher, links->identity, &conn->out);
-        mdx_cipher_seal(&conn->cipher, head, NULL, &conn->out);
+        if (link || hello->hub != MDX_ROOT_HUB || !redirect(conn))
+            mdx_cipher_seal(&conn->cipher, head, NULL, &conn->out);
     }
 }
 
@@ -397,6 +421,8 @@ static void take_bytes(struct mdx_conn *conn, struct mdx_span *in)
 
 void mdx_conn_receive(struct mdx_conn *conn, struct mdx_span bytes)
 {
+    const struct mdx_link_owner *owner = &conn->links->owner;
+    struct mdx_link *dialled = conn->link && !conn->link->was_up ? conn->link : NULL;
     bool has_rest = conn->in.size > 0;
     read_clock(conn->links);
     if (has_rest) {
@@ -410,6 +436,8 @@ void mdx_conn_receive(struct mdx_conn *conn, struct mdx_span bytes)
         mdx_write(&conn->in, bytes);
     if (conn->in.failed && conn->socket)
         mdx_conn_end(conn, ENOMEM);
+    if (dialled && dialled->was_up && dialled->stage == MDX_LINK_OPEN)
+        owner->connected(owner->context, dialled);
     mdx_conn_send(conn);
 }
 

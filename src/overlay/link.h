@@ -74,6 +74,10 @@ struct mdx_link_owner {
     /* The other hub has left, or is dead. The link is closed after the call. */
     void (*lose)(void *context, struct mdx_link *, enum mdx_link_state);
     void (*fail)(void *context, struct mdx_link *, modex_status_t); /* no memory, or damage */
+    /* A link that we dial is up for the first time. What is sent now leaves with our proof. */
+    void (*connected)(void *context, struct mdx_link *);
+    /* Whether a hub that dials the root is to get no link, but only this message. */
+    bool (*redirect)(void *context, struct mdx_message *, struct mdx_buffer *body);
 };
 
 struct mdx_links {

@@ -189,11 +189,12 @@ modex_status_t mdx_overlay_create(const struct mdx_overlay_config *config,
     if (!made)
         return mdx_no_memory();
     made->config = *config;
-    made->links = (struct mdx_links){config->network,
-                                     {made, receive, lose, fail},
-                                     config->identity,
-                                     (uint32_t)config->hub_rank,
-                                     .timeout_ms = config->settings->link_timeout_ms};
+    made->links =
+        (struct mdx_links){config->network,
+                           {made, receive, lose, fail, mdx_wireup_connected, mdx_wireup_redirect},
+                           config->identity,
+                           (uint32_t)config->hub_rank,
+                           .timeout_ms = config->settings->link_timeout_ms};
     made->listening.host = config->host; /* names a hub that takes no links, too */
     mdx_links_init(&made->links);
     TAILQ_INIT(&made->directs);

@@ -66,6 +66,9 @@ MDX_MUST_USE modex_status_t mdx_overlay_open_ports(struct mdx_overlay *overlay);
 
 /* wireup.c */
 
+/* As the links' `connected` and `redirect`. */
+void mdx_wireup_connected(void *context, struct mdx_link *link);
+bool mdx_wireup_redirect(void *context, struct mdx_message *message, struct mdx_buffer *body);
 void mdx_wireup_receive(struct mdx_overlay *overlay, struct mdx_link *link,
                         const struct mdx_message *message, struct mdx_blob *blob);
 void mdx_wireup_lose(struct mdx_overlay *overlay, struct mdx_neighbour *neighbour,

@@ -282,9 +282,12 @@ static bool is_adopted(const struct mdx_overlay *overlay)
 
 /* A hub takes children only in a job that may have too many hosts for the root. It opens no port
  * before its own link is up, so that a job which falls back has none. */
-static void ask_to_join(struct mdx_overlay *overlay)
+void mdx_wireup_connected(void *context, struct mdx_link *link)
 {
+    struct mdx_overlay *overlay = context;
     struct mdx_buffer body = {0};
+    if (overlay->stage != MDX_OVERLAY_SEEKING || link != parent_link(overlay))
+        return;
     overlay->has_asked = true;
     if (overlay->config.size > overlay->config.fan_out + 1 &&
         mdx_overlay_open_ports(overlay) != MODEX_OK)
@@ -313,6 +316,19 @@ static const struct mdx_neighbour *next_child(struct mdx_overlay *overlay)
     return child;
 }
 
+bool mdx_wireup_redirect(void *context, struct mdx_message *message, struct mdx_buffer *body)
+{
+    struct mdx_overlay *overlay = context;
+    if (overlay->stage >= MDX_OVERLAY_GIVEN_UP || overlay->child_count < overlay->config.fan_out)
+        return false;
+    const struct mdx_neighbour *next = next_child(overlay);
+    mdx_endpoints_write(body, &next->endpoints);
+    *message = (struct mdx_message){MDX_MSG_REDIRECT, .wire_up.hub = (uint32_t)next->peer.hub_rank,
+                                    .body = mdx_buffer_span(body)};
+    note_news(overlay);
+    return true;
+}
+
 /* A hub that the parent has sent on may be here before the parent's word that we are adopted. */
 static void admit(struct mdx_overlay *overlay, struct mdx_link *link,
                   const struct mdx_message *join)
@@ -326,22 +342,16 @@ static void admit(struct mdx_overlay *overlay, struct mdx_link *link,
         mdx_link_close(link);
         return;
     }
-    if (overlay->child_count < overlay->config.fan_out) {
+    if (!mdx_wireup_redirect(overlay, &answer, &body)) {
         overlay->neighbours[++overlay->child_count] = child;
         link->peer = &overlay->neighbours[overlay->child_count];
-    } else {
-        const struct mdx_neighbour *next = next_child(overlay);
-        mdx_endpoints_write(&body, &next->endpoints);
-        answer =
-            (struct mdx_message){MDX_MSG_REDIRECT, .wire_up.hub = (uint32_t)next->peer.hub_rank,
-                                 .body = mdx_buffer_span(&body)};
+        note_news(overlay);
     }
     if (body.failed)
         mdx_wireup_fail(overlay, MODEX_NO_MEMORY, "out of memory");
     else
         mdx_link_send(link, answer, NULL);
     mdx_buffer_free(&body);
-    note_news(overlay);
 }
 
 static bool hear_answer(struct mdx_overlay *overlay, const struct mdx_message *message)
@@ -510,9 +520,7 @@ static void seek(struct mdx_overlay *overlay)
     const struct mdx_overlay_config *config = &overlay->config;
     const struct mdx_link *link = parent_link(overlay);
     bool is_refused = !link->was_up && mdx_dial_is_refused(link->dial) && !config->may_be_stale;
-    if (link->conn && !overlay->has_asked)
-        ask_to_join(overlay);
-    else if (is_refused || (config->has_launcher && has_waited_for_links(overlay)))
+    if (is_refused || (config->has_launcher && has_waited_for_links(overlay)))
         give_up_on_links(overlay, describe_silence(overlay, overlay->neighbours).text);
     else if (!config->has_launcher)
         watch_link(overlay, overlay->neighbours);

@@ -190,7 +190,8 @@ static modex_status_t ask_to_join(struct mdx_other_hosts *hosts, struct visitor 
                                .wire_up.hub = (uint32_t)(visitor->host * hosts->job->per_host),
                                .body = mdx_span("\0", 2)}; /* no name, and no endpoint */
     modex_status_t status = take_records(hosts, &visitor->link);
-    return status == MODEX_OK ? put_message(hosts, &visitor->link, join) : status;
+    bool is_redirected = visitor->link.plain.size > 0;
+    return status == MODEX_OK && !is_redirected ? put_message(hosts, &visitor->link, join) : status;
 }
 
 /* One wave of hosts at a time. The first wave stays, as the hub's children. */
@@ -211,12 +212,6 @@ static modex_status_t visit(struct mdx_other_hosts *hosts, const struct mdx_endp
         if (stays) {
             hosts->neighbours[1 + i].link = wave[i].link;
             continue;
-        }
-        struct mdx_played_link *link = &wave[i].link;
-        if (status == MODEX_OK) {
-            struct mdx_record_head goodbye = {link->sent, link->received, .flags = MDX_GOODBYE};
-            mdx_cipher_seal(&link->cipher, goodbye, NULL, &link->out);
-            status = flush(hosts, link);
         }
         /* One machine has too few ports for thousands of connections to linger. */
         setsockopt(wave[i].link.fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0},
