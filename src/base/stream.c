@@ -83,6 +83,23 @@ static void handle_input(struct mdx_stream *stream)
         event_del(stream->readable);
 }
 
+static void note_sender(struct mdx_stream *stream)
+{
+    union {
+        struct cmsghdr header;
+        uint8_t room[CMSG_SPACE(sizeof(struct ucred))];
+    } control;
+    struct msghdr message = {.msg_iov = &(struct iovec){&(uint8_t){0}, 1},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    struct ucred sender;
+    if (recvmsg(stream->fd, &message, MSG_PEEK | MSG_DONTWAIT) <= 0 || !CMSG_FIRSTHDR(&message))
+        return;
+    memcpy(&sender, CMSG_DATA(&control.header), sizeof sender);
+    stream->sender = sender.pid;
+}
+
 /* Memory is taken as bytes come, never on a header's word. */
 static void take_input(struct mdx_stream *stream)
 {
@@ -90,7 +107,10 @@ static void take_input(struct mdx_stream *stream)
     size_t due = stream->wanted > in->size ? stream->wanted - in->size : in->size;
     size_t size = mdx_min(mdx_max(due, READ_LEAST), READ_MOST);
     uint8_t *room = mdx_buffer_reserve(in, size);
-    ssize_t got = room ? mdx_try_receive(stream->fd, room, size, 0, &stream->passed) : -1;
+    if (stream->notes_sender)
+        note_sender(stream);
+    int *passed = stream->notes_sender ? NULL : &stream->passed;
+    ssize_t got = room ? mdx_try_receive(stream->fd, room, size, 0, passed) : -1;
     int error = !room ? ENOMEM : got < 0 ? errno : 0;
     if (got > 0)
         in->size += (size_t)got;

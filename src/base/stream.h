@@ -29,6 +29,8 @@ struct mdx_stream {
     STAILQ_HEAD(, mdx_queued) out;
     size_t queued; /* bytes in `out` */
     bool dropped, paused;
+    bool notes_sender; /* set by the owner, with SO_PASSCRED; then no descriptor can come in */
+    pid_t sender;      /* of the last bytes; 0 if unknown */
 };
 
 /* Takes `fd`, which may still be connecting. Close the stream after a failure too. */
