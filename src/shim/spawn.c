@@ -95,12 +95,13 @@ static modex_status_t write_program(struct mdx_buffer *out, const struct mdx_shi
     return status;
 }
 
-static modex_status_t ask_hub(struct mdx_span body, char id[MDX_JOB_ID_LENGTH + 1])
+modex_status_t mdx_shim_request_spawn(const modex_t *job, struct mdx_span body,
+                                      char id[MDX_JOB_ID_LENGTH + 1])
 {
     struct mdx_channel channel;
     struct mdx_wait wait = mdx_wait_for(0);
-    struct mdx_frame hello = {.hello = {(uint32_t)modex_rank(mdx_shim.job), MDX_ROLE_SPAWN,
-                                        .size = (uint32_t)modex_size(mdx_shim.job)}};
+    struct mdx_frame hello = {
+        .hello = {(uint32_t)modex_rank(job), MDX_ROLE_SPAWN, .size = (uint32_t)modex_size(job)}};
     struct mdx_frame frame = {.type = MDX_SPAWN_JOB, .body = body};
     modex_status_t status = mdx_channel_open(&channel, mdx_variable("MODEX_HUB"),
                                              mdx_variable("MODEX_TOKEN"), hello, &wait);
@@ -131,7 +132,7 @@ static modex_status_t spawn(const struct mdx_shim_spawn *call, char id[MDX_JOB_I
     if (status == MODEX_OK)
         status = mdx_buffer_status(&body);
     if (status == MODEX_OK)
-        status = ask_hub(mdx_buffer_span(&body), id);
+        status = mdx_shim_request_spawn(mdx_shim.job, mdx_buffer_span(&body), id);
     mdx_buffer_free(&body);
     return status;
 }

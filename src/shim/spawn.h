@@ -3,6 +3,7 @@
 #ifndef MDX_SHIM_SPAWN_H
 #define MDX_SHIM_SPAWN_H
 
+#include "base/identity.h"
 #include "format/spawn.h"
 
 /* The arguments of either version's call. Its keys and values are read through `pair`: the info of
@@ -22,6 +23,9 @@ struct mdx_shim_spawn {
 };
 
 int mdx_shim_spawn(const struct mdx_shim_spawn *call);
+/* Sends a request of format/spawn.h to the hub of "modex run" or "modex exec". */
+MDX_MUST_USE modex_status_t mdx_shim_request_spawn(const modex_t *job, struct mdx_span body,
+                                                   char id[MDX_JOB_ID_LENGTH + 1]);
 bool mdx_shim_is_spawned(void);
 /* What the parent has put under that key, or NULL. */
 const char *mdx_shim_parents_value(const char *key);
