@@ -183,7 +183,9 @@ static modex_status_t describe(struct mdx_door_job *served)
     const struct mdx_doors *doors = served->doors;
     const struct mdx_spawned *spawned = served->job->spawned;
     char name[sizeof "modex-@4294967295" + MDX_TOKEN_LENGTH];
-    int length = snprintf(name, sizeof name, "modex-%s", mdx_hub_identity(doors->hub)->pmix_secret);
+    const char *secret = doors->choice.pmix_secret;
+    int length = snprintf(name, sizeof name, "modex-%s",
+                          secret ? secret : mdx_hub_identity(doors->hub)->pmix_secret);
     if (spawned)
         snprintf(name + length, sizeof name - (size_t)length, "@%u", spawned->number);
     struct mdx_description_source source = {name, doors->universe, appnum_of, proc_info_of, served};

@@ -18,6 +18,11 @@ struct mdx_door_choice {
     bool secret_is_public;             /* so a peer on a link may be a stranger */
     bool is_launcher;                  /* `modex run`, with no other launcher to set things */
     const struct mdx_linkage *linkage; /* of the host's one program, if that is known already */
+    /* Under Slurm's plug-in: */
+    const char
+        *pmix_secret; /* in place of the identity's, since a task may need it before joining */
+    bool
+        ranks_have_started; /* without our variables, so only the real PMIx server can serve them */
 };
 
 /* Whoever starts a job's ranks. Each is given as its process. */
