@@ -1,29 +1,48 @@
 # No installed file names the prefix, so the tree can be moved. The components are Package.cmake's.
 include(CMakePackageConfigHelpers)
 
+set(private_libdir ${CMAKE_INSTALL_LIBDIR}/modex)
+
+# A relative link at `link`, which is below the prefix, to the absolute path `target`.
+function(modex_install_link target link component)
+    cmake_path(GET link PARENT_PATH folder)
+    cmake_path(GET link FILENAME name)
+    cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE full)
+    file(RELATIVE_PATH relative ${full} ${target})
+    file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/links)
+    file(CREATE_LINK ${relative} ${PROJECT_BINARY_DIR}/links/${name} SYMBOLIC)
+    install(FILES ${PROJECT_BINARY_DIR}/links/${name} DESTINATION ${folder} COMPONENT ${component})
+endfunction()
+
 install(TARGETS modex modex_static EXPORT modex
     LIBRARY COMPONENT library NAMELINK_COMPONENT development
     ARCHIVE COMPONENT development
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS modex_pmi modex_pmi2 EXPORT modex
-    LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/modex
-            COMPONENT library NAMELINK_COMPONENT development)
+    LIBRARY DESTINATION ${private_libdir} COMPONENT library NAMELINK_COMPONENT development)
+if(TARGET modex_pmix)
+    install(TARGETS modex_pmix modex_pmix_client
+        LIBRARY DESTINATION ${private_libdir} COMPONENT library)
+endif()
 install(TARGETS modex_own_pmi modex_own_pmi2 LIBRARY COMPONENT library NAMELINK_SKIP)
 install(FILES LICENSE NOTICE TYPE DOC COMPONENT library)
 
 install(TARGETS modex_program RUNTIME COMPONENT program)
 install(PROGRAMS $<TARGET_FILE_DIR:modex_program>/modex-run TYPE BIN COMPONENT program)
+foreach(name IN ITEMS mpiexec mpirun)
+    modex_install_link(${CMAKE_INSTALL_FULL_BINDIR}/modex ${private_libdir}/bin/${name} program)
+endforeach()
 install(FILES man/modex.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 COMPONENT program)
 install(FILES completions/modex.bash RENAME modex COMPONENT program
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 
+if(TARGET spank_modex)
+    install(TARGETS spank_modex LIBRARY DESTINATION ${private_libdir} COMPONENT slurm)
+endif()
+
 install(DIRECTORY include/ TYPE INCLUDE COMPONENT development)
-install(DIRECTORY ${pmi_prefix}/lib DESTINATION ${CMAKE_INSTALL_LIBDIR}/modex COMPONENT development)
-file(RELATIVE_PATH to_headers ${CMAKE_INSTALL_FULL_LIBDIR}/modex ${CMAKE_INSTALL_FULL_INCLUDEDIR}/modex)
-file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/installed)
-file(CREATE_LINK ${to_headers} ${PROJECT_BINARY_DIR}/installed/include SYMBOLIC)
-install(FILES ${PROJECT_BINARY_DIR}/installed/include
-    DESTINATION ${CMAKE_INSTALL_LIBDIR}/modex COMPONENT development)
+install(DIRECTORY ${pmi_prefix}/lib DESTINATION ${private_libdir} COMPONENT development)
+modex_install_link(${CMAKE_INSTALL_FULL_INCLUDEDIR}/modex ${private_libdir}/include development)
 install(FILES man/modex.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3 COMPONENT development)
 
 # The targets need nothing else found, so their file is the whole CMake package.

@@ -1,4 +1,4 @@
-# "cpack" makes three Debian packages; "cpack --config CPackSourceConfig.cmake" the source archive.
+# "cpack" makes the Debian packages; "cpack --config CPackSourceConfig.cmake" the source archive.
 set(CPACK_GENERATOR DEB)
 set(CPACK_PACKAGE_CONTACT "The modex project")
 set(CPACK_STRIP_FILES ON)
@@ -24,6 +24,11 @@ set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_DEVELOPMENT_PACKAGE_DEPENDS "libevent-dev, libsodium-dev, libxxhash-dev, libzstd-dev")
 set(CPACK_DEBIAN_DEVELOPMENT_DESCRIPTION "Headers, the static library and the build systems' files.")
 set(CPACK_COMPONENT_DEVELOPMENT_DEPENDS library)
+
+set(CPACK_DEBIAN_SLURM_PACKAGE_NAME modex-slurm)
+set(CPACK_DEBIAN_SLURM_PACKAGE_SECTION admin)
+set(CPACK_DEBIAN_SLURM_DESCRIPTION "The SPANK plug-in, for the release of Slurm that it was built with.")
+set(CPACK_COMPONENT_SLURM_DEPENDS program)
 
 set(CPACK_SOURCE_GENERATOR TGZ)
 set(CPACK_SOURCE_PACKAGE_FILE_NAME modex-${PROJECT_VERSION})

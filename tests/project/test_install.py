@@ -197,7 +197,7 @@ def test_debian_packages(tmp_path):
         package.name.split("_")[0]: ok(run("dpkg-deb", "--field", package, "Depends"))
         for package in tmp_path.glob("*.deb")
     }
-    assert depends.keys() == {"modex", "libmodex1", "libmodex-dev"}
+    assert depends.keys() - {"modex-slurm"} == {"modex", "libmodex1", "libmodex-dev"}
     assert "libzstd1" in depends["libmodex1"] and "libsodium-dev" in depends["libmodex-dev"]
     assert "libmodex1 (=" in depends["modex"] and "libmodex1 (=" in depends["libmodex-dev"]
     assert not re.search("pmi|mpi|slurm", "".join(depends.values()))
