@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "door/pmix_verdict.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -65,8 +66,7 @@ static pmix_status_t fence(struct mdx_upcall upcall, struct collective collectiv
     return PMIX_SUCCESS;
 }
 
-/* From 4.2.3 to 6.1 at least, libpmix passes the failure of a fence to one of the host's members,
- * and tells the others that it has succeeded. */
+/* See pmix_verdict.h. */
 static bool would_hide_failure(const pmix_proc_t members[], size_t count)
 {
     const char *version = mdx_helper.server.lib.Get_version();
@@ -91,13 +91,25 @@ static void end_fence_or_job(const struct mdx_upcall *upcall, pmix_status_t stat
     mdx_helper_tell((struct mdx_pmix_message){MDX_PMIX_FAILED, .body = mdx_text(why)});
 }
 
+static void end_fence_for_all(const struct mdx_upcall *upcall, pmix_status_t status,
+                              struct mdx_buffer *data)
+{
+    if (status == PMIX_SUCCESS)
+        mdx_pmix_end_with_data(upcall, status, data);
+    else
+        mdx_pmix_fail_fence(upcall->fetched, status, upcall->context);
+}
+
 static pmix_status_t on_fence(const pmix_proc_t members[], size_t count,
                               const pmix_info_t settings[], size_t setting_count, char *data,
                               size_t size, pmix_modex_cbfunc_t fenced, void *context)
 {
-    bool cannot_fail = would_hide_failure(members, count);
-    fence((struct mdx_upcall){cannot_fail ? end_fence_or_job : mdx_pmix_end_with_data,
-                              .fetched = fenced, .context = context},
+    struct mdx_upcall upcall = {mdx_pmix_end_with_data, .fetched = fenced, .context = context};
+    if (would_hide_failure(members, count))
+        upcall.end =
+            mdx_pmix_can_fail_fence(&mdx_helper.server.lib) ? end_fence_for_all : end_fence_or_job;
+    bool cannot_fail = upcall.end == end_fence_or_job;
+    fence(upcall,
           (struct collective){"", "", members, count, mdx_pmix_timeout_ms(settings, setting_count),
                               mdx_span(data, size), cannot_fail});
     free(data);

@@ -246,19 +246,11 @@ def test_a_fence_that_times_out_says_so_and_the_job_goes_on(peer):
     assert said == ["fence: late"] * 2 + ["next: ok"] * 4
 
 
-@pytest.mark.parametrize(
-    "library", ["libpmix.so.2", PEERS / "ompi5/lib/libpmix.so.2"], ids=["system", "5"]
-)
-def test_no_rank_takes_a_fence_that_timed_out_for_a_success(library):
-    command = ["env", f"MODEX_LIBPMIX={library}", *EXEC, "env", f"LD_PRELOAD={library}"]
-    need(library == "libpmix.so.2" or library.exists(), "ompi5")
-    done = under("hydra4", *command, pmix_client(), "time-outs", timeout=30)
-    assert "fence: ok" not in done.stdout
-    if done.returncode == 0:
-        assert (done.stdout.count("fence: late"), done.stdout.count("next: ok")) == (4, 8)
-    else:
-        (line,) = our_lines(done)
-        assert "on n1" in line and line.endswith("timed out")
+@pytest.mark.parametrize("peer", [None, "ompi5", "pmix6"])
+def test_every_member_hears_that_its_fence_timed_out(peer):
+    done = over_libpmix(peer, "time-outs") if peer else on_two_hosts(pmix_client(), "time-outs")
+    said = sorted(line for line in quiet(done).splitlines() if line.startswith(("fence", "next")))
+    assert said == ["fence: late"] * 4 + ["next: ok"] * 8
 
 
 def test_a_group_whose_members_are_not_all_named_is_refused():
