@@ -66,7 +66,7 @@ static bool find_socket(const union address *own, const union address *peer,
 }
 
 /* A socket that its process has closed has no inode, and shows user 0. */
-static bool is_ours(int fd)
+bool mdx_pmix_peer_is_our_user(int fd)
 {
     union address own = {0};
     union address peer = {0};
@@ -85,7 +85,7 @@ static bool is_ours(int fd)
 INTERPOSES int accept(int listener, __SOCKADDR_ARG address, socklen_t *restrict size)
 {
     int fd = accept4(listener, address, size, 0);
-    if (fd < 0 || !guarding || is_ours(fd))
+    if (fd < 0 || !guarding || mdx_pmix_peer_is_our_user(fd))
         return fd;
     mdx_trace("the PMIx server has refused a connection that is not this user's");
     mdx_close(&fd);
