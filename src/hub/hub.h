@@ -28,6 +28,10 @@ struct mdx_supervisor {
     /* After each turn of an open hub's core. May be NULL. */
     void (*progressed)(void *context, struct mdx_hub *hub, const struct mdx_core *core);
 
+    /* Where one task of the launcher starts all ranks of its host: a struct mdx_proc for each. The
+     * task is then the only wrapper, as the first of them. Otherwise empty. */
+    struct mdx_span procs;
+
     /* Called by the joining wrapper, which has been elected. Both NULL for a hub on a thread. */
     /* Runs mdx_hub_create somewhere. Takes `listener`, also on failure. */
     modex_status_t (*start_hub)(void *context, const struct mdx_hub_config *config, int listener);

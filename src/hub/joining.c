@@ -25,6 +25,20 @@ static struct mdx_native_client *joined_client(const struct mdx_connection *conn
     return connection->rank >= 0 && client->stage >= MDX_CLIENT_JOINED ? client : NULL;
 }
 
+static bool has_one_wrapper(const struct mdx_hub *hub)
+{
+    return hub->config.supervisor && hub->config.supervisor->procs.size > 0;
+}
+
+/* The ranks that a joined client stands for. */
+static void write_procs(struct mdx_buffer *procs, const struct mdx_connection *connection)
+{
+    const struct mdx_hub *hub = connection->hub;
+    struct mdx_proc proc = {connection->rank, joined_client(connection)->appnum};
+    mdx_write(procs,
+              has_one_wrapper(hub) ? hub->config.supervisor->procs : mdx_span(&proc, sizeof proc));
+}
+
 static void order(struct mdx_connection *connection, enum mdx_frame_type type, struct mdx_span body)
 {
     mdx_connection_send_frame(connection, &(struct mdx_frame){.type = (uint8_t)type, .body = body},
@@ -126,7 +140,8 @@ void mdx_joining_welcome(struct mdx_connection *connection, int layout_fd)
     struct welcome welcome;
     write_welcome(hub, connection->rank, is_proxy, &welcome);
     mdx_connection_send_frame(connection, &welcome.frame, layout_fd);
-    if (client->role == MDX_ROLE_WRAPPER && ++hub->joining.welcomed == hub->core.layout.local_size)
+    if (client->role == MDX_ROLE_WRAPPER &&
+        (has_one_wrapper(hub) || ++hub->joining.welcomed == hub->core.layout.local_size))
         hub->config.supervisor->opened(hub->config.supervisor->context, hub);
 }
 
@@ -267,9 +282,8 @@ static modex_status_t order_fallback(struct mdx_connection *caller)
     const struct mdx_connection *connection;
     TAILQ_FOREACH (connection, &hub->connections, next)
         if (joined_client(connection)) {
-            struct mdx_proc proc = {connection->rank, joined_client(connection)->appnum};
-            mdx_write(&procs, mdx_span(&proc, sizeof proc));
-            frame.fallback.local_size++;
+            write_procs(&procs, connection);
+            frame.fallback.local_size = (uint32_t)(procs.size / sizeof(struct mdx_proc));
             frame.fallback.leader =
                 (uint32_t)mdx_min(frame.fallback.leader, (size_t)connection->rank);
         }
@@ -380,8 +394,7 @@ void mdx_joining_end(struct mdx_hub *hub)
 static void register_rank(const struct mdx_connection *connection)
 {
     struct mdx_hub *hub = connection->hub;
-    struct mdx_proc proc = {connection->rank, joined_client(connection)->appnum};
-    mdx_write(&hub->joining.unregistered, mdx_span(&proc, sizeof proc));
+    write_procs(&hub->joining.unregistered, connection);
     event_active(hub->joining.registrar, EV_TIMEOUT, 0);
 }
 
@@ -451,6 +464,11 @@ static modex_status_t join(struct mdx_connection *connection, struct mdx_span pr
         -1);
     if (hub->stage == MDX_HUB_FAILED)
         return hub->joining.fault.status; /* so that this client is told too */
+    if (has_one_wrapper(hub) && connection->rank != hub->config.own_rank)
+        return mdx_fail(MODEX_MISMATCH,
+                        "two tasks on %s are each to start all ranks of their host; have the "
+                        "launcher start one task on each host",
+                        mdx_this_host().text);
     /* The elected rank may be the host's only one, and must get each answer last. */
     if (client->wants_slot && client->role == MDX_ROLE_PROXY_RANK &&
         connection->rank != hub->config.own_rank &&
