@@ -37,6 +37,7 @@ struct mdx_rank {
     TAILQ_ENTRY(mdx_rank) next;
     struct mdx_job *job;
     int process;
+    int pid; /* as its supervisor has told; else 0 */
     enum mdx_rank_state state;
     int64_t since;             /* of the state */
     int64_t since_us;          /* when it hung up, or else when it ended */

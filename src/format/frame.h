@@ -66,6 +66,11 @@ enum mdx_frame_type {
     MDX_EXITED = 38,       /* from a wrapper: its rank has ended. body: why it could not start */
     MDX_LEND_STREAMS = 39, /* to a wrapper, with a descriptor */
     MDX_SIGNALLED = 47,    /* from a wrapper: its rank has been asked from outside to end */
+    MDX_STARTED = 60,      /* from a wrapper: its rank's process exists */
+
+    /* Between `modex status` and a hub; see status.h. */
+    MDX_ASK_STATUS = 61, /* in place of a hello */
+    MDX_STATUS = 62,     /* body: a host's report. The first comes with the layout's descriptor */
 };
 
 /* A hub of version 1 checks no version, but refuses these numbers. */
@@ -137,6 +142,12 @@ struct mdx_frame {
         struct {
             uint32_t rank;
         } start;
+        struct {
+            uint32_t rank, pid;
+        } started;
+        struct {
+            uint32_t ticket;
+        } status;
         struct {
             uint32_t requested; /* as in fault.h; the body is then the fault's text */
         } stop;

@@ -34,6 +34,8 @@ enum mdx_message_type {
     MDX_MSG_END = 25,     /* downwards: so have all */
     MDX_MSG_DEATH =
         26, /* of one of the sender's ranks. body: the fault, should the sender die too */
+    MDX_MSG_ASK_STATUS = 30, /* to all, for `modex status` */
+    MDX_MSG_STATUS = 31,     /* towards the host that has asked. body: a host's report */
 
     /* From here on a message has an address, and some round or request depends on it. */
     MDX_MSG_GATHER = 32, /* up the group's tree. body: a tag, and bundles or counts of pieces */
@@ -104,6 +106,9 @@ struct mdx_message {
         struct {
             uint32_t number, status;
         } job;
+        struct {
+            uint32_t asker, ticket; /* a host, and its client's number */
+        } status;
     };
     struct mdx_span body;
 };

@@ -273,6 +273,13 @@ bool mdx_hub_tell_wrapper(struct mdx_hub *hub, int rank, const struct mdx_frame 
     return wrapper;
 }
 
+void mdx_hub_set_pid(struct mdx_hub *hub, int rank, int pid)
+{
+    struct mdx_rank *local = mdx_local_rank(&hub->core, rank);
+    if (local)
+        local->pid = pid;
+}
+
 void mdx_hub_started(struct mdx_hub *hub)
 {
     struct mdx_core *core = mdx_hub_core(hub);

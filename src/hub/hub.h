@@ -104,6 +104,8 @@ bool mdx_hub_fault_is_known(const struct mdx_hub *hub);
  * no frame, that is all. */
 bool mdx_hub_tell_wrapper(struct mdx_hub *hub, int rank, const struct mdx_frame *frame, int passed);
 
+/* For `modex status`. */
+void mdx_hub_set_pid(struct mdx_hub *hub, int rank, int pid);
 /* The supervisor has started the host's last rank. */
 void mdx_hub_started(struct mdx_hub *hub);
 /* The rank has been asked from outside to end. When it does, the fault is a `requested` one. */

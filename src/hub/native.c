@@ -185,6 +185,8 @@ static modex_status_t handle_proxy_frame(struct mdx_connection *connection,
         take_exiting(connection, frame);
     else if (welcomed && is_wrapper && frame->type == MDX_EXITED)
         take_exited(connection, frame);
+    else if (welcomed && is_wrapper && frame->type == MDX_STARTED)
+        mdx_hub_set_pid(hub, (int)frame->started.rank, (int)frame->started.pid);
     else if (welcomed && is_wrapper && frame->type == MDX_SIGNALLED)
         mdx_rank_signalled(mdx_hub_core(hub), connection->rank);
     else if (!(welcomed && !mdx_can_reach_each_host(&hub->core) &&

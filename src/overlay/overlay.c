@@ -16,8 +16,10 @@ static void serve(struct mdx_overlay *overlay, struct mdx_link *link,
         return;
     if (message->type == MDX_MSG_CALL || message->type == MDX_MSG_RESENT)
         mdx_direct_receive(overlay, message, blob);
-    else
+    else if (message->type != MDX_MSG_ASK_STATUS && message->type != MDX_MSG_STATUS)
         mdx_tree_receive(core, peer->is_direct ? -1 : peer->host, message, blob);
+    else if (overlay->config.status && !peer->is_direct)
+        overlay->config.status(overlay->config.context, peer->host, message);
 }
 
 /* A hub that comes once the tree stands has read the contact info of an earlier program. */

@@ -31,6 +31,8 @@ struct mdx_overlay_config {
      * the launcher, and mdx_overlay_pass_barrier follows. */
     void (*order_barrier)(void *context);
     void (*say)(void *context, const char *line);
+    /* MDX_MSG_ASK_STATUS and MDX_MSG_STATUS, from a neighbour in the tree. May be NULL. */
+    void (*status)(void *context, int neighbour, const struct mdx_message *);
     /* Called before each event for the core. */
     struct mdx_core *(*core)(void *context);
 };
