@@ -2,6 +2,7 @@
 #include "client/rounds.h"
 
 #include "client/exit_handler.h"
+#include "client/private.h"
 
 modex_status_t modex_init_with(modex_t **job, const modex_options_t *options)
 {
@@ -173,4 +174,15 @@ const char *modex_transport(const modex_t *job)
         return NULL;
     enum mdx_transport_kind kind = job->context->top->client.transport;
     return kind == MDX_NO_TRANSPORT ? "none" : kind == MDX_THROUGH_LAUNCHER ? "launcher" : "tcp";
+}
+
+modex_bytes_t modex_private_layout(const modex_t *job)
+{
+    struct mdx_span bytes = mdx_mapping_span(&job->context->client.layout_bytes);
+    return (modex_bytes_t){bytes.data, bytes.size};
+}
+
+int modex_private_hub_socket(const modex_t *job)
+{
+    return job->context->client.channel.fd;
 }
