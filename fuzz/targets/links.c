@@ -295,7 +295,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                                                failed,
                                                order_barrier,
                                                lone_say,
-                                               core_of};
+                                               .core = core_of};
     REQUIRE(mdx_overlay_create(&scene.config, &scene.overlay) == MODEX_OK);
     if (scene.config.hub_rank == 0)
         mdx_overlay_listen(scene.overlay, &root);

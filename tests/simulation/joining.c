@@ -160,7 +160,7 @@ void begin_joining(struct simulation *simulation)
                                             failed,
                                             order_barrier,
                                             say,
-                                            core_for_overlay};
+                                            .core = core_for_overlay};
         if (mdx_overlay_create(&config, &host->overlay) != MODEX_OK)
             abort();
         schedule(simulation, (struct event){draw_lateness(simulation), HUB_STARTS, .host = number});
