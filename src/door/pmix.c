@@ -185,7 +185,8 @@ static modex_status_t spawn_helper(pid_t *helper, int fd, char *const *environme
 modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hub,
                                   struct mdx_span description, char *const *environment)
 {
-    static const struct mdx_door_ops ops = {step, deliver, answer, NULL, closed, pass_request};
+    static const struct mdx_door_ops ops = {step, deliver, answer, .closed = closed,
+                                            .consult = pass_request};
     int ends[2];
     if (!MDX_HAVE_PMIX)
         return mdx_fail(MODEX_UNSUPPORTED, "this modex was built without PMIx's headers");
