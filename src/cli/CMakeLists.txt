@@ -9,6 +9,11 @@ target_link_libraries(modex_program PRIVATE modex_core)
 # "modex run" as one word.
 add_custom_command(TARGET modex_program POST_BUILD VERBATIM COMMAND
     ${CMAKE_COMMAND} -E create_symlink modex $<TARGET_FILE_DIR:modex_program>/modex-run)
+set(launchers ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/modex/bin)
+add_custom_command(TARGET modex_program POST_BUILD VERBATIM
+    COMMAND ${CMAKE_COMMAND} -E make_directory ${launchers}
+    COMMAND ${CMAKE_COMMAND} -E create_symlink ../../../bin/modex ${launchers}/mpiexec
+    COMMAND ${CMAKE_COMMAND} -E create_symlink ../../../bin/modex ${launchers}/mpirun)
 add_subdirectory(bench)
 add_subdirectory(conform)
 add_subdirectory(doctor)

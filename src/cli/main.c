@@ -15,7 +15,7 @@ static const struct command {
     int (*main)(int argc, char **argv);
     const char *summary; /* NULL for those that the help leaves out */
 } commands[] = {
-    {"run", mdx_run_main, "start ranks on this host: modex run -n 4 ./a.out"},
+    {"run", mdx_run_main, "start a job here or in a Slurm allocation: modex run -n 4 ./a.out"},
     {"exec", mdx_exec_main, "run any MPI under any launcher: srun modex exec ./a.out"},
     {"doctor", mdx_doctor_main, "show what a job would find here: srun modex doctor ./a.out"},
     {"conform", mdx_conform_main, "check a launcher's PMI-1, PMI-2 and PMIx service"},
@@ -46,8 +46,10 @@ static void print_help(FILE *out)
 
 int main(int argc, char **argv)
 {
-    if (argc > 0 && strcmp(basename(argv[0]), "modex-run") == 0)
-        return mdx_run_main(argc, argv);
+    static const char *const names_of_run[] = {"modex-run", "mpiexec", "mpirun"};
+    for (size_t i = 0; argc > 0 && i < MDX_COUNT(names_of_run); i++)
+        if (strcmp(basename(argv[0]), names_of_run[i]) == 0)
+            return mdx_run_main(argc, argv);
     if (argc < 2) {
         print_help(stderr);
         return MDX_EXIT_USAGE;
