@@ -21,3 +21,4 @@ add_custom_command(TARGET modex_program POST_BUILD VERBATIM
 add_subdirectory(bench)
 add_subdirectory(conform)
 add_subdirectory(doctor)
+add_subdirectory(status)

@@ -7,6 +7,7 @@ enum { MDX_EXIT_USAGE = 2 };
 
 int mdx_run_main(int argc, char **argv);
 int mdx_exec_main(int argc, char **argv);
+int mdx_status_main(int argc, char **argv);
 int mdx_doctor_main(int argc, char **argv);
 int mdx_bench_main(int argc, char **argv);
 int mdx_conform_main(int argc, char **argv);

@@ -17,6 +17,7 @@ static const struct command {
 } commands[] = {
     {"run", mdx_run_main, "start a job here or in a Slurm allocation: modex run -n 4 ./a.out"},
     {"exec", mdx_exec_main, "run any MPI under any launcher: srun modex exec ./a.out"},
+    {"status", mdx_status_main, "show your jobs on this host, and who they wait for"},
     {"doctor", mdx_doctor_main, "show what a job would find here: srun modex doctor ./a.out"},
     {"conform", mdx_conform_main, "check a launcher's PMI-1, PMI-2 and PMIx service"},
     {"bench", mdx_bench_main, "time the exchange under a launcher, or simulate a large job"},

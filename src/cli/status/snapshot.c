@@ -1,0 +1,152 @@
+#include "cli/status/snapshot.h"
+
+#include "base/error.h"
+#include "format/frame.h"
+
+#include <stdlib.h>
+
+modex_status_t mdx_snapshot_add(struct mdx_snapshot *snapshot, struct mdx_span bytes)
+{
+    struct mdx_host_report report;
+    if (!snapshot->hosts) {
+        snapshot->host_count = snapshot->layout.size ? snapshot->layout.host_count : 1;
+        snapshot->hosts = calloc((size_t)snapshot->host_count, sizeof *snapshot->hosts);
+    }
+    if (!snapshot->hosts)
+        return mdx_no_memory();
+    if (!mdx_host_report_read(bytes, &report) || report.host >= (uint32_t)snapshot->host_count ||
+        snapshot->hosts[report.host].bytes.size > 0)
+        return mdx_fail(MODEX_CORRUPT, "a hub's report is damaged");
+    struct mdx_seen_host *host = &snapshot->hosts[report.host];
+    mdx_write(&host->bytes, bytes);
+    if (!mdx_host_report_read(mdx_buffer_span(&host->bytes), &host->report))
+        return mdx_no_memory();
+    if (snapshot->reported++ == 0)
+        snapshot->own = &host->report;
+    return MODEX_OK;
+}
+
+bool mdx_snapshot_expects_more(const struct mdx_snapshot *snapshot)
+{
+    return !snapshot->own ||
+           (snapshot->own->transport == MDX_LINKS && snapshot->reported < snapshot->host_count);
+}
+
+struct mdx_span mdx_snapshot_host_name(const struct mdx_snapshot *snapshot, int host)
+{
+    const char *name = snapshot->layout.size ? mdx_layout_host_name(&snapshot->layout, host) : NULL;
+    return name ? mdx_text(name) : host == 0 ? snapshot->hosts[0].report.name : mdx_text("?");
+}
+
+static uint64_t key_of(uint32_t job, uint32_t rank)
+{
+    return (uint64_t)job << 32 | rank;
+}
+
+static int compare_with_key(const void *key, const void *element)
+{
+    const struct mdx_fact *fact = &((const struct mdx_seen_rank *)element)->fact;
+    uint64_t left = *(const uint64_t *)key;
+    uint64_t right = key_of(fact->rank.job, fact->rank.rank);
+    return (left > right) - (left < right);
+}
+
+static int compare_ranks(const void *left, const void *right)
+{
+    const struct mdx_fact *fact = &((const struct mdx_seen_rank *)left)->fact;
+    return compare_with_key(&(uint64_t){key_of(fact->rank.job, fact->rank.rank)}, right);
+}
+
+static modex_status_t list_ranks(struct mdx_snapshot *snapshot)
+{
+    struct mdx_buffer list = {0};
+    for (int host = 0; host < snapshot->host_count; host++) {
+        struct mdx_seen_rank seen = {.host = host};
+        for (struct mdx_span facts = snapshot->hosts[host].report.facts;
+             mdx_fact_read(&facts, &seen.fact);)
+            if (seen.fact.type == MDX_FACT_RANK)
+                mdx_write(&list, mdx_span(&seen, sizeof seen));
+    }
+    for (int rank = 0; rank < snapshot->layout.size; rank++) {
+        struct mdx_seen_rank seen = {
+            {MDX_FACT_RANK, .rank = {.rank = (uint32_t)rank, .activity = MDX_ACTIVITY_UNKNOWN}},
+            mdx_layout_host_of(&snapshot->layout, rank)};
+        if (seen.host >= 0 && snapshot->hosts[seen.host].bytes.size == 0)
+            mdx_write(&list, mdx_span(&seen, sizeof seen));
+    }
+    snapshot->ranks = (void *)list.data;
+    snapshot->rank_count = list.size / sizeof *snapshot->ranks;
+    if (snapshot->rank_count > 0)
+        qsort(snapshot->ranks, snapshot->rank_count, sizeof *snapshot->ranks, compare_ranks);
+    return mdx_buffer_status(&list);
+}
+
+/* NULL without memory. */
+static struct mdx_seen_round *find_round(struct mdx_snapshot *snapshot, const struct mdx_fact *fact,
+                                         int host)
+{
+    for (size_t i = 0; i < snapshot->round_count; i++) {
+        struct mdx_fact *known = &snapshot->rounds[i].fact;
+        if (known->round.sequence != fact->round.sequence ||
+            memcmp(known->round.group, fact->round.group, sizeof known->round.group) != 0)
+            continue;
+        known->round.waited_ms = (uint32_t)mdx_max(known->round.waited_ms, fact->round.waited_ms);
+        return &snapshot->rounds[i];
+    }
+    struct mdx_seen_round *rounds =
+        reallocarray(snapshot->rounds, snapshot->round_count + 1, sizeof *rounds);
+    if (!rounds)
+        return NULL;
+    snapshot->rounds = rounds;
+    struct mdx_seen_round *round = &rounds[snapshot->round_count++];
+    *round = (struct mdx_seen_round){*fact, host, calloc(snapshot->rank_count + 1, 1)};
+    return round->presence ? round : NULL;
+}
+
+/* A spawned rank is not known unless its host has reported. */
+static void mark(const struct mdx_snapshot *snapshot, struct mdx_seen_round *round,
+                 const struct mdx_fact *run, enum mdx_presence presence)
+{
+    for (uint32_t i = 0; i < run->ranks.count && snapshot->rank_count > 0; i++) {
+        uint64_t key = key_of(run->ranks.job, run->ranks.first + i * run->ranks.step);
+        const struct mdx_seen_rank *rank =
+            bsearch(&key, snapshot->ranks, snapshot->rank_count, sizeof *rank, compare_with_key);
+        if (rank && round->presence[rank - snapshot->ranks] < presence)
+            round->presence[rank - snapshot->ranks] = (uint8_t)presence;
+    }
+}
+
+static modex_status_t take_rounds(struct mdx_snapshot *snapshot, int host)
+{
+    struct mdx_seen_round *round = NULL;
+    struct mdx_fact fact;
+    for (struct mdx_span facts = snapshot->hosts[host].report.facts;
+         mdx_fact_read(&facts, &fact);) {
+        if (fact.type == MDX_FACT_ROUND && !(round = find_round(snapshot, &fact, host)))
+            return mdx_no_memory();
+        if (round && fact.type == MDX_FACT_MEMBERS && round->first_host == host)
+            mark(snapshot, round, &fact, MDX_MISSING);
+        if (round && fact.type == MDX_FACT_ARRIVED)
+            mark(snapshot, round, &fact, MDX_PRESENT);
+    }
+    return MODEX_OK;
+}
+
+modex_status_t mdx_snapshot_finish(struct mdx_snapshot *snapshot)
+{
+    modex_status_t status = list_ranks(snapshot);
+    for (int host = 0; status == MODEX_OK && host < snapshot->host_count; host++)
+        status = take_rounds(snapshot, host);
+    return status;
+}
+
+void mdx_snapshot_free(struct mdx_snapshot *snapshot)
+{
+    for (int host = 0; snapshot->hosts && host < snapshot->host_count; host++)
+        mdx_buffer_free(&snapshot->hosts[host].bytes);
+    for (size_t i = 0; i < snapshot->round_count; i++)
+        free(snapshot->rounds[i].presence);
+    free(snapshot->hosts);
+    free(snapshot->ranks);
+    free(snapshot->rounds);
+}
