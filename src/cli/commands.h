@@ -12,6 +12,7 @@ int mdx_doctor_main(int argc, char **argv);
 int mdx_bench_main(int argc, char **argv);
 int mdx_conform_main(int argc, char **argv);
 int mdx_conform_probe_main(int argc, char **argv);
+int mdx_slurm_task_main(int argc, char **argv);
 int mdx_version_main(int argc, char **argv);
 
 #endif

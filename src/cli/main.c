@@ -2,6 +2,7 @@
 
 #include "base/attributes.h"
 #include "base/log.h"
+#include "cli/slurm/plugin.h"
 #include "door/pmix.h"
 #include "door/topology.h"
 
@@ -25,6 +26,7 @@ static const struct command {
     {MDX_TOPOLOGY_COMMAND, mdx_topology_main, NULL},
 #if MDX_HAVE_PMIX
     {MDX_PMIX_HELPER_COMMAND, mdx_pmix_helper_main, NULL},
+    {MDX_SLURM_TASK_COMMAND, mdx_slurm_task_main, NULL},
 #endif
     {"--version", mdx_version_main, NULL},
 };
