@@ -77,7 +77,7 @@ bool mdx_slurm_step_is_inherited(void)
     const char *step = mdx_variable("SLURM_STEP_ID");
     pid_t task = mdx_variable_number("SLURM_TASK_PID");
     if (task < 1 || mdx_variable_number("SLURM_PROCID") != 0 ||
-        mdx_variable_number("SLURM_STEP_NUM_TASKS") < 2)
+        mdx_variable_number("SLURM_STEP_NUM_TASKS") < 1)
         return false;
     struct mdx_buffer text = {0};
     bool is = mdx_process_read(mdx_process_parent(task, &text), "cmdline", &text)
