@@ -110,7 +110,7 @@ static void mapped(void *context, struct mdx_span node_map)
         open_lone_core(&scene.lone, node_map, scene.config.size, scene.config.hub_rank);
     scene.serves = status == MODEX_OK;
     if (scene.serves)
-        status = mdx_overlay_serve(scene.overlay, (const void *)scene.lone.node_map.hosts.data);
+        status = mdx_overlay_serve(scene.overlay, (void *)scene.lone.node_map.hosts.data);
     scene.endings++;
     scene.serves = status == MODEX_OK;
     if (!scene.serves)

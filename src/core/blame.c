@@ -65,13 +65,14 @@ static void word_host(struct mdx_fault *fault, const struct mdx_core *core, cons
     struct mdx_phrase ranks = name_ranks_of(&core->layout, fault->host);
     if (fault->kind == MDX_FAULT_HOST_SILENT)
         prepend(fault,
-                "host %s (%s) is down or cut off: it did not answer while it was needed for %g s "
+                "host %s (%s) is down or cut off: it did not answer%s for %g s "
                 "(MODEX_LINK_TIMEOUT)",
-                host, ranks.text, core->settings.link_timeout_ms / 1e3);
+                host, ranks.text, core->settings.survive ? "" : " while it was needed",
+                core->settings.link_timeout_ms / 1e3);
     else if (fault->kind == MDX_FAULT_HOST_LEFT)
         prepend(fault, "%s on %s ended, and that host's hub too, which other ranks still need",
                 ranks.text, host);
-    else if (mdx_is_supervised(core))
+    else if (mdx_is_supervised(core) || core->settings.survive)
         prepend(fault, "the hub of host %s (%s) has died", host, ranks.text);
     else
         prepend(fault, "rank %d on %s ended, and its host's hub with it", fault->rank, host);

@@ -24,6 +24,7 @@ void mdx_core_close(struct mdx_core *core)
     mdx_request_clear(core);
     mdx_store_clear(&core->store);
     mdx_groups_clear(core);
+    mdx_losses_clear(core);
 }
 
 /* The order counts: a departure explains more than the stall that it causes. */

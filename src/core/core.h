@@ -5,6 +5,7 @@
 
 #include "core/departure.h"
 #include "core/failure.h"
+#include "core/loss.h"
 #include "core/requests.h"
 #include "core/round.h"
 

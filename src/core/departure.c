@@ -3,6 +3,7 @@
 #include "base/limits.h"
 #include "core/blame.h"
 #include "core/failure.h"
+#include "core/loss.h"
 #include "core/round.h"
 
 #include <signal.h>
@@ -71,15 +72,19 @@ void mdx_rank_signalled(struct mdx_core *core, int process)
 
 void mdx_rank_abandon(struct mdx_core *core, int process, struct mdx_span reason)
 {
+    struct mdx_fault *fault = &core->abandoned.fault;
     if (core->abandoned.rank || !mdx_is_healthy(core))
         return;
-    core->abandoned.rank = mdx_local_rank(core, process);
-    core->abandoned.at = core->now;
-    struct mdx_fault *fault = &core->abandoned.fault;
     *fault = mdx_fault(MODEX_PEER_LOST, true, "%s", mdx_escape(reason).text);
     fault->kind = MDX_FAULT_RANK_LEFT;
     fault->earliest_us = fault->latest_us = core->now_us;
     mdx_fault_set_process(core, fault, process);
+    if (mdx_survives(core)) {
+        mdx_loss_report(core, mdx_local_rank(core, process), fault);
+        return;
+    }
+    core->abandoned.rank = mdx_local_rank(core, process);
+    core->abandoned.at = core->now;
 }
 
 void mdx_rank_abort(struct mdx_core *core, int process, int code, struct mdx_span message)
@@ -179,7 +184,8 @@ static const struct mdx_rank *first_awaited(struct mdx_core *core)
         for (int index = 0; index < round->group->layout.local_size; index++) {
             const struct mdx_rank *rank = round->group->local[index];
             bool awaited = here || (round->awaited_elsewhere && !round->places[index].present);
-            if (awaited && rank->state != MDX_RANK_RUNNING && left_before(rank, first) &&
+            if (awaited && rank->state != MDX_RANK_RUNNING && rank->standing == MDX_IN_JOB &&
+                left_before(rank, first) &&
                 (rank->state == MDX_RANK_ENDED || mdx_is_due(core, rank->since + MDX_HANG_UP_MS)))
                 first = rank;
         }
@@ -226,6 +232,8 @@ static bool may_be_missed(const struct mdx_core *core, const struct mdx_rank *ra
 /* Whether ending was wrong even though no round is seen to wait for the rank. */
 static bool ended_wrongly(struct mdx_core *core, const struct mdx_rank *rank, bool exiting)
 {
+    if (mdx_survives(core)) /* the survivors may be waiting for it anywhere */
+        return has_door_open(rank) || (has_failed(rank) && !has_finalized(core, rank));
     if (!mdx_is_supervised(core) && !rank->ending.known)
         return has_door_open(rank) || exiting;
     if (has_finalized(core, rank) || is_explained(core, rank))
@@ -264,7 +272,8 @@ static void give_notice(struct mdx_core *core)
     TAILQ_FOREACH (rank, &core->ranks, next) {
         if (rank->noticed)
             return;
-        if (!first && rank->state == MDX_RANK_ENDED && is_worth_a_notice(core, rank))
+        if (!first && rank->state == MDX_RANK_ENDED && rank->standing == MDX_IN_JOB &&
+            is_worth_a_notice(core, rank))
             first = rank;
     }
     if (!first)
@@ -314,7 +323,8 @@ static void check_subsets(struct mdx_core *core)
             const struct mdx_rank *rank = round->group->local[index];
             const struct mdx_round *finalize =
                 round->places[index].present ? NULL : last_finalize_of(core, rank);
-            if (!finalize || finalize->tag.handle < round->tag.handle)
+            if (!finalize || finalize->tag.handle < round->tag.handle ||
+                rank->standing != MDX_IN_JOB)
                 continue;
             struct mdx_fault fault = {MODEX_PEER_LOST, 1, false, MDX_FAULT_RANK_FINALIZING,
                                       .round = round->tag};
@@ -323,6 +333,26 @@ static void check_subsets(struct mdx_core *core)
             return;
         }
     }
+}
+
+bool mdx_departure_is_complete(const struct mdx_core *core)
+{
+    const struct mdx_rank *rank;
+    TAILQ_FOREACH (rank, &core->ranks, next)
+        if (rank->state != MDX_RANK_ENDED && !has_finalized(core, rank))
+            return false;
+    return true;
+}
+
+bool mdx_departure_has_begun(const struct mdx_core *core)
+{
+    const struct mdx_rank *rank;
+    TAILQ_FOREACH (rank, &core->ranks, next) {
+        bool is_leaving = rank->state == MDX_RANK_ENDED || (rank->joined && !has_door_open(rank));
+        if (rank->standing == MDX_IN_JOB ? !is_leaving : rank->standing != MDX_LOST)
+            return false;
+    }
+    return true;
 }
 
 bool mdx_departure_is_unclear(struct mdx_core *core)
@@ -350,14 +380,17 @@ void mdx_departure_progress(struct mdx_core *core)
     if (core->ended + core->hung_up == 0)
         return;
     const struct mdx_rank *awaited = mdx_is_healthy(core) ? first_awaited(core) : NULL;
-    const struct mdx_rank *rank;
+    struct mdx_rank *rank;
     bool exiting = someone_is_exiting(core);
     TAILQ_FOREACH (rank, &core->ranks, next) {
-        if (rank != awaited &&
-            (rank->state != MDX_RANK_ENDED || !ended_wrongly(core, rank, exiting)))
+        if (rank != awaited && (rank->state != MDX_RANK_ENDED || rank->standing != MDX_IN_JOB ||
+                                !ended_wrongly(core, rank, exiting)))
             continue;
         struct mdx_fault fault = blame(core, rank, rank == awaited);
-        mdx_failure_raise(core, &fault);
+        if (mdx_survives(core) && fault.kind != MDX_FAULT_RANK_SIGNALLED)
+            mdx_loss_report(core, rank, &fault);
+        else
+            mdx_failure_raise(core, &fault);
     }
     if (mdx_is_healthy(core))
         give_notice(core);

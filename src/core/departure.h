@@ -21,6 +21,11 @@ bool mdx_rank_has_mpi_open(const struct mdx_rank *rank);
 
 /* The fault that the first failed rank is, or else the first to end, should anyone wait for it. */
 struct mdx_fault mdx_departure_fault(const struct mdx_core *core);
+/* Whether every rank of this host has ended, or is through its last finalize. */
+bool mdx_departure_is_complete(const struct mdx_core *core);
+/* Whether those that are lost are known to be, and all others have ended or begun their last
+ * finalize. The host may then go without being missed. */
+bool mdx_departure_has_begun(const struct mdx_core *core);
 /* Whether a rank has closed its connection, and its exit status may be about to follow. */
 bool mdx_departure_is_unclear(struct mdx_core *core);
 void mdx_departure_progress(struct mdx_core *core);

@@ -1,6 +1,7 @@
 #include "core/placement.h"
 
 #include "base/text.h"
+#include "core/loss.h"
 
 /* PMIx numbers a host's ranks in 16 bits. */
 enum { RANKS_ON_HOST_MAX = UINT16_MAX };
@@ -45,6 +46,9 @@ static modex_status_t list_named(const struct mdx_core *core, struct mdx_span na
                             "\"%s\" is no host of this job, and modex starts processes only on "
                             "those, such as \"%s\"",
                             mdx_escape(name).text, mdx_core_host_name(core, parents_host));
+        if (mdx_host_is_lost(core, slots.host))
+            return mdx_fail(MODEX_PEER_LOST, "the job has lost its host \"%s\"",
+                            mdx_escape(name).text);
         mdx_write(list, mdx_span(&slots, sizeof slots));
     }
     return mdx_buffer_status(list);
@@ -54,9 +58,10 @@ static modex_status_t list_named(const struct mdx_core *core, struct mdx_span na
 static modex_status_t list_all(struct mdx_core *core, uint32_t size, struct mdx_buffer *list)
 {
     uint32_t hosts = (uint32_t)core->layout.host_count;
-    for (uint32_t i = 1; i <= mdx_min(size, hosts); i++) {
+    for (uint32_t i = 1; i <= hosts && list->size / sizeof(struct slots) < size; i++) {
         struct slots slots = {(int)((core->spawning.last_host + i) % hosts), 1};
-        mdx_write(list, mdx_span(&slots, sizeof slots));
+        if (!mdx_host_is_lost(core, slots.host))
+            mdx_write(list, mdx_span(&slots, sizeof slots));
     }
     core->spawning.last_host = (core->spawning.last_host + size) % hosts;
     return mdx_buffer_status(list);

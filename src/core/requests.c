@@ -1,6 +1,7 @@
 #include "core/requests.h"
 
 #include "base/limits.h"
+#include "core/loss.h"
 #include "core/round.h"
 #include "core/transport.h"
 
@@ -466,6 +467,8 @@ static const char *why_hopeless(const struct mdx_core *core, const struct mdx_re
         return NULL;
     if (!rank || rank->state == MDX_RANK_ENDED)
         return "has ended";
+    if (rank->standing == MDX_LOST)
+        return "is lost";
     return is_finalizing(core, request->process, request->scope) ? "is in modex_finalize" : NULL;
 }
 
@@ -582,7 +585,12 @@ static void visit(struct mdx_core *core, struct mdx_held_request *held, mdx_spaw
         end_hopeless_wait(core, held, hopeless);
         return;
     }
-    modex_status_t status = held->state == TO_FORWARD ? forward(core, held, spawn) : MODEX_OK;
+    modex_status_t status = MODEX_OK;
+    if (mdx_host_is_lost(core, held->answering_host))
+        status = mdx_fail(MODEX_PEER_LOST, "%s is lost, and its host with it",
+                          mdx_name_process(core, held->request.process).text);
+    else if (held->state == TO_FORWARD)
+        status = forward(core, held, spawn);
     if (status == MODEX_OK && awaits_ended_committer(core, held))
         cancel(core, held);
     if (status != MODEX_OK)

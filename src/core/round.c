@@ -1,6 +1,7 @@
 #include "core/round.h"
 
 #include "core/failure.h"
+#include "core/loss.h"
 #include "core/puts.h"
 
 #include <stdlib.h>
@@ -13,6 +14,16 @@ struct mdx_round *mdx_round_find(const struct mdx_core *core, const struct mdx_g
         if (round->group == group && round->sequence == sequence)
             return round;
     return NULL;
+}
+
+static void count_lost(const struct mdx_core *core, struct mdx_round *round)
+{
+    const struct mdx_group *group = round->group;
+    round->lost = mdx_group_count_lost(core, round->group);
+    round->excused = 0;
+    for (int index = 0; round->lost > 0 && index < group->layout.local_size; index++)
+        round->excused +=
+            group->local[index]->standing == MDX_LOST && !round->places[index].present;
 }
 
 struct mdx_round *mdx_round_open(struct mdx_core *core, struct mdx_group *group, uint32_t sequence)
@@ -28,6 +39,7 @@ struct mdx_round *mdx_round_open(struct mdx_core *core, struct mdx_group *group,
     round->group = group;
     round->sequence = sequence;
     round->stall.deadline = MDX_NEVER;
+    count_lost(core, round);
     TAILQ_INSERT_TAIL(&core->rounds, round, next);
     return round;
 }
@@ -71,9 +83,9 @@ static bool is_well_formed(const struct mdx_layout *layout, int member,
 {
     struct mdx_tag tag = arrival->tag;
     bool may_have_cards =
-        tag.kind == MDX_BROADCAST ? tag.root == (uint32_t)member : tag.kind != MDX_FINALIZE;
-    if (!mdx_kind_is_round(tag.kind) || tag.root >= (uint32_t)layout->size ||
-        (arrival->records.size > 0 && !may_have_cards))
+        tag.kind == MDX_BROADCAST ? tag.root == (uint32_t)member : tag.kind < MDX_FINALIZE;
+    if ((!mdx_kind_is_round(tag.kind) && tag.kind != MDX_SHRINK) ||
+        tag.root >= (uint32_t)layout->size || (arrival->records.size > 0 && !may_have_cards))
         return false;
     struct mdx_record record;
     for (size_t offset = 0; offset < arrival->records.size;)
@@ -115,6 +127,7 @@ static void enter(struct mdx_core *core, struct mdx_round *round, int index,
     if (round->arrived == 0) {
         round->tag = arrival->tag;
         round->opener = arrival->process;
+        round->goes_on = arrival->goes_on;
     } else if (!mdx_tag_equal(arrival->tag, round->tag)) {
         struct mdx_fault fault =
             mdx_mismatch_fault(core, arrival->process, arrival->tag, round->opener, round->tag);
@@ -128,9 +141,58 @@ static void enter(struct mdx_core *core, struct mdx_round *round, int index,
     }
     round->places[index] = (struct mdx_place){true, arrival->waiter};
     round->arrived++;
+    round->excused -= round->group->local[index]->standing == MDX_LOST;
     mdx_round_start_clock(round, core->now);
     if (arrival->timeout_ms > 0 && core->now + arrival->timeout_ms < round->stall.deadline)
         round->stall.deadline = core->now + arrival->timeout_ms;
+}
+
+static struct mdx_fault describe_loss(const struct mdx_core *core, struct mdx_group *group,
+                                      struct mdx_tag tag)
+{
+    int others = mdx_group_count_lost(core, group) - 1;
+    int member = 0;
+    while (member + 1 < group->layout.size && !mdx_is_lost(core, mdx_group_process(group, member)))
+        member++;
+    struct mdx_phrase who = mdx_name_process(core, mdx_group_process(group, member));
+    return others > 0 ? mdx_fault(MODEX_PEER_LOST, false, "%s needs %s and %d more, which are lost",
+                                  mdx_tag_name(tag).text, who.text, others)
+                      : mdx_fault(MODEX_PEER_LOST, false, "%s needs %s, which is lost",
+                                  mdx_tag_name(tag).text, who.text);
+}
+
+/* A PMIx server arrives for all of its host's members, the lost ones too. */
+static bool may_go_on(const struct mdx_group *group, int index, const struct mdx_arrival *arrival)
+{
+    return arrival->goes_on && mdx_group_survives_here(group) &&
+           (arrival->tag.door != MDX_DOOR_NATIVE || group->local[index]->standing != MDX_LOST);
+}
+
+/* It uses up no sequence, so a round that was begun behind it takes its place. */
+static void fail_round(struct mdx_core *core, struct mdx_round *round)
+{
+    struct mdx_fault why = describe_loss(core, round->group, round->tag);
+    for (int index = 0; index < round->group->layout.local_size; index++)
+        if (round->places[index].waiter.client)
+            core->actions.fail_round(core->actions.context, round->places[index].waiter, why.text);
+    struct mdx_round *other;
+    TAILQ_FOREACH (other, &core->rounds, next)
+        if (other->group == round->group && (int32_t)(other->sequence - round->sequence) > 0)
+            other->sequence--;
+    mdx_round_free(core, round);
+}
+
+void mdx_round_take_losses(struct mdx_core *core)
+{
+    for (struct mdx_round *round = TAILQ_FIRST(&core->rounds), *later; round; round = later) {
+        later = TAILQ_NEXT(round, next);
+        if (round->lost == mdx_group_count_lost(core, round->group))
+            continue;
+        count_lost(core, round);
+        round->state = MDX_ROUND_FILLING; /* what it has contributed is void */
+        if ((round->arrived > 0 && !round->goes_on) || !mdx_group_survives_here(round->group))
+            fail_round(core, round);
+    }
 }
 
 modex_status_t mdx_round_arrive(struct mdx_core *core, struct mdx_group *group,
@@ -142,6 +204,12 @@ modex_status_t mdx_round_arrive(struct mdx_core *core, struct mdx_group *group,
     if (index < 0 ||
         !is_well_formed(&group->layout, mdx_layout_local_rank(&group->layout, index), arrival))
         return mdx_fail(MODEX_CORRUPT, "rank %d sent a malformed round", arrival->process);
+    if (mdx_group_count_lost(core, group) > 0 && !may_go_on(group, index, arrival)) {
+        if (arrival->waiter.client)
+            core->actions.fail_round(core->actions.context, arrival->waiter,
+                                     describe_loss(core, group, arrival->tag).text);
+        return MODEX_OK;
+    }
     /* A rank may begin a round and then call MPI_Init, whose barrier is the next one. */
     struct mdx_round *round = mdx_round_open(core, group, group->completed);
     for (; round && round->places[index].present;
@@ -181,8 +249,8 @@ void mdx_round_complete(struct mdx_core *core, struct mdx_round *round,
         mdx_store_drop(&core->store, mdx_round_scope(group, tag));
         group->finalized++;
     }
-    /* The other doors name the members with each round. */
-    bool unused = tag.kind == MDX_FINALIZE || tag.door != MDX_DOOR_NATIVE;
+    /* A shrink and the other doors name the members with each round. */
+    bool unused = tag.kind >= MDX_FINALIZE || tag.door != MDX_DOOR_NATIVE;
     if (unused && mdx_group_is_subset(group) && !has_next)
         mdx_group_rest(group);
 }

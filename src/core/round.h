@@ -11,6 +11,7 @@ struct mdx_arrival {
     struct mdx_span records; /* they bear the process's number in the group */
     uint32_t timeout_ms;     /* 0 for no limit */
     struct mdx_waiter waiter;
+    bool goes_on; /* without lost members; otherwise the round fails once there is one */
 };
 
 /* A failure is the caller's own and changes nothing. What fails the round is raised as a fault. */
@@ -26,6 +27,8 @@ void mdx_round_start_clock(struct mdx_round *round, int64_t since);
 void mdx_round_complete(struct mdx_core *core, struct mdx_round *round,
                         const struct mdx_bundle *bundles, size_t count);
 void mdx_round_free(struct mdx_core *core, struct mdx_round *round);
+/* Fails the rounds that need a member which has just been lost, and lets the others go on. */
+void mdx_round_take_losses(struct mdx_core *core);
 /* Hands each round that is full to the transport. */
 void mdx_round_progress(struct mdx_core *core);
 /* The notes and published cards that a round's handle has. */
@@ -33,7 +36,7 @@ struct mdx_scope_id mdx_round_scope(const struct mdx_group *group, struct mdx_ta
 
 static inline bool mdx_round_is_full(const struct mdx_round *round)
 {
-    return round->arrived == round->group->layout.local_size;
+    return round->arrived > 0 && round->arrived + round->excused == round->group->layout.local_size;
 }
 
 /* Whether a rank of this host that has not ended is in it. */

@@ -75,18 +75,22 @@ modex_status_t mdx_spawn_ask(struct mdx_core *core, uint32_t ticket, const struc
     return status;
 }
 
-/* Also counts the hosts that have ranks. */
-static modex_status_t check_hosts(const struct mdx_core *core, struct mdx_span hosts, int *count)
+static modex_status_t mark_busy_hosts(const struct mdx_core *core, struct mdx_span hosts,
+                                      struct mdx_spawned *spawned)
 {
-    bool *used = calloc((size_t)core->layout.host_count, sizeof *used);
-    modex_status_t status = used ? MODEX_OK : mdx_no_memory();
-    for (uint32_t host; status == MODEX_OK && mdx_read32(&hosts, &host);)
+    for (uint32_t host; mdx_read32(&hosts, &host);) {
         if (host >= (uint32_t)core->layout.host_count)
-            status = mdx_fail(MODEX_CORRUPT, "it puts a rank on no host");
-        else if (!used[host])
-            *count += used[host] = true;
-    free(used);
-    return status;
+            return mdx_fail(MODEX_CORRUPT, "it puts a rank on no host");
+        spawned->hosts_busy += !spawned->is_busy[host];
+        spawned->is_busy[host] = true;
+    }
+    return MODEX_OK;
+}
+
+static void mark_idle(struct mdx_spawned *spawned, int host)
+{
+    spawned->hosts_busy -= spawned->is_busy[host];
+    spawned->is_busy[host] = false;
 }
 
 static modex_status_t read_job(const struct mdx_core *core, struct mdx_span in,
@@ -105,18 +109,20 @@ static modex_status_t read_job(const struct mdx_core *core, struct mdx_span in,
         return mdx_fail(MODEX_CORRUPT, "it is not the next job");
     spawned->parent = (int)parent;
     spawned->ancestor = (int)ancestor;
-    return check_hosts(core, *hosts, &spawned->hosts_busy);
+    return mark_busy_hosts(core, *hosts, spawned);
 }
 
 static modex_status_t add_job(struct mdx_core *core, const struct mdx_message *message)
 {
     struct mdx_span hosts;
-    struct mdx_spawned *spawned = calloc(1, sizeof *spawned + message->body.size);
+    struct mdx_spawned *spawned =
+        calloc(1, sizeof *spawned + message->body.size + (size_t)core->layout.host_count);
     if (!spawned)
         return mdx_no_memory();
     if (message->body.size > 0)
         memcpy(spawned->bytes, message->body.data, message->body.size);
     spawned->number = message->job.number;
+    spawned->is_busy = (bool *)spawned->bytes + message->body.size;
     int first = core->layout.size + core->spawning.processes;
     modex_status_t status =
         read_job(core, mdx_span(spawned->bytes, message->body.size), spawned, &hosts);
@@ -177,7 +183,7 @@ modex_status_t mdx_spawn_receive(struct mdx_core *core, const struct mdx_message
     if (message->type == MDX_MSG_JOB_READY) {
         take_readiness(job->spawned, message);
     } else if (message->type == MDX_MSG_JOB_ENDED) {
-        job->spawned->hosts_busy--;
+        mark_idle(job->spawned, (int)message->from);
     } else if (message->type == MDX_MSG_JOB_OVER) {
         if (job->spawned->state < MDX_SPAWNED_RUNNING)
             cancel_ranks(core, job);
@@ -190,6 +196,22 @@ modex_status_t mdx_spawn_receive(struct mdx_core *core, const struct mdx_message
         start(core, job);
     }
     return MODEX_OK;
+}
+
+void mdx_spawn_lose_host(struct mdx_core *core, int host)
+{
+    const struct mdx_job *job;
+    TAILQ_FOREACH (job, &core->jobs, next) {
+        struct mdx_spawned *spawned = job->spawned;
+        if (!is_root(core) || !spawned || !spawned->is_busy[host])
+            continue;
+        mark_idle(spawned, host);
+        if (spawned->state >= MDX_SPAWNED_RUNNING)
+            continue;
+        spawned->hosts_unready = 0;
+        spawned->refusal = mdx_fault(MODEX_PEER_LOST, false, "host %s was lost during the spawn",
+                                     mdx_core_host_name(core, host));
+    }
 }
 
 static void check(struct mdx_core *core, struct mdx_job *job)
@@ -249,14 +271,14 @@ static void advance(struct mdx_core *core, struct mdx_job *job)
             cancel_ranks(core, job); /* host 0 may be what has failed */
             core->changed = true;
         }
-        if (is_root(core) && spawned->hosts_unready == 0)
+        if (is_root(core) && spawned->hosts_unready <= 0)
             decide(core, job);
         break;
     case MDX_SPAWNED_RUNNING:
         watch(core, job);
         break;
-    case MDX_SPAWNED_OVER:
-        if (mdx_is_healthy(core) && job->ended == job->local_size &&
+    case MDX_SPAWNED_OVER: /* survivors may go on naming its lost processes in their rounds */
+        if (mdx_is_healthy(core) && !job->has_losses && job->ended == job->local_size &&
             mdx_is_due(core, spawned->since + MDX_JOB_LINGER_MS) && mdx_job_rest(core, job))
             set_state(core, job, MDX_SPAWNED_RESTING);
         break;

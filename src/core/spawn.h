@@ -11,6 +11,8 @@ MDX_MUST_USE modex_status_t mdx_spawn_ask(struct mdx_core *core, uint32_t ticket
 /* The messages from MDX_MSG_JOB to MDX_MSG_JOB_OVER. */
 MDX_MUST_USE modex_status_t mdx_spawn_receive(struct mdx_core *core,
                                               const struct mdx_message *message);
+/* The host will say no more of any job. */
+void mdx_spawn_lose_host(struct mdx_core *core, int host);
 /* After the transport's, which lets go of the groups that this has put to rest. */
 void mdx_spawn_progress(struct mdx_core *core);
 

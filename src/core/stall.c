@@ -34,7 +34,8 @@ void mdx_stall_find_missing(const struct mdx_core *core, const struct mdx_group 
         bool unknown = rank->joined && !report->tag.kind && !(round && round->awaited_elsewhere);
         struct mdx_missing member = {
             core->layout.here, rank->joined ? MDX_CONNECTED : MDX_NEVER_CONNECTED, rank->process};
-        if ((empty || !round->places[index].present) && !waits_unseen && !unknown)
+        if ((empty || !round->places[index].present) && !waits_unseen && !unknown &&
+            rank->standing == MDX_IN_JOB)
             mdx_write(missing, mdx_span(&member, sizeof member));
     }
 }
@@ -185,7 +186,8 @@ static bool is_deserted(const struct mdx_core *core, const struct mdx_round *rou
 {
     bool deserted = false;
     for (int index = 0; core->ended > 0 && index < round->group->layout.local_size; index++)
-        deserted |= round->group->local[index]->state == MDX_RANK_ENDED;
+        deserted |= round->group->local[index]->state == MDX_RANK_ENDED &&
+                    round->group->local[index]->standing != MDX_LOST;
     return deserted;
 }
 

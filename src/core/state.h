@@ -32,6 +32,16 @@ enum mdx_rank_state {
     MDX_RANK_ENDED,
 };
 
+/* Of a rank in a job that survives losses. */
+enum mdx_standing { MDX_IN_JOB, MDX_LOSS_REPORTED, MDX_LOST };
+
+/* A process that the job goes on without. */
+struct mdx_loss {
+    int process;
+    enum mdx_fault_kind kind;
+    struct mdx_ending_of_rank ending; /* not known where its host is lost */
+};
+
 /* A process of this host. */
 struct mdx_rank {
     TAILQ_ENTRY(mdx_rank) next;
@@ -39,6 +49,7 @@ struct mdx_rank {
     int process;
     int pid; /* as its supervisor has told; else 0 */
     enum mdx_rank_state state;
+    enum mdx_standing standing;
     int64_t since;             /* of the state */
     int64_t since_us;          /* when it hung up, or else when it ended */
     bool joined;               /* has ever come through a door */
@@ -68,10 +79,11 @@ struct mdx_spawned {
     /* On host 0: */
     uint32_t ticket;
     int hosts_unready, hosts_busy;
+    bool *is_busy; /* by host */
     struct mdx_fault refusal;
 
     struct mdx_spawn request;
-    uint32_t bytes[]; /* which the request and the job's hosts lie in */
+    uint32_t bytes[]; /* which the request, the job's hosts and `is_busy` lie in */
 };
 
 struct mdx_job {
@@ -84,6 +96,7 @@ struct mdx_job {
     char id[MDX_JOB_ID_LENGTH + 1];
     struct mdx_spawned *spawned; /* NULL for the first job */
     int unseen_waiters; /* ranks that may be waiting outside a round: in PMIx, or for a note */
+    bool has_losses;
 };
 
 struct mdx_group {
@@ -91,6 +104,9 @@ struct mdx_group {
     uint32_t completed; /* rounds; also the sequence of the next one */
     uint32_t finalized; /* of those: tells a subset from earlier ones with its members */
     int newest;         /* its highest process */
+    /* See loss.h; they are counted on demand. */
+    size_t losses_counted;
+    int lost, surviving_hosts;
     /* Between a finalize and the next use, only the counts above are kept. */
     struct mdx_layout layout; /* in the group's own numbers for members and hosts */
     struct mdx_buffer layout_bytes;
@@ -126,8 +142,10 @@ struct mdx_round {
     } stall;
 
     int arrived;
+    int lost, excused; /* members, and those of this host among them that have not arrived */
     /* Once a member has arrived: */
     struct mdx_tag tag;
+    bool goes_on;
     int opener;                /* a process */
     struct mdx_records shared; /* for the other hosts */
     struct mdx_records kept;   /* what never leaves this one */
@@ -188,6 +206,9 @@ struct mdx_actions {
     modex_status_t (*check_job)(void *context, const struct mdx_job *);
     void (*start_job)(void *context, const struct mdx_job *);
     void (*forget_job)(void *context, const struct mdx_job *);
+    /* These two only where the job survives losses. */
+    void (*lose)(void *context, const struct mdx_loss *);
+    void (*fail_round)(void *context, struct mdx_waiter, const char *why);
 };
 
 /* How bundles and faults get to other hosts. Every function but `free` is called by the core, with
@@ -210,6 +231,8 @@ struct mdx_transport_ops {
     void (*free)(void *);
     /* For mdx_spawn_receive: from host 0 to every other, or from another to host 0. */
     void (*post)(void *, struct mdx_message);
+    /* A process of this host has gone. It ends in mdx_loss_take_process, on every host. */
+    void (*lose)(void *, int process, const struct mdx_fault *);
 };
 
 struct mdx_transport {
@@ -242,6 +265,10 @@ struct mdx_core {
         int processes;
     } spawning; /* so far */
 
+    struct {
+        struct mdx_buffer list;           /* struct mdx_loss */
+        struct mdx_dict processes, hosts; /* sets of ints */
+    } losses;
     struct mdx_failure failure;
     struct {
         struct mdx_rank *rank; /* NULL as a rule */
@@ -264,6 +291,12 @@ static inline bool mdx_is_due(struct mdx_core *core, int64_t time)
 static inline bool mdx_is_healthy(const struct mdx_core *core)
 {
     return core->failure.state == MDX_HEALTHY;
+}
+
+/* Whether the job would now go on without a rank. Once it has failed, it ends as any other does. */
+static inline bool mdx_survives(const struct mdx_core *core)
+{
+    return core->settings.survive && mdx_is_healthy(core);
 }
 
 static inline bool mdx_is_supervised(const struct mdx_core *core)

@@ -432,7 +432,7 @@ static void release(void *launcher)
 modex_status_t mdx_launcher_open(struct mdx_core *core, struct mdx_proxies proxies)
 {
     static const struct mdx_transport_ops ops = {
-        MDX_THROUGH_LAUNCHER, contribute, watch, report, forward, NULL, progress, release, NULL};
+        MDX_THROUGH_LAUNCHER, contribute, watch, report, forward, NULL, progress, .free = release};
     struct launcher *launcher = malloc(sizeof *launcher);
     if (!launcher)
         return mdx_no_memory();

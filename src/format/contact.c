@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/settings.h"
 
+enum { SUPERVISED = 1, SURVIVES = 2 };
+
 static const char magic[] = "MXI\002";
 
 void mdx_endpoints_write(struct mdx_buffer *out, const struct mdx_endpoints *endpoints)
@@ -31,7 +33,8 @@ void mdx_contact_write(struct mdx_buffer *out, const struct mdx_contact *contact
 {
     mdx_write(out, mdx_text(magic));
     mdx_write32(out, (uint32_t)contact->size);
-    mdx_write32(out, (uint32_t)contact->master_port << 16 | contact->supervised);
+    mdx_write32(out, (uint32_t)contact->master_port << 16 | (contact->survives ? SURVIVES : 0) |
+                         (contact->supervised ? SUPERVISED : 0));
     mdx_write(out, mdx_span(&contact->identity, sizeof contact->identity));
     mdx_endpoints_write(out, &contact->root);
 }
@@ -49,7 +52,8 @@ modex_status_t mdx_contact_read(struct mdx_span in, struct mdx_contact *contact)
         !mdx_identity_read(identity, &contact->identity) || !mdx_endpoints_read(in, &contact->root))
         return mdx_fail(MODEX_CORRUPT, "rank 0's contact info is malformed");
     contact->size = (int)size;
-    contact->supervised = (uint16_t)modes != 0;
+    contact->supervised = modes & SUPERVISED;
+    contact->survives = modes & SURVIVES;
     contact->master_port = (uint16_t)(modes >> 16);
     return MODEX_OK;
 }

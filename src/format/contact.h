@@ -25,6 +25,7 @@ struct mdx_contact {
     struct mdx_identity identity;
     int size;
     bool supervised;           /* rank 0 is under `modex exec` */
+    bool survives;             /* losses */
     uint16_t master_port;      /* for --torch, on rank 0's host; 0 for none */
     struct mdx_endpoints root; /* none where the job is to use the launcher */
 };

@@ -30,6 +30,12 @@ enum mdx_frame_type {
     MDX_ARRIVE_BY_FILE = 13, /* as MDX_ARRIVE, with the records in a sealed descriptor */
     MDX_EXITING = 14,        /* with a handle open. Gets a result once all ranks have ended */
 
+    /* Where the job survives losses. */
+    MDX_ROUND_FAILED = 100, /* in place of a result: it needs a lost rank. body: a sentence */
+    MDX_WATCH = 101,        /* a watcher's first. body: ranks of its job, or none for all */
+    MDX_NEWS = 102,         /* from the hub: one of those is lost, and has not been listed */
+    MDX_LIST_LOST = 103,    /* gets an answer: their places among those, in the order of loss */
+
     /* The board. */
     MDX_BULLETIN = 40, /* from the hub, with the bulletin's socket */
     MDX_SLOT = 41,     /* from the hub, with the board's memory */
@@ -80,6 +86,7 @@ enum mdx_role {
     MDX_ROLE_WRAPPER = 7,    /* `modex exec`, the parent of a rank and its launcher proxy */
     MDX_ROLE_SUBSET = 8,     /* one more connection of a rank, for one subset */
     MDX_ROLE_SPAWN = 9,      /* one more connection of a rank, for MDX_SPAWN_JOB */
+    MDX_ROLE_WATCHER = 10,   /* one more connection of a rank, for the losses of one handle */
 };
 
 enum mdx_transport_kind { MDX_NO_TRANSPORT = 1, MDX_LINKS = 2, MDX_THROUGH_LAUNCHER = 3 };
@@ -105,12 +112,14 @@ struct mdx_frame {
         struct {
             uint32_t appnum, transport;
             uint32_t needs_barriers; /* the client takes part in the launcher's barriers */
+            uint32_t survives;
         } welcome;
         struct {
             uint32_t kind, handle, root, timeout_ms, last_handle;
         } arrive;
         struct {
             uint32_t has_table;
+            uint32_t lost, sequence; /* for a shrink: its lost members, and which one it is */
         } result;
         struct {
             uint32_t status, reach;

@@ -34,6 +34,8 @@ enum mdx_message_type {
     MDX_MSG_END = 25,     /* downwards: so have all */
     MDX_MSG_DEATH =
         26, /* of one of the sender's ranks. body: the fault, should the sender die too */
+    MDX_MSG_NUMBERED = 27, /* body: labels, and a message on its way to or from the root */
+    MDX_MSG_REJOIN = 28,   /* the first on a new link to the root: the sender has lost its parent */
     MDX_MSG_ASK_STATUS = 30, /* to all, for `modex status` */
     MDX_MSG_STATUS = 31,     /* towards the host that has asked. body: a host's report */
 
@@ -54,7 +56,17 @@ enum mdx_message_type {
     MDX_MSG_JOB_START = 50, /* to all */
     MDX_MSG_JOB_ENDED = 51, /* for the root: the sender's ranks of it have */
     MDX_MSG_JOB_OVER = 52,  /* to all: it has ended, or will not start */
+
+    /* Only within an MDX_MSG_NUMBERED. */
+    MDX_MSG_LOST = 56,         /* for the root. body: a fault */
+    MDX_MSG_LOSS = 57,         /* to all, with the same */
+    MDX_MSG_MOVED = 58,        /* to all: a host is the root's child from now on */
+    MDX_MSG_CONTRIBUTION = 59, /* for the root. body: a tag, and a bundle */
+    MDX_MSG_RESULT = 60,       /* to those that have contributed. body: the tag, and all bundles */
 };
+
+/* As the process of a loss: all on the fault's host. */
+#define MDX_WHOLE_HOST UINT32_MAX
 
 /* As `to`: the receiver and every host below it. */
 #define MDX_ALL_HOSTS UINT32_MAX
@@ -109,6 +121,23 @@ struct mdx_message {
         struct {
             uint32_t asker, ticket; /* a host, and its client's number */
         } status;
+        struct {
+            uint32_t labels;
+        } numbered;
+        struct {
+            uint32_t parent_state, parent_was_vacant;
+        } rejoin;
+        struct {
+            uint32_t process;
+        } loss;
+        struct {
+            uint32_t host;
+        } moved;
+        struct {
+            uint64_t group;
+            uint32_t sequence, witness;
+            uint32_t lost, hosts; /* members, and hosts that have any other */
+        } star;
     };
     struct mdx_span body;
 };

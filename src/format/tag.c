@@ -15,7 +15,8 @@ bool mdx_tag_read(struct mdx_span *in, struct mdx_tag *tag)
     uint32_t kind;
     uint32_t door;
     if (!mdx_read32(in, &kind) || !mdx_read32(in, &door) || !mdx_read32(in, &tag->handle) ||
-        !mdx_read32(in, &tag->root) || kind > MDX_FINALIZE || door >= MDX_DOOR_COUNT)
+        !mdx_read32(in, &tag->root) || (kind > MDX_FINALIZE && kind != MDX_SHRINK) ||
+        door >= MDX_DOOR_COUNT)
         return false;
     tag->kind = (enum mdx_kind)kind;
     tag->door = (enum mdx_door)door;
@@ -31,6 +32,8 @@ static const char *kind_name(struct mdx_tag tag)
     };
     if (tag.door != MDX_DOOR_NATIVE)
         return tag.door == MDX_DOOR_PMI ? "a PMI barrier" : "a PMIx fence";
+    if (tag.kind == MDX_SHRINK)
+        return "modex_shrink";
     return mdx_kind_is_round(tag.kind) ? names[tag.kind] : "no round";
 }
 

@@ -5,7 +5,8 @@
 #include "base/buffer.h"
 #include "base/text.h"
 
-/* These numbers are on the wire. Ranks ask for the kinds up to MDX_FINALIZE; hubs send the rest. */
+/* These numbers are on the wire. Ranks ask for the kinds up to MDX_FINALIZE; hubs send the next
+ * three. */
 enum mdx_kind {
     MDX_FENCE = 1,
     MDX_ALLGATHER = 2,
@@ -15,6 +16,7 @@ enum mdx_kind {
     MDX_LEAVE = 6,   /* a rank of the host has ended, so no further round can complete */
     MDX_FAULT = 7,   /* the host has failed */
     MDX_PENDING = 8, /* the host is not ready; it only polls the others for a stall */
+    MDX_SHRINK = 9,  /* a rank's too, but never in a bundle */
 };
 
 enum mdx_door { MDX_DOOR_NATIVE = 0, MDX_DOOR_PMI = 1, MDX_DOOR_PMIX = 2, MDX_DOOR_COUNT };

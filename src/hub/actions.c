@@ -40,7 +40,8 @@ static modex_status_t deliver(void *context, struct mdx_round *round,
 {
     struct mdx_hub *hub = context;
     const struct mdx_group *group = round->group;
-    struct mdx_delivery delivery = {.number = ++hub->deliveries};
+    struct mdx_delivery delivery = {++hub->deliveries, .sequence = round->sequence,
+                                    .lost = round->lost};
     struct mdx_table_sources sources = {&group->layout, round->tag.kind, bundles,
                                         count,          &round->kept,    &hub->huge_page};
     modex_status_t status = mdx_assemble(&sources, &hub->codec, &delivery.table);
@@ -136,6 +137,26 @@ static void forget_job(void *context, const struct mdx_job *job)
         hub->spawner->forget(hub->spawner->context, job);
 }
 
+static void lose(void *context, const struct mdx_loss *loss)
+{
+    struct mdx_hub *hub = context;
+    const struct mdx_supervisor *supervisor = hub->config.supervisor;
+    struct mdx_connection *connection;
+    TAILQ_FOREACH (connection, &hub->connections, next)
+        if (connection->door->lose)
+            connection->door->lose(connection, loss);
+    if (supervisor && supervisor->lost)
+        supervisor->lost(supervisor->context, hub, loss);
+}
+
+static void fail_round(void *context, struct mdx_waiter waiter, const char *why)
+{
+    (void)context;
+    struct mdx_connection *connection = waiter.client;
+    if (connection->door->fail_round)
+        connection->door->fail_round(connection, waiter.ticket, why);
+}
+
 modex_status_t mdx_hub_open_core(struct mdx_hub *hub)
 {
     const struct mdx_supervisor *supervisor = hub->config.supervisor;
@@ -144,8 +165,9 @@ modex_status_t mdx_hub_open_core(struct mdx_hub *hub)
     core->supervision = !supervisor                        ? MDX_UNSUPERVISED
                         : supervisor->any_failure_is_fatal ? MDX_UNDER_RUN
                                                            : MDX_UNDER_WRAPPERS;
-    core->actions = (struct mdx_actions){hub,   deliver, answer,    fail,      say,
-                                         enter, consult, check_job, start_job, forget_job};
+    core->actions =
+        (struct mdx_actions){hub,     deliver,   answer,    fail,       say,  enter,
+                             consult, check_job, start_job, forget_job, lose, fail_round};
     modex_status_t status = mdx_seal_copy(mdx_buffer_span(&hub->node_map.layout), &hub->layout_fd);
     mdx_buffer_free(&hub->node_map.layout);
     if (status == MODEX_OK)

@@ -2,6 +2,7 @@
 
 #include "base/descriptor.h"
 #include "base/socket.h"
+#include "core/loss.h"
 #include "core/round.h"
 #include "hub/frames.h"
 #include "hub/progress.h"
@@ -219,6 +220,7 @@ int64_t mdx_board_watch(struct mdx_hub *hub)
                   : is_filling          ? core->now + MDX_WATCH_MS
                                         : MDX_NEVER;
     bool hears_each = due == MDX_NEVER || missing == 0 || core->ended + core->hung_up > 0 ||
+                      mdx_loss_count(core) > 0 ||
                       (round && round->awaited_elsewhere && arrived == 0);
     uint32_t wanted = hears_each ? 1 : (uint32_t)missing;
     uint32_t seen = board->countdown;

@@ -163,7 +163,9 @@ bool mdx_native_next(struct mdx_connection *connection, struct mdx_span *in, uin
 
 void mdx_native_deliver(struct mdx_connection *connection, struct mdx_delivery delivery)
 {
-    struct mdx_frame frame = {.type = MDX_RESULT, .result = {delivery.table >= 0}};
+    struct mdx_frame frame = {
+        .type = MDX_RESULT,
+        .result = {delivery.table >= 0, (uint32_t)delivery.lost, delivery.sequence}};
     mdx_connection_send_frame(connection, &frame, delivery.table);
 }
 

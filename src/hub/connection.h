@@ -12,9 +12,11 @@ struct mdx_seat;
 
 /* A complete round, as one waiter gets it. */
 struct mdx_delivery {
-    uint64_t number; /* counts the hub's rounds, and so tells a door which table it has seen */
-    uint32_t ticket; /* the waiter's */
-    int table;       /* borrowed; -1 for an empty round */
+    uint64_t number;   /* counts the hub's rounds, and so tells a door which table it has seen */
+    uint32_t ticket;   /* the waiter's */
+    int table;         /* borrowed; -1 for an empty round */
+    uint32_t sequence; /* of the round in its group */
+    int lost;          /* members that it has gone on without; the same on every host */
 };
 
 /* A door is a protocol that the hub speaks. All but `step` may be NULL. */
@@ -30,6 +32,10 @@ struct mdx_door_ops {
     void (*closed)(struct mdx_connection *);
     /* Only for the PMIx server: a request about a process of this host. */
     void (*consult)(struct mdx_connection *, uint32_t number, const struct mdx_request *);
+    /* Where the job survives losses: of any process, before a round ends because of it. */
+    void (*lose)(struct mdx_connection *, const struct mdx_loss *);
+    /* In place of `deliver`. A door without it makes only rounds that go on. */
+    void (*fail_round)(struct mdx_connection *, uint32_t ticket, const char *why);
 };
 
 struct mdx_connection {

@@ -37,6 +37,11 @@ struct mdx_supervisor {
     modex_status_t (*start_hub)(void *context, const struct mdx_hub_config *config, int listener);
     /* That hub has sent its ranks to another of this host, and is not needed. */
     void (*stop_hub)(void *context);
+
+    /* The job goes on without a process of any host. The doors have been told. May be NULL. */
+    void (*lost)(void *context, struct mdx_hub *hub, const struct mdx_loss *loss);
+    /* As the setting `survive`, unless the job goes through its launcher. Rank 0's host decides. */
+    bool survives_if_linked;
 };
 
 /* Whoever starts a spawned job's ranks, as in struct mdx_actions. */

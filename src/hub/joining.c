@@ -117,7 +117,7 @@ static void write_welcome(const struct mdx_hub *hub, int rank, bool is_proxy,
     welcome->frame = (struct mdx_frame){
         .type = MDX_WELCOME,
         .welcome = {(uint32_t)mdx_hub_appnum(hub, rank), hub->core.transport.ops->kind,
-                    !mdx_can_reach_each_host(&hub->core)},
+                    !mdx_can_reach_each_host(&hub->core), hub->config.settings.survive},
         .body = mdx_span(welcome->body, size + (is_proxy ? sizeof *identity : 0))};
 }
 
@@ -178,7 +178,7 @@ static modex_status_t open_transport(struct mdx_hub *hub)
         return MODEX_OK;
     }
     if (hub->stage == MDX_HUB_LINKING)
-        return mdx_overlay_serve(hub->joining.overlay, (const void *)hub->node_map.hosts.data);
+        return mdx_overlay_serve(hub->joining.overlay, (void *)hub->node_map.hosts.data);
     snprintf(hub->joining.reason, sizeof hub->joining.reason, "%.*s",
              MDX_SPAN_ARGS(mdx_buffer_span(&hub->node_map.reasons)));
     return mdx_launcher_open(&hub->core,
@@ -202,17 +202,21 @@ static bool account_for_transport(struct mdx_hub *hub)
     }
     enum mdx_transport_choice choice = hub->config.settings.transport;
     mdx_trace("the job goes through its launcher: %s", hub->joining.reason);
-    if (choice == MDX_ANY_TRANSPORT && hub->core.layout.here == 0)
+    bool survives = hub->config.settings.survive;
+    if (choice == MDX_ANY_TRANSPORT && !survives && hub->core.layout.here == 0)
         mdx_notice(mdx_fault(MODEX_UNSUPPORTED, false,
                              "%s; so the job goes through its launcher, more slowly and without "
                              "spawn or subsets. Let the hosts reach each other by TCP "
                              "(MODEX_PORTS, MODEX_INTERFACE), or set MODEX_TRANSPORT=launcher",
                              hub->joining.reason)
                        .text);
-    if (choice != MDX_LINKS_ONLY)
+    if (choice != MDX_LINKS_ONLY && !survives)
         return true;
     struct mdx_fault fault =
-        mdx_fault(MODEX_UNSUPPORTED, true, "MODEX_TRANSPORT is tcp, but %s", hub->joining.reason);
+        mdx_fault(MODEX_UNSUPPORTED, true, "%s, but %s",
+                  survives ? "to survive a lost rank, the hosts must reach each other by TCP"
+                           : "MODEX_TRANSPORT is tcp",
+                  hub->joining.reason);
     if (hub->config.supervisor)
         mdx_failure_raise(&hub->core, &fault);
     else
@@ -232,6 +236,9 @@ static void take_node_map(void *context, struct mdx_span node_map)
                           hub->config.own_rank, &hub->node_map);
     if (status == MODEX_OK)
         status = listen_at(hub, hub->joining.contact.identity.address);
+    if (status == MODEX_OK &&
+        (!falling_back || hub->node_map.hosts.size == sizeof(struct mdx_node)))
+        hub->config.settings.survive |= hub->joining.contact.survives;
     if (status == MODEX_OK)
         status = mdx_hub_open_core(hub);
     if (status == MODEX_OK)
@@ -433,6 +440,8 @@ static modex_status_t become_root(struct mdx_connection *rank_0)
     hub->joining.is_root = true;
     contact->size = hub->config.size;
     contact->supervised = hub->config.supervisor;
+    contact->survives = hub->config.settings.survive ||
+                        (hub->config.supervisor && hub->config.supervisor->survives_if_linked);
     contact->master_port = hub->config.supervisor ? hub->config.supervisor->master_port : 0;
     if (status == MODEX_OK)
         status = mdx_identity_create(&contact->identity);
@@ -458,9 +467,9 @@ static modex_status_t join(struct mdx_connection *connection, struct mdx_span pr
     struct mdx_hub *hub = connection->hub;
     struct mdx_native_client *client = connection->state;
     client->stage = MDX_CLIENT_JOINED;
+    int hub_rank = hub->config.settings.survive ? -1 : hub->config.own_rank;
     mdx_connection_send_frame(
-        connection,
-        &(struct mdx_frame){.type = MDX_ADMITTED, .admitted = {(uint32_t)hub->config.own_rank}},
+        connection, &(struct mdx_frame){.type = MDX_ADMITTED, .admitted = {(uint32_t)hub_rank}},
         -1);
     if (hub->stage == MDX_HUB_FAILED)
         return hub->joining.fault.status; /* so that this client is told too */
@@ -507,6 +516,15 @@ static modex_status_t take_contact(struct mdx_hub *hub, struct mdx_span bytes)
     status = hub->joining.is_root ? MODEX_OK : claim_host(hub);
     if (status == MODEX_OK && contact.supervised != (hub->config.supervisor != NULL))
         return mdx_fail(MODEX_MISMATCH, MDX_MIXED_JOB);
+    /* A host server can take rank 0's choice over, but a hub on a rank's thread cannot survive. */
+    if (status == MODEX_OK &&
+        (hub->config.settings.survive ? !contact.survives
+                                      : contact.survives && !contact.supervised))
+        return mdx_fail(MODEX_MISMATCH,
+                        "rank %d asks to survive a lost rank and rank %d does not; give every rank "
+                        "--survive, MODEX_SURVIVE=1 or modex_options_set_survive",
+                        contact.survives ? 0 : hub->config.own_rank,
+                        contact.survives ? hub->config.own_rank : 0);
     if (status == MODEX_OK)
         start_linking(hub);
     else if (status == MODEX_EXISTS)

@@ -9,6 +9,7 @@
 #include "hub/joining.h"
 #include "hub/progress.h"
 #include "hub/refusal.h"
+#include "hub/watcher.h"
 
 #include <poll.h>
 #include <sodium.h>
@@ -30,7 +31,25 @@ static bool is_proxy(enum mdx_role role)
 /* One of the further connections that a rank may have beside its own. */
 static bool is_extra(enum mdx_role role)
 {
-    return role == MDX_ROLE_SUBSET || role == MDX_ROLE_SPAWN;
+    return role == MDX_ROLE_SUBSET || role == MDX_ROLE_SPAWN || role == MDX_ROLE_WATCHER;
+}
+
+/* A shrink has a group of its own with the same members. A rank may have seen a death by itself,
+ * and shrink while others are still in the round that the loss is about to fail. */
+static modex_status_t find_shrink_group(struct mdx_core *core, struct mdx_group **group)
+{
+    const struct mdx_group *whole = *group;
+    struct mdx_buffer members = {0};
+    if (!core->settings.survive || !whole->local)
+        return mdx_fail(MODEX_BAD_STATE, "the hub expects no shrink here");
+    for (int member = 0; member < whole->layout.size; member++)
+        mdx_write32(&members, (uint32_t)mdx_group_process(whole, member));
+    modex_status_t status = mdx_buffer_status(&members);
+    uint64_t id = mdx_group_id(mdx_span(&whole->id, sizeof whole->id), mdx_text("shrink"));
+    if (status == MODEX_OK)
+        status = mdx_group_describe(core, id, mdx_buffer_span(&members), group);
+    mdx_buffer_free(&members);
+    return status;
 }
 
 static modex_status_t arrive(struct mdx_connection *connection, const struct mdx_frame *frame,
@@ -42,12 +61,16 @@ static modex_status_t arrive(struct mdx_connection *connection, const struct mdx
                                    frame->arrive.handle, frame->arrive.root},
                                   frame->body,
                                   frame->arrive.timeout_ms,
-                                  {connection, way}};
+                                  {connection, way},
+                                  frame->arrive.kind >= MDX_FINALIZE};
+    struct mdx_group *group = client_of(connection)->group;
     if (arrival.tag.kind == MDX_FINALIZE && frame->arrive.last_handle)
         mdx_rank_leave_door(core, connection->rank, MDX_DOOR_NATIVE);
     else
         mdx_hub_enter_door(connection->hub, connection->rank, MDX_DOOR_NATIVE);
-    return mdx_round_arrive(core, client_of(connection)->group, &arrival);
+    modex_status_t status =
+        arrival.tag.kind == MDX_SHRINK ? find_shrink_group(core, &group) : MODEX_OK;
+    return status == MODEX_OK ? mdx_round_arrive(core, group, &arrival) : status;
 }
 
 /* Room for a note, and for a round with the envelopes of every host. */
@@ -290,8 +313,15 @@ static void fail(struct mdx_connection *connection, const struct mdx_fault *faul
         mdx_native_fail(connection, fault, reach);
 }
 
+static void fail_round(struct mdx_connection *connection, uint32_t ticket, const char *why)
+{
+    (void)ticket;
+    mdx_connection_send_frame(
+        connection, &(struct mdx_frame){.type = MDX_ROUND_FAILED, .body = mdx_text(why)}, -1);
+}
+
 static const struct mdx_door_ops native_door = {
-    step, mdx_native_deliver, mdx_native_answer, fail, closed, NULL};
+    step, mdx_native_deliver, mdx_native_answer, fail, closed, .fail_round = fail_round};
 
 static bool is_token(const char *token, struct mdx_span offered)
 {
@@ -391,6 +421,11 @@ static modex_status_t check_hello(const struct mdx_connection *connection,
 static modex_status_t admit(struct mdx_connection *connection, const struct mdx_frame *hello)
 {
     struct mdx_hub *hub = connection->hub;
+    if (hello->hello.role == MDX_ROLE_WATCHER) {
+        modex_status_t status = mdx_watcher_admit(connection);
+        connection->rank = status == MODEX_OK ? process_of(hub, hello) : -1;
+        return status;
+    }
     struct mdx_native_client *client = malloc(sizeof *client);
     if (!client)
         return mdx_no_memory();

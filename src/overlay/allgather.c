@@ -9,9 +9,6 @@
 #include "core/puts.h"
 #include "core/round.h"
 
-/* A link carries a smaller round in less time than zstd takes to start. */
-enum { PACK_ROUNDS_FROM = 64 * 1024 };
-
 enum stage {
     GATHERING, /* from this host's members and from its children */
     SENT_UP,
@@ -125,15 +122,11 @@ static modex_status_t take_bundle(const struct mdx_core *core, struct mdx_allgat
                                   struct mdx_span *entries)
 {
     struct mdx_bundle bundle;
-    modex_status_t status = mdx_bundle_read_entry(entries, &bundle);
+    modex_status_t status = mdx_tree_read_bundle(entries, allgather->tag, allgather->sequence,
+                                                 &bundle, &allgather->size);
     if (status != MODEX_OK)
         return status;
-    if (!mdx_tag_equal(bundle.tag, allgather->tag) || bundle.number != allgather->sequence ||
-        bundle.tag.kind == MDX_FINALIZE)
-        return mdx_fail(MODEX_CORRUPT, "a bundle belongs to another round");
     mdx_write(&allgather->bundles, mdx_span(&bundle, sizeof bundle));
-    if (__builtin_add_overflow(allgather->size, bundle.unpacked_size, &allgather->size))
-        allgather->size = UINT64_MAX;
     return mdx_check_round_size(allgather->size, core->settings.round_max);
 }
 
@@ -251,9 +244,9 @@ static modex_status_t pack(struct mdx_tree *tree, const struct mdx_round *round,
         return MODEX_OK;
     struct mdx_bundle head = {round->tag, round->sequence, records->count,
                               .host = round->group->layout.here};
-    bool pays = records->bytes.size * (size_t)round->group->layout.host_count >= PACK_ROUNDS_FROM;
-    modex_status_t status = mdx_bundle_write_entry(
-        &(*blob)->bytes, &head, mdx_buffer_span(&records->bytes), pays ? &tree->codec : NULL);
+    modex_status_t status =
+        mdx_bundle_write_entry(&(*blob)->bytes, &head, mdx_buffer_span(&records->bytes),
+                               mdx_tree_codec_for(tree, round, records));
     mdx_records_clear(records);
     return status;
 }

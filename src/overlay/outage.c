@@ -1,6 +1,7 @@
 /* Links of the tree that are silent, or whose far hub has gone. A hub that has died with ranks is a
  * fault at once. Any other outage is announced on both sides of the link, and is a fault only for
- * a host whose own round or request needs a host beyond it. */
+ * a host whose own round or request needs a host beyond it. In a job that survives losses,
+ * healing.c acts on them instead. */
 #include "overlay/tree.h"
 
 #include "base/limits.h"
@@ -92,17 +93,23 @@ modex_status_t mdx_outage_receive(struct mdx_tree *tree, int edge,
                   core->now - (int64_t)message->outage.age_ms, has_left ? &departure : NULL);
 }
 
-static struct mdx_fault blame_hub(const struct mdx_tree *tree, enum mdx_fault_kind kind, int host)
+struct mdx_fault mdx_blame_hub(const struct mdx_tree *tree, enum mdx_fault_kind kind, int host)
 {
     return (struct mdx_fault){MODEX_PEER_LOST, 1, true, kind, .rank = tree->hosts[host].hub_rank,
                               .host = host};
 }
 
-/* This hub then gives a link up, and the far one is not to blame. */
-static bool has_broken_off(const struct mdx_core *core)
+void mdx_tree_fail_link(struct mdx_core *core, int neighbour, const struct mdx_fault *fault)
 {
-    modex_status_t status = core->failure.fault.status;
-    return !mdx_is_healthy(core) && (status == MODEX_NO_MEMORY || status == MODEX_CORRUPT);
+    struct mdx_tree *tree = core->transport.state;
+    tree->edges[mdx_tree_edge_to(tree, neighbour)].has_failed = true;
+    mdx_failure_raise(core, fault);
+}
+
+void mdx_tree_set_refused(struct mdx_core *core, int neighbour, bool is_refused)
+{
+    struct mdx_tree *tree = core->transport.state;
+    tree->edges[mdx_tree_edge_to(tree, neighbour)].is_refused = is_refused;
 }
 
 /* Without a supervisor, a hub that leaves takes a rank with it, which a later init would need. */
@@ -117,17 +124,18 @@ void mdx_tree_set_link(struct mdx_core *core, int neighbour, enum mdx_link_state
         (state == MDX_LINK_LEFT && (mdx_is_supervised(core) || core->ended == core->rank_count));
     if (edge->host != neighbour || edge->state >= MDX_LINK_LEFT)
         return;
-    edge->state = is_gone && was_vacant ? MDX_LINK_LEFT : state;
+    edge->state = is_gone && was_vacant && !mdx_survives(core) ? MDX_LINK_LEFT : state;
     edge->since = core->now - age_ms;
     edge->noticed = false;
     core->changed = true;
-    if (core->released || state == MDX_LINK_SILENT || (state == MDX_LINK_UP && !edge->announced))
+    if (core->released || mdx_survives(core) || state == MDX_LINK_SILENT ||
+        (state == MDX_LINK_UP && !edge->announced))
         return;
     struct mdx_fault fault =
-        blame_hub(tree, was_vacant ? MDX_FAULT_HOST_LEFT : MDX_FAULT_HUB_ENDED, neighbour);
+        mdx_blame_hub(tree, was_vacant ? MDX_FAULT_HOST_LEFT : MDX_FAULT_HUB_ENDED, neighbour);
     if (!is_gone || was_vacant)
         announce(tree, edge, !is_gone ? NULL : edge->departure ? edge->departure : &fault);
-    else if (state == MDX_LINK_DEAD || !has_broken_off(core))
+    else if (state == MDX_LINK_DEAD || !edge->has_failed)
         mdx_failure_raise(core, edge->last_words ? edge->last_words : &fault);
 }
 
@@ -178,7 +186,7 @@ static void judge(struct mdx_tree *tree, const struct mdx_outage *outage)
     int64_t since = needed_since(outage, &member);
     if (since == MDX_NEVER)
         return;
-    struct mdx_fault fault = blame_hub(
+    struct mdx_fault fault = mdx_blame_hub(
         tree, outage->has_left ? MDX_FAULT_HOST_LEFT : MDX_FAULT_HOST_SILENT, far_host(outage));
     if (outage->has_left)
         mdx_failure_raise(core, member ? &outage->departure : &fault);
@@ -194,7 +202,7 @@ static void give_notice(struct mdx_tree *tree)
     struct mdx_core *core = tree->core;
     struct mdx_buffer hosts = {0};
     int count = 0;
-    for (int index = 0; index <= tree->branch.child_count; index++) {
+    for (int index = 0; index <= tree->child_count; index++) {
         struct mdx_edge *edge = &tree->edges[index];
         if (edge->state != MDX_LINK_SILENT || edge->noticed ||
             core->now - edge->since < MDX_SILENCE_NOTICE_MS - MDX_REDIAL_MS)
@@ -225,11 +233,12 @@ void mdx_outage_progress(struct mdx_tree *tree)
     uint32_t limit = core->settings.link_timeout_ms;
     if (core->released || !mdx_is_healthy(core))
         return;
-    for (int index = 0; index <= tree->branch.child_count; index++) {
+    for (int index = 0; index <= tree->child_count; index++) {
         struct mdx_edge *edge = &tree->edges[index];
         if (edge->state != MDX_LINK_SILENT)
             continue;
-        if (!edge->announced && limit && mdx_is_due(core, edge->since + limit / 2))
+        if (!edge->announced && limit && !mdx_survives(core) &&
+            mdx_is_due(core, edge->since + limit / 2))
             announce(tree, edge, NULL);
         if (!edge->noticed && mdx_is_due(core, edge->since + MDX_SILENCE_NOTICE_MS))
             give_notice(tree);
@@ -246,7 +255,7 @@ void mdx_outage_clear(struct mdx_tree *tree)
         later = TAILQ_NEXT(at, next);
         free(at);
     }
-    for (int edge = 0; edge <= tree->branch.child_count; edge++) {
+    for (int edge = 0; edge <= tree->child_count; edge++) {
         free(tree->edges[edge].departure);
         free(tree->edges[edge].last_words);
     }

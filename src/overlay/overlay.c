@@ -31,6 +31,8 @@ static void receive(void *context, struct mdx_link *link, const struct mdx_messa
         mdx_wireup_receive(overlay, link, message, blob);
     else if (overlay->stage == MDX_OVERLAY_SERVING && link->peer)
         serve(overlay, link, message, blob);
+    else if (overlay->stage == MDX_OVERLAY_SERVING && message->type == MDX_MSG_REJOIN)
+        mdx_rejoin_answer(overlay, link, message);
     else
         mdx_link_finish(link, false);
 }
@@ -66,18 +68,44 @@ static void fail(void *context, struct mdx_link *link, modex_status_t status)
                         "what %s sends to %s is damaged on the way, again and again; check the "
                         "network between them, or choose another with MODEX_INTERFACE",
                         other, overlay->listening.host.text);
-    if (overlay->stage == MDX_OVERLAY_SERVING)
+    if (overlay->stage == MDX_OVERLAY_SERVING && peer && !peer->is_direct)
+        mdx_tree_fail_link(mdx_overlay_core(overlay), peer->host, &fault);
+    else if (overlay->stage == MDX_OVERLAY_SERVING)
         mdx_failure_raise(mdx_overlay_core(overlay), &fault);
     else if (overlay->stage < MDX_OVERLAY_GIVEN_UP)
         mdx_wireup_fail(overlay, status, fault.text);
 }
 
-static struct mdx_link *link_to(const struct mdx_overlay *overlay, int host)
+/* The parent first; NULL past the last. */
+static struct mdx_neighbour *neighbour_at(struct mdx_overlay *overlay, int index)
 {
-    for (int i = 0; i <= overlay->child_count; i++)
-        if (overlay->neighbours[i].peer.host == host)
-            return overlay->neighbours[i].peer.link;
-    return NULL;
+    int adoptee = index - 1 - overlay->child_count;
+    return adoptee < 0                        ? &overlay->neighbours[index]
+           : adoptee < overlay->adoptee_count ? &overlay->adoptees[adoptee]
+                                              : NULL;
+}
+
+struct mdx_neighbour *mdx_overlay_neighbour(struct mdx_overlay *overlay, int host)
+{
+    struct mdx_neighbour *neighbour;
+    for (int i = 0; (neighbour = neighbour_at(overlay, i)) && neighbour->peer.host != host;)
+        i++;
+    return neighbour;
+}
+
+static struct mdx_link *link_to(struct mdx_overlay *overlay, int host)
+{
+    const struct mdx_neighbour *neighbour = mdx_overlay_neighbour(overlay, host);
+    return neighbour ? neighbour->peer.link : NULL;
+}
+
+static void close_link(void *overlay, int host)
+{
+    struct mdx_neighbour *neighbour = mdx_overlay_neighbour(overlay, host);
+    if (!neighbour)
+        return;
+    mdx_link_close(neighbour->peer.link);
+    neighbour->peer.link = NULL;
 }
 
 static void send_to_neighbour(void *overlay, int host, struct mdx_message message,
@@ -91,9 +119,10 @@ static bool owes(void *overlay, int host)
     return mdx_link_owes(link_to(overlay, host));
 }
 
-modex_status_t mdx_overlay_serve(struct mdx_overlay *overlay, const struct mdx_node *hosts)
+modex_status_t mdx_overlay_serve(struct mdx_overlay *overlay, struct mdx_node *hosts)
 {
     struct mdx_core *core = mdx_overlay_core(overlay);
+    overlay->may_adopt = core->settings.survive && core->layout.here == 0;
     overlay->neighbours[0].peer.host = hosts[core->layout.here].parent;
     for (int i = 1; i <= overlay->child_count; i++) {
         struct mdx_peer *child = &overlay->neighbours[i].peer;
@@ -103,7 +132,8 @@ modex_status_t mdx_overlay_serve(struct mdx_overlay *overlay, const struct mdx_n
     }
     return mdx_tree_open(core, hosts,
                          (struct mdx_tree_links){overlay, send_to_neighbour, mdx_direct_send, owes,
-                                                 overlay->config.chunk_size});
+                                                 overlay->config.chunk_size, close_link,
+                                                 mdx_rejoin_ask});
 }
 
 modex_status_t mdx_overlay_open_ports(struct mdx_overlay *overlay)
@@ -119,28 +149,28 @@ modex_status_t mdx_overlay_open_ports(struct mdx_overlay *overlay)
     return status;
 }
 
-/* A link that is made again at once is nothing that the tree needs to know. */
+/* A link that is made again at once is nothing that the tree needs to know. One that has never been
+ * up is to a root that should adopt this hub, and a refusal shows that it has gone. */
 static void report_silence(struct mdx_overlay *overlay, struct mdx_neighbour *neighbour)
 {
     struct mdx_links *links = &overlay->links;
-    int64_t since = neighbour->peer.link->silent_since;
-    const struct mdx_dial *dial = neighbour->peer.link->dial;
-    const struct mdx_tree *tree = mdx_overlay_core(overlay)->transport.state;
-    /* The parent does not stay to see that its word of the job's end has come. */
-    if (since && dial && mdx_dial_is_refused(dial) && tree->shutdown.done_jobs > 0 &&
-        mdx_links_is_due(links, since + MDX_FALLBACK_MS)) {
-        struct mdx_link *link = neighbour->peer.link;
+    struct mdx_link *link = neighbour->peer.link;
+    int64_t since = link->silent_since;
+    bool is_silent = since && mdx_links_is_due(links, since + MDX_RETRY_MS);
+    bool is_refused = since && link->dial && mdx_dial_is_refused(link->dial);
+    if (is_refused && !link->was_up) {
         lose(overlay, link, MDX_LINK_LEFT);
         mdx_link_close(link);
         return;
     }
-    bool is_silent = since && mdx_links_is_due(links, since + MDX_RETRY_MS);
-    if (is_silent == neighbour->is_silent)
-        return;
+    if (is_refused != neighbour->is_refused)
+        mdx_tree_set_refused(mdx_overlay_core(overlay), neighbour->peer.host, is_refused);
+    if (is_silent != neighbour->is_silent)
+        mdx_tree_set_link(mdx_overlay_core(overlay), neighbour->peer.host,
+                          is_silent ? MDX_LINK_SILENT : MDX_LINK_UP,
+                          is_silent ? links->now - since : 0);
+    neighbour->is_refused = is_refused;
     neighbour->is_silent = is_silent;
-    mdx_tree_set_link(mdx_overlay_core(overlay), neighbour->peer.host,
-                      is_silent ? MDX_LINK_SILENT : MDX_LINK_UP,
-                      is_silent ? links->now - since : 0);
 }
 
 int64_t mdx_overlay_progress(struct mdx_overlay *overlay)
@@ -149,12 +179,15 @@ int64_t mdx_overlay_progress(struct mdx_overlay *overlay)
     mdx_links_progress(links);
     if (overlay->stage < MDX_OVERLAY_GIVEN_UP && overlay->is_started)
         mdx_wireup_progress(overlay);
-    for (int i = 0; overlay->stage == MDX_OVERLAY_SERVING && i <= overlay->child_count; i++)
-        if (overlay->neighbours[i].peer.link)
-            report_silence(overlay, &overlay->neighbours[i]);
+    struct mdx_neighbour *neighbour;
+    for (int i = 0; overlay->stage == MDX_OVERLAY_SERVING && (neighbour = neighbour_at(overlay, i));
+         i++)
+        if (neighbour->peer.link)
+            report_silence(overlay, neighbour);
     if (overlay->stage == MDX_OVERLAY_SERVING)
         mdx_direct_progress(overlay);
-    if (overlay->stage >= MDX_OVERLAY_SERVING && overlay->listening.count > 0 &&
+    bool may_adopt = overlay->stage == MDX_OVERLAY_SERVING && overlay->may_adopt;
+    if (overlay->stage >= MDX_OVERLAY_SERVING && overlay->listening.count > 0 && !may_adopt &&
         TAILQ_EMPTY(&links->links)) {
         links->network.stop_listening(links->network.context);
         overlay->listening.count = 0;
@@ -212,5 +245,6 @@ void mdx_overlay_free(struct mdx_overlay *overlay)
     mdx_direct_clear(overlay);
     mdx_registry_free(&overlay->registry);
     mdx_buffer_free(&overlay->unregistered);
+    free(overlay->adoptees);
     free(overlay);
 }

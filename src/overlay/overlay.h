@@ -68,7 +68,6 @@ void mdx_overlay_time_out(struct mdx_overlay *overlay);
 void mdx_overlay_give_up(struct mdx_overlay *overlay, const struct mdx_fault *fault);
 
 /* Makes the overlay the transport of the core, which is open. */
-MDX_MUST_USE modex_status_t mdx_overlay_serve(struct mdx_overlay *overlay,
-                                              const struct mdx_node *hosts);
+MDX_MUST_USE modex_status_t mdx_overlay_serve(struct mdx_overlay *overlay, struct mdx_node *hosts);
 
 #endif

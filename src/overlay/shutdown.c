@@ -36,6 +36,13 @@ static bool hides_ranks(const struct mdx_tree *tree, int index)
     return false;
 }
 
+/* Where the job survives losses, a host that cannot be told ends by itself. And this one may be
+ * what the others go on without, so it must not have the launcher end them. */
+static enum mdx_reach reach_of(const struct mdx_tree *tree)
+{
+    return tree->shutdown.partial && !tree->core->settings.survive ? MDX_STRANDED : MDX_TOLD;
+}
+
 static void settle(struct mdx_tree *tree, const struct mdx_fault *fault, bool prints)
 {
     struct mdx_shutdown *shutdown = &tree->shutdown;
@@ -44,12 +51,12 @@ static void settle(struct mdx_tree *tree, const struct mdx_fault *fault, bool pr
         return;
     shutdown->decided = mdx_severity_of(tree, fault);
     shutdown->partial |= fault->kind == MDX_FAULT_HOST_SILENT || fault->kind == MDX_FAULT_HUB_ENDED;
-    for (int edge = 0; edge <= tree->branch.child_count; edge++)
+    for (int edge = 0; edge <= tree->child_count; edge++)
         shutdown->partial |= hides_ranks(tree, edge);
     mdx_tree_flood(tree, 1, NULL,
                    (struct mdx_message){MDX_MSG_VERDICT, .end.partial = shutdown->partial,
                                         .body = mdx_fault_pack(fault, tree->core->now_us, room)});
-    mdx_failure_settle(tree->core, fault, prints, shutdown->partial ? MDX_STRANDED : MDX_TOLD);
+    mdx_failure_settle(tree->core, fault, prints, reach_of(tree));
 }
 
 void mdx_shutdown_decide(struct mdx_tree *tree, const struct mdx_fault *fault, bool prints)
@@ -68,7 +75,7 @@ static void release(struct mdx_tree *tree)
     if (core->failure.state == MDX_REPORTED)
         mdx_failure_settle(core, &core->failure.fault, true, MDX_TOLD);
     if (tree->shutdown.partial && is_doomed(tree))
-        core->failure.reach = MDX_STRANDED;
+        core->failure.reach = reach_of(tree);
     mdx_core_release(core);
 }
 
@@ -139,11 +146,13 @@ modex_status_t mdx_shutdown_receive(struct mdx_tree *tree, int edge,
 
 /* A silent host is the launcher's business, unless it may still need this one: for bytes that it
  * has not had, or because the job has used names, subsets or spawn. A failed job gives it as long
- * as the others have to end their ranks. */
+ * as the others have to end their ranks, and one that survives losses leaves it to healing.c. */
 static bool is_given_up(struct mdx_tree *tree, const struct mdx_edge *edge)
 {
     struct mdx_core *core = tree->core;
     uint32_t limit = core->settings.link_timeout_ms;
+    if (mdx_survives(core))
+        return edge->is_cut;
     if (edge->state != MDX_LINK_SILENT)
         return edge->state != MDX_LINK_UP;
     if (is_doomed(tree))
@@ -157,7 +166,7 @@ static bool is_given_up(struct mdx_tree *tree, const struct mdx_edge *edge)
 static bool are_children_done(struct mdx_tree *tree, bool doomed)
 {
     bool all = true;
-    for (int index = 1; index <= tree->branch.child_count; index++) {
+    for (int index = 1; index <= tree->child_count; index++) {
         const struct mdx_edge *edge = &tree->edges[index];
         all &= is_done(tree, edge, doomed) || is_given_up(tree, edge);
         tree->shutdown.partial |= doomed && !edge->has_stopped && hides_ranks(tree, index);
@@ -171,7 +180,8 @@ static void report_done(struct mdx_tree *tree)
     struct mdx_core *core = tree->core;
     bool doomed = is_doomed(tree);
     if (core->failure.state == MDX_REPORTED || (doomed && core->life < MDX_STOPPED) ||
-        !are_children_done(tree, doomed))
+        !are_children_done(tree, doomed) ||
+        (mdx_survives(core) && !mdx_sequencer_has_delivered(tree)))
         return;
     uint32_t jobs = 1 + core->spawning.jobs;
     if (tree->branch.parent >= 0 && (doomed ? !shutdown->has_stopped : shutdown->done_jobs != jobs))
@@ -192,8 +202,10 @@ static void report_vacancy(struct mdx_tree *tree)
     uint8_t room[MDX_FAULT_MAX];
     struct mdx_core *core = tree->core;
     struct mdx_message message = {.type = MDX_MSG_VACANT};
-    if (!mdx_is_supervised(core) || !mdx_is_healthy(core) ||
-        tree->shutdown.vacant == (core->ended == core->rank_count))
+    bool is_vacant = mdx_survives(core)
+                         ? mdx_departure_has_begun(core)
+                         : mdx_is_supervised(core) && core->ended == core->rank_count;
+    if (!mdx_is_healthy(core) || tree->shutdown.vacant == is_vacant)
         return;
     tree->shutdown.vacant = !tree->shutdown.vacant;
     if (tree->shutdown.vacant) {
@@ -206,7 +218,7 @@ static void report_vacancy(struct mdx_tree *tree)
 /* A launcher may kill a hub that leaves, along with what its links have yet to send again. */
 static bool has_delivered(struct mdx_tree *tree)
 {
-    for (int index = 0; index <= tree->branch.child_count; index++) {
+    for (int index = 0; index <= tree->child_count; index++) {
         const struct mdx_edge *edge = &tree->edges[index];
         if (edge->host >= 0 && tree->links.owes(tree->links.context, edge->host) &&
             !is_given_up(tree, edge))
@@ -220,15 +232,27 @@ static uint32_t grace_of_others(const struct mdx_tree *tree)
 {
     const struct mdx_settings *settings = &tree->core->settings;
     bool all_answer = true;
-    for (int edge = 1; edge <= tree->branch.child_count; edge++)
+    for (int edge = 1; edge <= tree->child_count; edge++)
         all_answer &= !tree->edges[edge].missed_sweep;
     return all_answer || settings->has_grace ? settings->grace_ms : 0;
+}
+
+/* The parent does not stay to see that its word of the job's end has come. */
+static void notice_parents_end(struct mdx_tree *tree)
+{
+    const struct mdx_edge *parent = tree->edges;
+    if (parent->state != MDX_LINK_SILENT || !parent->is_refused || tree->shutdown.done_jobs == 0 ||
+        !mdx_is_due(tree->core, parent->since + MDX_FALLBACK_MS))
+        return;
+    tree->links.close(tree->links.context, parent->host);
+    mdx_tree_set_link(tree->core, parent->host, MDX_LINK_LEFT, 0);
 }
 
 void mdx_shutdown_progress(struct mdx_tree *tree)
 {
     struct mdx_shutdown *shutdown = &tree->shutdown;
     struct mdx_core *core = tree->core;
+    notice_parents_end(tree);
     if (core->released) {
         release(tree);
         return;
@@ -239,8 +263,8 @@ void mdx_shutdown_progress(struct mdx_tree *tree)
     if (core->ended < core->rank_count)
         return;
     report_done(tree);
-    if (core->is_leaving && !is_doomed(tree) && core->failure.state != MDX_REPORTED &&
-        has_delivered(tree))
+    if (core->is_leaving && !mdx_survives(core) && !is_doomed(tree) &&
+        core->failure.state != MDX_REPORTED && has_delivered(tree))
         release(tree);
     if (core->life != MDX_STOPPED || core->released)
         return;

@@ -1,4 +1,4 @@
-/* What overlay.c, wireup.c and direct.c share. */
+/* What overlay.c, wireup.c, direct.c and rejoin.c share. */
 #ifndef MDX_OVERLAY_STATE_H
 #define MDX_OVERLAY_STATE_H
 
@@ -20,7 +20,7 @@ struct mdx_neighbour {
     struct mdx_peer peer;
     struct mdx_endpoints endpoints;
     bool has_registered, has_passed;
-    bool is_silent; /* as the tree knows it */
+    bool is_silent, is_refused; /* as the tree knows it */
     bool noticed;
 };
 
@@ -52,6 +52,12 @@ struct mdx_overlay {
     /* direct.c */
     TAILQ_HEAD(, mdx_direct) directs;
     int direct_count[2];
+
+    /* rejoin.c */
+    struct mdx_endpoints root;
+    bool may_adopt;                 /* so its ports stay open */
+    struct mdx_neighbour *adoptees; /* the root's further children */
+    int adoptee_count;
 };
 
 static inline struct mdx_core *mdx_overlay_core(const struct mdx_overlay *overlay)
@@ -61,6 +67,8 @@ static inline struct mdx_core *mdx_overlay_core(const struct mdx_overlay *overla
 
 /* overlay.c */
 
+/* NULL if the host has never been one. */
+struct mdx_neighbour *mdx_overlay_neighbour(struct mdx_overlay *overlay, int host);
 /* At `listening`, unless it does already. The ports stay open while the hub has a link. */
 MDX_MUST_USE modex_status_t mdx_overlay_open_ports(struct mdx_overlay *overlay);
 
@@ -75,6 +83,14 @@ void mdx_wireup_lose(struct mdx_overlay *overlay, struct mdx_neighbour *neighbou
                      enum mdx_link_state fate);
 void mdx_wireup_fail(struct mdx_overlay *overlay, modex_status_t status, const char *cause);
 void mdx_wireup_progress(struct mdx_overlay *overlay);
+
+/* rejoin.c */
+
+/* As the tree's `rejoin`. */
+bool mdx_rejoin_ask(void *overlay, struct mdx_message rejoin);
+/* Takes an MDX_MSG_REJOIN on a link without a peer. A goodbye is the refusal. */
+void mdx_rejoin_answer(struct mdx_overlay *overlay, struct mdx_link *link,
+                       const struct mdx_message *rejoin);
 
 /* direct.c */
 

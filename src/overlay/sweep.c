@@ -6,6 +6,7 @@
 #include "base/limits.h"
 #include "core/departure.h"
 #include "core/failure.h"
+#include "core/loss.h"
 #include "core/round.h"
 #include "core/stall.h"
 
@@ -19,12 +20,15 @@ struct mdx_sweep {
     bool is_top, is_orphan;
     int64_t deadline;
     int64_t swept_us;
-    uint64_t reached, awaited; /* edges, as bits: those with members, and those yet to answer */
+    int awaited; /* edges */
     bool has_members, has_looked;
 
     bool waiting;                        /* some rank is in the round */
     struct mdx_buffer missing;           /* struct mdx_missing */
     struct mdx_fault earliest, reported; /* found, and only heard of; without a status if none */
+    struct {
+        bool has_members, is_awaited;
+    } edges[];
 };
 
 static bool is_for_blame(const struct mdx_sweep *sweep)
@@ -32,9 +36,10 @@ static bool is_for_blame(const struct mdx_sweep *sweep)
     return sweep->report.purpose == MDX_FOR_BLAME;
 }
 
-static uint64_t bit(int edge)
+static void set_awaited(struct mdx_sweep *sweep, int edge, bool is_awaited)
 {
-    return UINT64_C(1) << edge;
+    sweep->awaited += is_awaited - sweep->edges[edge].is_awaited;
+    sweep->edges[edge].is_awaited = is_awaited;
 }
 
 static struct mdx_sweep *find(const struct mdx_tree *tree, uint64_t group, uint32_t sequence,
@@ -72,7 +77,8 @@ static void find_members(const struct mdx_tree *tree, struct mdx_sweep *sweep)
 {
     const struct mdx_core *core = tree->core;
     if (sweep->members.size == 0) {
-        sweep->reached = bit(1 + tree->branch.child_count) - 1 - (tree->branch.parent < 0);
+        for (int edge = tree->branch.parent < 0; edge <= tree->child_count; edge++)
+            sweep->edges[edge].has_members = true;
         sweep->has_members = true;
         return;
     }
@@ -80,7 +86,7 @@ static void find_members(const struct mdx_tree *tree, struct mdx_sweep *sweep)
         int host = mdx_host_of_process(core, member_at(sweep, i));
         sweep->has_members |= host == core->layout.here;
         if (host >= 0 && host != core->layout.here)
-            sweep->reached |= bit(mdx_tree_edge_to(tree, host));
+            sweep->edges[mdx_tree_edge_to(tree, host)].has_members = true;
     }
 }
 
@@ -97,7 +103,8 @@ static int64_t orphaned_at(const struct mdx_tree *tree)
 static struct mdx_sweep *add(struct mdx_tree *tree, uint64_t group, uint32_t sequence,
                              const struct mdx_stall_report *report, struct mdx_span members)
 {
-    struct mdx_sweep *sweep = calloc(1, sizeof *sweep);
+    struct mdx_sweep *sweep =
+        calloc(1, sizeof *sweep + (size_t)tree->edge_room * sizeof *sweep->edges);
     if (!sweep)
         return NULL;
     sweep->group = group;
@@ -110,7 +117,7 @@ static struct mdx_sweep *add(struct mdx_tree *tree, uint64_t group, uint32_t seq
         return NULL;
     }
     find_members(tree, sweep);
-    sweep->is_top = !(sweep->reached & bit(0));
+    sweep->is_top = !sweep->edges[0].has_members;
     sweep->deadline = !sweep->is_top ? orphaned_at(tree)
                                      : tree->core->now + (is_for_blame(sweep) ? MDX_BLAME_MS : 0);
     tree->core->changed = true;
@@ -227,11 +234,12 @@ static void begin(struct mdx_tree *tree, struct mdx_sweep *sweep, uint32_t budge
     sweep->stage = SWEEPING;
     sweep->swept_us = tree->core->now_us;
     sweep->deadline = tree->core->now + budget_us / 1000;
-    sweep->awaited = sweep->reached & ~bit(0);
     message.sweep.spent_us = budget_us / 4 * 3;
-    for (int edge = 1; edge <= tree->branch.child_count; edge++)
-        if (sweep->awaited & bit(edge))
+    for (int edge = 1; edge <= tree->child_count; edge++) {
+        set_awaited(sweep, edge, sweep->edges[edge].has_members && !tree->edges[edge].is_cut);
+        if (sweep->edges[edge].is_awaited)
             send_query(tree, sweep, edge, message);
+    }
     tree->core->changed = true;
 }
 
@@ -244,7 +252,7 @@ static modex_status_t look_for_members(struct mdx_core *core, struct mdx_sweep *
         return MODEX_OK;
     modex_status_t status =
         mdx_group_describe(core, sweep->group, mdx_buffer_span(&sweep->members), &group);
-    if (status != MODEX_OK)
+    if (status != MODEX_OK || !mdx_group_survives_here(group))
         return status;
     struct mdx_round *round = report->tag.kind ? mdx_round_open(core, group, sweep->sequence)
                                                : mdx_round_find(core, group, sweep->sequence);
@@ -285,10 +293,11 @@ static void add_silent_hosts(const struct mdx_tree *tree, struct mdx_sweep *swee
          i++) {
         struct mdx_missing missing = {mdx_host_of_process(core, member_at(sweep, i)),
                                       MDX_HUB_IS_SILENT, member_at(sweep, i)};
-        if (missing.host < 0 || missing.host == core->layout.here)
+        if (missing.host < 0 || missing.host == core->layout.here ||
+            mdx_is_lost(core, missing.process))
             continue;
         parent_is_named |= missing.host == parent;
-        if (missing.host == parent || sweep->awaited & bit(mdx_tree_edge_to(tree, missing.host)))
+        if (missing.host == parent || sweep->edges[mdx_tree_edge_to(tree, missing.host)].is_awaited)
             mdx_write(&sweep->missing, mdx_span(&missing, sizeof missing));
     }
     if (!parent_is_named) {
@@ -353,9 +362,9 @@ static void conclude_stall(struct mdx_tree *tree, struct mdx_sweep *sweep)
 /* A hub that has left has no ranks to miss, and outage.c sees to those who need it. */
 static bool has_all_answers(const struct mdx_tree *tree, struct mdx_sweep *sweep)
 {
-    for (int edge = 1; edge <= tree->branch.child_count; edge++)
+    for (int edge = 1; edge <= tree->child_count; edge++)
         if (tree->edges[edge].state >= MDX_LINK_LEFT)
-            sweep->awaited &= ~bit(edge);
+            set_awaited(sweep, edge, false);
     return sweep->has_looked && sweep->awaited == 0;
 }
 
@@ -378,8 +387,8 @@ static bool advance(struct mdx_tree *tree, struct mdx_sweep *sweep)
         look_here(tree, sweep, is_late);
     if (!has_all_answers(tree, sweep) && !is_late)
         return false;
-    for (int edge = 1; edge <= tree->branch.child_count; edge++)
-        tree->edges[edge].missed_sweep |= (sweep->awaited & bit(edge)) != 0;
+    for (int edge = 1; edge <= tree->child_count; edge++)
+        tree->edges[edge].missed_sweep |= sweep->edges[edge].is_awaited;
     if (sweep->earliest.status == MODEX_OK || sweep->awaited)
         keep_earlier(&sweep->earliest, &sweep->reported);
     if (sweep->report.purpose == MDX_FOR_NOTICE || sweep->report.purpose == MDX_FOR_TIME_OUT)
@@ -430,9 +439,9 @@ static modex_status_t take_answer(struct mdx_tree *tree, int edge, const struct 
     struct mdx_span in = found->body;
     struct mdx_sweep *sweep =
         find(tree, found->sweep.group, found->sweep.sequence, found->sweep.purpose);
-    if (!sweep || sweep->stage != SWEEPING || !(sweep->awaited & bit(edge)))
+    if (!sweep || sweep->stage != SWEEPING || !sweep->edges[edge].is_awaited)
         return MODEX_OK;
-    sweep->awaited &= ~bit(edge);
+    set_awaited(sweep, edge, false);
     sweep->waiting |= found->sweep.waiting != 0;
     if (is_for_blame(sweep))
         return in.size > 0 ? take_fault(tree, sweep, found) : MODEX_OK;

@@ -2,12 +2,15 @@
 
 #include "core/failure.h"
 #include "core/group.h"
+#include "core/loss.h"
 #include "core/requests.h"
 #include "core/spawn.h"
 
 /* Below this, relaying a message costs less than making a link for it. But chunks keep their order.
  */
 enum { DIRECT_FROM = 1024 };
+/* A link carries a smaller round in less time than zstd takes to start. */
+enum { PACK_ROUNDS_FROM = 64 * 1024 };
 
 static int here(const struct mdx_tree *tree)
 {
@@ -25,7 +28,7 @@ int mdx_tree_edge_to(const struct mdx_tree *tree, int host)
 {
     while (host != 0 && tree->hosts[host].parent != here(tree))
         host = tree->hosts[host].parent;
-    for (int edge = 1; host != 0 && edge <= tree->branch.child_count; edge++)
+    for (int edge = 1; host != 0 && edge <= tree->child_count; edge++)
         if (tree->edges[edge].host == host)
             return edge;
     return 0;
@@ -34,7 +37,8 @@ int mdx_tree_edge_to(const struct mdx_tree *tree, int host)
 bool mdx_tree_is_first_child(const struct mdx_tree *tree)
 {
     int host = 1;
-    while (host < here(tree) && tree->hosts[host].parent != tree->branch.parent)
+    while (host < here(tree) &&
+           (tree->hosts[host].parent != tree->branch.parent || mdx_host_is_lost(tree->core, host)))
         host++;
     return host == here(tree);
 }
@@ -51,6 +55,10 @@ static void transmit(struct mdx_tree *tree, struct mdx_message message,
 {
     const struct mdx_tree_links *links = &tree->links;
     note_traffic(tree, &message);
+    if (tree->sequencer.lanes && mdx_message_is_routed(&message)) {
+        mdx_sequencer_send(tree, message, parts, count);
+        return;
+    }
     if (message.to != MDX_ALL_HOSTS)
         links->send(links->context, tree->edges[mdx_tree_edge_to(tree, (int)message.to)].host,
                     message, parts, count);
@@ -88,7 +96,7 @@ void mdx_tree_send_cards(struct mdx_tree *tree, int host, struct mdx_message mes
     if (!address(tree, host, &message))
         return;
     note_traffic(tree, &message);
-    if ((size < DIRECT_FROM && message.type != MDX_MSG_CHUNK) ||
+    if ((size < DIRECT_FROM && message.type != MDX_MSG_CHUNK) || tree->sequencer.lanes ||
         tree->edges[mdx_tree_edge_to(tree, host)].host == host ||
         !tree->links.send_direct(tree->links.context, message, parts, count))
         transmit(tree, message, parts, count);
@@ -97,8 +105,9 @@ void mdx_tree_send_cards(struct mdx_tree *tree, int host, struct mdx_message mes
 void mdx_tree_flood(struct mdx_tree *tree, int first, const struct mdx_edge *except,
                     struct mdx_message message)
 {
-    for (int edge = first; edge <= tree->branch.child_count; edge++)
-        if (&tree->edges[edge] != except && tree->edges[edge].host >= 0)
+    for (int edge = first; edge <= tree->child_count; edge++)
+        if (&tree->edges[edge] != except && tree->edges[edge].host >= 0 &&
+            !tree->edges[edge].is_cut)
             mdx_tree_send(tree, tree->edges[edge].host, message);
 }
 
@@ -107,6 +116,26 @@ bool mdx_tree_check(struct mdx_tree *tree, const struct mdx_buffer *body)
     if (body->failed)
         mdx_failure_raise_error(tree->core, MODEX_NO_MEMORY, "out of memory");
     return !body->failed;
+}
+
+struct mdx_codec *mdx_tree_codec_for(struct mdx_tree *tree, const struct mdx_round *round,
+                                     const struct mdx_records *records)
+{
+    bool pays = records->bytes.size * (size_t)round->group->layout.host_count >= PACK_ROUNDS_FROM;
+    return pays ? &tree->codec : NULL;
+}
+
+modex_status_t mdx_tree_read_bundle(struct mdx_span *entries, struct mdx_tag tag, uint32_t sequence,
+                                    struct mdx_bundle *bundle, uint64_t *size)
+{
+    modex_status_t status = mdx_bundle_read_entry(entries, bundle);
+    if (status != MODEX_OK)
+        return status;
+    if (!mdx_tag_equal(bundle->tag, tag) || bundle->number != sequence || tag.kind == MDX_FINALIZE)
+        return mdx_fail(MODEX_CORRUPT, "a bundle belongs to another round");
+    if (__builtin_add_overflow(*size, bundle->unpacked_size, size))
+        *size = UINT64_MAX;
+    return MODEX_OK;
 }
 
 bool mdx_tree_relay(struct mdx_core *core, const struct mdx_message *message, struct mdx_blob *blob)
@@ -153,8 +182,19 @@ static void post(void *context, struct mdx_message message)
     mdx_tree_send(tree, tree->branch.parent < 0 ? (int)MDX_ALL_HOSTS : 0, message);
 }
 
-static void progress(void *tree)
+static void contribute(void *context, struct mdx_round *round)
 {
+    const struct mdx_tree *tree = context;
+    (tree->sequencer.lanes ? mdx_star_contribute : mdx_allgather_contribute)(context, round);
+}
+
+static void progress(void *context)
+{
+    struct mdx_tree *tree = context;
+    if (tree->sequencer.lanes) {
+        mdx_healing_progress(tree);
+        mdx_sequencer_progress(tree);
+    }
     mdx_outage_progress(tree);
     mdx_sweep_progress(tree);
     mdx_shutdown_progress(tree);
@@ -165,21 +205,24 @@ static void release(void *tree)
     mdx_allgather_clear(tree);
     mdx_sweep_clear(tree);
     mdx_outage_clear(tree);
+    mdx_star_clear(tree);
+    mdx_sequencer_clear(tree);
     free(tree);
 }
 
-modex_status_t mdx_tree_open(struct mdx_core *core, const struct mdx_node *hosts,
+modex_status_t mdx_tree_open(struct mdx_core *core, struct mdx_node *hosts,
                              struct mdx_tree_links links)
 {
     static const struct mdx_transport_ops ops = {.kind = MDX_LINKS,
-                                                 .contribute = mdx_allgather_contribute,
+                                                 .contribute = contribute,
                                                  .watch = mdx_sweep_watch,
                                                  .report = mdx_sweep_report,
                                                  .forward = forward,
                                                  .reply = reply,
                                                  .progress = progress,
                                                  .free = release,
-                                                 .post = post};
+                                                 .post = post,
+                                                 .lose = mdx_healing_report};
     int own = core->layout.here;
     struct mdx_branch branch = {.parent = hosts[own].parent};
     for (int host = 1; host < core->layout.host_count; host++) {
@@ -188,21 +231,25 @@ modex_status_t mdx_tree_open(struct mdx_core *core, const struct mdx_node *hosts
         if (hosts[host].parent == own)
             branch.children[branch.child_count++] = host;
     }
-    struct mdx_tree *tree = malloc(sizeof *tree);
+    bool may_adopt = core->settings.survive && own == 0;
+    int room = may_adopt ? core->layout.host_count : 1 + branch.child_count;
+    struct mdx_tree *tree = calloc(1, sizeof *tree + (size_t)room * sizeof *tree->edges);
     if (!tree)
         return mdx_no_memory();
-    *tree = (struct mdx_tree){core, hosts, links, branch, .edges[0].host = branch.parent};
+    *tree = (struct mdx_tree){core, hosts, links, branch, branch.child_count, .edge_room = room};
+    tree->edges[0].host = branch.parent;
     for (int i = 0; i < branch.child_count; i++)
         tree->edges[1 + i].host = branch.children[i];
     TAILQ_INIT(&tree->allgathers);
     TAILQ_INIT(&tree->sweeps);
     TAILQ_INIT(&tree->outages);
+    TAILQ_INIT(&tree->stars);
     core->transport = (struct mdx_transport){&ops, tree};
-    return MODEX_OK;
+    return core->settings.survive ? mdx_sequencer_open(tree) : MODEX_OK;
 }
 
-static modex_status_t take_routed(struct mdx_tree *tree, const struct mdx_message *message,
-                                  struct mdx_blob *blob)
+modex_status_t mdx_tree_take_routed(struct mdx_tree *tree, const struct mdx_message *message,
+                                    struct mdx_blob *blob)
 {
     struct mdx_request ask;
     switch (message->type) {
@@ -229,12 +276,14 @@ static modex_status_t take_routed(struct mdx_tree *tree, const struct mdx_messag
 }
 
 static modex_status_t take_from_neighbour(struct mdx_tree *tree, int neighbour,
-                                          const struct mdx_message *message)
+                                          const struct mdx_message *message, struct mdx_blob *blob)
 {
     int edge = mdx_tree_edge_to(tree, (int)message->from);
     if (neighbour != (int)message->from || tree->edges[edge].host != neighbour)
         return mdx_fail(MODEX_CORRUPT, "only a neighbour may send its type %u", message->type);
     tree->edges[edge].missed_sweep = false;
+    if (message->type == MDX_MSG_NUMBERED)
+        return mdx_sequencer_receive(tree, edge, message, blob);
     if (message->type == MDX_MSG_OUTAGE)
         return mdx_outage_receive(tree, edge, message);
     return message->type >= MDX_MSG_QUERY && message->type <= MDX_MSG_FAULT
@@ -248,8 +297,8 @@ void mdx_tree_receive(struct mdx_core *core, int neighbour, const struct mdx_mes
     struct mdx_tree *tree = core->transport.state;
     note_traffic(tree, message);
     modex_status_t status = mdx_message_is_routed(message)
-                                ? take_routed(tree, message, blob)
-                                : take_from_neighbour(tree, neighbour, message);
+                                ? mdx_tree_take_routed(tree, message, blob)
+                                : take_from_neighbour(tree, neighbour, message, blob);
     if (status == MODEX_CORRUPT)
         mdx_error_prepend("a message from %s is refused: ",
                           mdx_core_host_name(core, (int)message->from));

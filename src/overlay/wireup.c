@@ -258,6 +258,7 @@ static void dial(struct mdx_overlay *overlay, const struct mdx_endpoints *endpoi
 void mdx_overlay_start(struct mdx_overlay *overlay, const struct mdx_endpoints *root)
 {
     overlay->is_started = true;
+    overlay->root = *root;
     if (overlay->stage != (is_root(overlay) ? MDX_OVERLAY_IN_TREE : MDX_OVERLAY_SEEKING))
         return;
     if (is_root(overlay)) {

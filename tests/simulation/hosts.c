@@ -200,7 +200,7 @@ modex_status_t open_host(struct host *host, struct mdx_span node_map)
     }
     return script->through_launcher
                ? use_launcher(host)
-               : mdx_overlay_serve(host->overlay, (const void *)host->node_map.hosts.data);
+               : mdx_overlay_serve(host->overlay, (void *)host->node_map.hosts.data);
 }
 
 /* No two clocks show the same time, and few run at the same pace. */

@@ -88,6 +88,17 @@ static inline void lone_handle_job(void *lone, const struct mdx_job *job)
     mdx_printf(&((struct lone_core *)lone)->deeds, "starts or forgets the job at %d\n", job->first);
 }
 
+static inline void lone_lose(void *lone, const struct mdx_loss *loss)
+{
+    mdx_printf(&((struct lone_core *)lone)->deeds, "loses process %d\n", loss->process);
+}
+
+static inline void lone_fail_round(void *lone, struct mdx_waiter waiter, const char *why)
+{
+    (void)waiter;
+    mdx_printf(&((struct lone_core *)lone)->deeds, "fails a round \"%s\"\n", why);
+}
+
 /* Whatever is sent must be for a neighbour. */
 static inline void lone_send(void *context, int neighbour, struct mdx_message message,
                              const struct mdx_slice *parts, size_t count)
@@ -117,6 +128,18 @@ static inline bool lone_owes(void *lone, int neighbour)
     return false;
 }
 
+static inline void lone_close(void *lone, int neighbour)
+{
+    mdx_printf(&((struct lone_core *)lone)->deeds, "closes the link to host %d\n", neighbour);
+}
+
+static inline bool lone_rejoin(void *lone, struct mdx_message rejoin)
+{
+    (void)rejoin;
+    mdx_printf(&((struct lone_core *)lone)->deeds, "dials the root\n");
+    return true;
+}
+
 /* The caller sets the transport next. Close it after a failure too. */
 static inline modex_status_t open_lone_core(struct lone_core *lone, struct mdx_span map, int size,
                                             int own_rank)
@@ -126,8 +149,8 @@ static inline modex_status_t open_lone_core(struct lone_core *lone, struct mdx_s
         (struct mdx_settings){4 * LONE_STALL_MS, LONE_STALL_MS, .round_max = LONE_ROUND_MAX,
                               .link_timeout_ms = LONE_STALL_MS};
     core->actions = (struct mdx_actions){
-        lone,       lone_deliver, lone_answer,    lone_fail,       lone_say,
-        lone_enter, lone_consult, lone_check_job, lone_handle_job, lone_handle_job};
+        lone,         lone_deliver,   lone_answer,     lone_fail,       lone_say,  lone_enter,
+        lone_consult, lone_check_job, lone_handle_job, lone_handle_job, lone_lose, lone_fail_round};
     core->now = 1;
     modex_status_t status = mdx_node_map_read(map, size, "job", own_rank, &lone->node_map);
     if (status == MODEX_OK)
@@ -162,9 +185,9 @@ static inline void open_in_chain(struct lone_core *lone, int own_rank)
 
 static inline void use_tree(struct lone_core *lone)
 {
-    if (mdx_tree_open(&lone->core, (const void *)lone->node_map.hosts.data,
-                      (struct mdx_tree_links){lone, lone_send, lone_send_direct, lone_owes,
-                                              .chunk_size = 8}) != MODEX_OK)
+    if (mdx_tree_open(&lone->core, (void *)lone->node_map.hosts.data,
+                      (struct mdx_tree_links){lone, lone_send, lone_send_direct, lone_owes, 8,
+                                              lone_close, lone_rejoin}) != MODEX_OK)
         abort();
 }
 
