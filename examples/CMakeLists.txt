@@ -18,6 +18,7 @@ function(modex_example_with module name)
 endfunction()
 
 modex_example(hello)
+modex_example(shrink)
 modex_example_with(ucx>=1.10 ucx)
 modex_example_with(libfabric>=1.9 libfabric)
 modex_example_with(mpi-c inside_mpi)

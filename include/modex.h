@@ -15,7 +15,7 @@
  * arguments or with MODEX_BAD_STATE has done nothing. A round that fails, by a time-out too, ends
  * the life of the handle, and of the process's other handles on the same launcher: their calls
  * then fail at once with the same error. Cards already handed out stay valid, and
- * modex_finalize() still frees the handle.
+ * modex_finalize() still frees the handle. A job can ask to survive a lost rank; see "Lost ranks".
  *
  * Threads. Use a handle from one thread at a time, and let threads with different handles take
  * turns: inits and rounds have one order in a process. Only a subset needs no turn. The functions
@@ -134,7 +134,8 @@ MODEX_API modex_status_t modex_release_launcher(void);
  * Leave the job at once, with no round, also from inside a begun one. The job fails, and its error
  * names this rank and `reason`, which may be NULL. Frees `job` as modex_finalize() does; the
  * process's other handles fail from now on. The process goes on, and should end soon with a status
- * that is not 0: `modex run` and `modex exec` give it 1.5 s. NULL is allowed.
+ * that is not 0: `modex run` and `modex exec` give it 1.5 s. Where modex_survives(), the rank is
+ * lost and the job goes on. NULL is allowed.
  */
 MODEX_API void modex_leave(modex_t *job, const char *reason);
 
@@ -221,6 +222,15 @@ MODEX_API modex_status_t modex_options_set_sole_client(modex_options_t *options,
 MODEX_API modex_status_t modex_options_set_interrupt(modex_options_t *options,
                                                      modex_interrupt_fn interrupt, void *context);
 
+/**
+ * Have the job survive a lost rank, as MODEX_SURVIVE=1 does; see "Lost ranks". Every rank must ask,
+ * in its first init. That init forks in one rank of each host, for a hub that outlives the rank.
+ *
+ * Init gives MODEX_UNSUPPORTED where modex_transport() would be "launcher", with the caller's own
+ * allgather, and under a `modex run` or `modex exec` that was not asked to survive.
+ */
+MODEX_API modex_status_t modex_options_set_survive(modex_options_t *options, bool survive);
+
 /* ---- The job ------------------------------------------------------------------------------ */
 
 /*
@@ -269,6 +279,42 @@ MODEX_API modex_status_t modex_subset(modex_t *job, const int *ranks, int count,
 
 /** The number in the whole job of a handle's `rank`; -1 for none. */
 MODEX_API int modex_job_rank(const modex_t *job, int rank);
+
+/* ---- Lost ranks --------------------------------------------------------------------------- */
+
+/*
+ * In a job that survives them, a rank is lost if it ends with a handle open, calls modex_leave(),
+ * or is on a host that is lost. It never returns. The job still ends by modex_abort(), by a rank
+ * that dies before its init is over, and with the host of rank 0.
+ *
+ * A round on a handle with a lost rank gives MODEX_PEER_LOST, without waiting for the other ranks.
+ * Each round fails on all survivors or on none. Such a handle makes no further round but
+ * modex_shrink() and modex_finalize(), which go on among the survivors; its other calls work as
+ * before. Handles without that rank are unharmed. Where the job itself has failed, modex_lost() and
+ * modex_shrink() fail like every other call.
+ */
+
+/** Whether the job survives a lost rank. Never blocks. */
+MODEX_API bool modex_survives(const modex_t *job);
+
+/**
+ * List the lost ranks of `job` in the order of their loss, which is the same on every rank; one
+ * rank may have heard of more than another. Not collective, and allowed while a round is open.
+ * `*ranks` is valid until the handle's next modex_lost(), modex_shrink() or finalize.
+ */
+MODEX_API modex_status_t modex_lost(modex_t *job, const int **ranks, int *count);
+
+/**
+ * Make a subset of the ranks of `job` that are not lost, in their order. Every one of them must
+ * call it, and all get the same subset, whichever ranks die meanwhile. One that dies late may be in
+ * it; its first round then fails, and it can be shrunk in turn.
+ *
+ * It may be called before modex has heard of a death, and while other ranks are still in a round
+ * that the death will fail. `job` stays open, and is finalized as ever.
+ *
+ * @retval MODEX_UNSUPPORTED  The job does not survive a lost rank.
+ */
+MODEX_API modex_status_t modex_shrink(modex_t *job, modex_t **survivors);
 
 /* ---- Cards by name ------------------------------------------------------------------------ */
 
@@ -349,6 +395,9 @@ MODEX_API modex_status_t modex_test(modex_t *job, bool *done, modex_cards_t **ca
 /**
  * A descriptor that polls readable while a begun round is over and not yet ended. It is the same
  * from the handle's first begin until finalize, and -1 before. Never read or close it.
+ *
+ * Where modex_survives(), it is there from the start. It is then also readable from the loss of a
+ * rank of `job` until the next modex_lost() or modex_shrink(), and once the job has failed.
  */
 MODEX_API int modex_poll_fd(const modex_t *job);
 

@@ -45,7 +45,7 @@ static PyObject *none_if(bool succeeded)
 }
 
 static modex_status_t join(struct handle *handle, const double *timeout, const char *backend,
-                           bool sole_client)
+                           bool sole_client, bool survive)
 {
     modex_options_t *options = NULL;
     modex_status_t status = modex_options_create(&options);
@@ -61,6 +61,8 @@ static modex_status_t join(struct handle *handle, const double *timeout, const c
     if (status == MODEX_OK)
         status = modex_options_set_sole_client(options, sole_client);
     if (status == MODEX_OK)
+        status = modex_options_set_survive(options, survive);
+    if (status == MODEX_OK)
         status = modex_init_with(&handle->job, options);
     modex_options_free(options);
     return status;
@@ -73,10 +75,11 @@ PyObject *core_init(PyObject *module, PyObject *arguments)
     PyObject *allgather;
     const char *backend;
     int sole_client;
+    int survive;
     int rank;
     int size;
-    if (!PyArg_ParseTuple(arguments, "OzpOii", &limit, &backend, &sole_client, &allgather, &rank,
-                          &size))
+    if (!PyArg_ParseTuple(arguments, "OzppOii", &limit, &backend, &sole_client, &survive,
+                          &allgather, &rank, &size))
         return NULL;
     double timeout = limit == Py_None ? 0 : PyFloat_AsDouble(limit);
     struct handle *handle =
@@ -87,7 +90,7 @@ PyObject *core_init(PyObject *module, PyObject *arguments)
     handle->size = size;
     return opened(handle, call_begin(handle) &&
                               call_end(handle, join(handle, limit == Py_None ? NULL : &timeout,
-                                                    backend, sole_client)));
+                                                    backend, sole_client, survive)));
 }
 
 PyObject *core_release_launcher(PyObject *module, PyObject *unused)
@@ -173,15 +176,33 @@ static PyObject *subset(struct handle *handle, PyObject *arguments)
                   CALL(handle, modex_subset(handle->job, ranks, (int)count, key, &made->job)));
 }
 
+static PyObject *shrink(struct handle *handle, PyObject *arguments)
+{
+    (void)arguments;
+    struct handle *made = new_handle(handle->allgather);
+    return made ? opened(made, CALL(handle, modex_shrink(handle->job, &made->job))) : NULL;
+}
+
+static PyObject *lost(struct handle *handle, PyObject *arguments)
+{
+    (void)arguments;
+    const int *ranks = NULL;
+    int count = 0;
+    if (!CALL(handle, modex_lost(handle->job, &ranks, &count)))
+        return NULL;
+    return PyBytes_FromStringAndSize((const char *)ranks, count * (Py_ssize_t)sizeof(int));
+}
+
 static PyObject *describe(struct handle *handle, PyObject *arguments)
 {
     (void)arguments;
     const modex_t *job = handle->job;
     if (!call_check_open(handle))
         return NULL;
-    return Py_BuildValue("iiiiiisss", modex_rank(job), modex_size(job), modex_local_rank(job),
+    return Py_BuildValue("iiiiiisssN", modex_rank(job), modex_size(job), modex_local_rank(job),
                          modex_local_size(job), modex_host_count(job), modex_appnum(job),
-                         modex_job_id(job), modex_backend(job), modex_transport(job));
+                         modex_job_id(job), modex_backend(job), modex_transport(job),
+                         PyBool_FromLong(modex_survives(job)));
 }
 
 static PyObject *local_ranks(struct handle *handle, PyObject *arguments)
@@ -438,6 +459,7 @@ static PyMethodDef methods[] = {
     METHOD("leave", leave),
     METHOD("local_ranks", local_ranks),
     METHOD("locate", locate),
+    METHOD("lost", lost),
     METHOD("name_lookup", name_lookup),
     METHOD("name_publish", name_publish),
     METHOD("name_unpublish", name_unpublish),
@@ -448,6 +470,7 @@ static PyMethodDef methods[] = {
     METHOD("put", put),
     METHOD("put_local", put_local),
     METHOD("set_timeout", set_timeout),
+    METHOD("shrink", shrink),
     METHOD("subset", subset),
     METHOD("test", test),
     METHOD("wait", wait_for_round),

@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn
 
 from modex import _core
-from modex._errors import BadStateError, InvalidError
+from modex._errors import BadStateError, InvalidError, UnsupportedError
 from modex._rounds import Cards, Round
 from modex._workers import refuse_a_worker
 
@@ -75,6 +75,8 @@ class Job:
     """How the job was found, such as "pmix" or "torchrun"."""
     transport: str
     """How hosts reach each other: "tcp", "launcher", or "none" on one host."""
+    survives: bool
+    """Whether the job goes on without a rank that is lost."""
 
     def __init__(self, handle: _core.Handle) -> None:
         self._handle = handle
@@ -89,6 +91,7 @@ class Job:
             self.id,
             self.backend,
             self.transport,
+            self.survives,
         ) = handle.describe()
         self.local_ranks = tuple(array("i", handle.local_ranks()))
 
@@ -118,6 +121,7 @@ class Job:
     def leave(self, reason: str | None = None) -> None:
         """Leave at once, which makes the job fail with an error that names this rank and `reason`.
 
+        A job that `survives` goes on without this rank instead.
         It also ends another thread's wait on this handle.
         """
         if os.getpid() != self._pid:
@@ -200,6 +204,26 @@ class Job:
         packed = array("i", list(ranks)).tobytes()
         return Job(self._handle.subset(packed, None if name is None else _key(name)))
 
+    def lost(self) -> tuple[int, ...]:
+        """The lost ranks, in the order of their loss, which is the same on every rank."""
+        return tuple(array("i", self._handle.lost()))
+
+    def shrink(self) -> Job:
+        """A subset of the ranks that are not lost. They all make this call, and get the same one.
+
+        It follows a round's PeerLostError in a job that `survives`. Finalize it before this one.
+        """
+        return Job(self._handle.shrink())
+
+    def fileno(self) -> int:
+        """For select or asyncio: readable from a loss until the next `lost` or `shrink`.
+
+        It is also that of a begun round. Raises UnsupportedError unless the job `survives`.
+        """
+        if not self.survives:
+            raise UnsupportedError("this job does not survive a lost rank; see init(survive=True)")
+        return self._handle.poll_fd()
+
     def publish(self, key: Key, data: Buffer) -> None:
         """Let `fetch` read a copy of `data` at once, with no fence. Once for each key."""
         self._handle.publish(_key(key), data)
@@ -234,6 +258,7 @@ def init(
     timeout: float | None = None,
     backend: str | None = None,
     sole_client: bool = False,
+    survive: bool = False,
     allgather: Callable[[bytes], Iterable[Buffer]] | None = None,
     rank: int | None = None,
     size: int | None = None,
@@ -245,6 +270,7 @@ def init(
     timeout: limits this wait and later ones, in seconds; 0 for none. MODEX_TIMEOUT by default.
     backend: uses this backend alone; "none" makes a job of one. MODEX_BACKEND wins over it.
     sole_client: promises that no MPI in this process talks to the launcher.
+    survive: has the job go on without a lost rank, as MODEX_SURVIVE=1 does. See `Job.shrink`.
     allgather, rank, size: exchange through the caller's own allgather, such as that of an mpi4py
         communicator, and leave the launcher alone. It takes bytes, and returns every rank's.
     """
@@ -252,7 +278,7 @@ def init(
         raise TypeError("allgather, rank and size go together")
     if allgather is None:
         refuse_a_worker(backend)
-    return Job(_core.init(timeout, backend, sole_client, allgather, rank or 0, size or 0))
+    return Job(_core.init(timeout, backend, sole_client, survive, allgather, rank or 0, size or 0))
 
 
 def release_launcher() -> None:

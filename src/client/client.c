@@ -32,6 +32,7 @@ modex_status_t mdx_client_take_welcome(struct mdx_client *client, const struct m
     client->appnum = (int)welcome->welcome.appnum;
     client->transport = (enum mdx_transport_kind)welcome->welcome.transport;
     client->needs_barriers = welcome->welcome.needs_barriers;
+    client->survives = welcome->welcome.survives;
     /* Its hub's orders and results must keep their order. */
     if (mdx_client_needs_barriers(client))
         mdx_slot_close(&client->channel.board);
@@ -89,5 +90,6 @@ void mdx_client_leave(struct mdx_client *client, bool goodbye)
 {
     mdx_hub_thread_stop(&client->hub);
     mdx_channel_close(&client->channel);
+    mdx_close(&client->hub_tie);
     mdx_bootstrap_close(&client->bootstrap, goodbye);
 }

@@ -13,6 +13,7 @@ struct mdx_client {
     struct mdx_bootstrap bootstrap;
     struct mdx_channel channel;
     struct mdx_hub_thread hub; /* in at most one process of each host */
+    int hub_tie;               /* in its place, to a hub in a process of its own; else -1 */
     struct mdx_identity
         identity;   /* as far as it is known: the hub's address and token always are */
     int rank, size; /* in the job */
@@ -21,12 +22,12 @@ struct mdx_client {
     struct mdx_mapping layout_bytes;
     struct mdx_layout layout; /* of the job, or of a subset */
     int appnum;
-    bool needs_barriers;
+    bool needs_barriers, survives;
     enum mdx_transport_kind transport;
     char reason[MDX_ERROR_MAX]; /* why the job goes through its launcher */
 };
 
-#define MDX_NO_CLIENT ((struct mdx_client){.channel = MDX_NO_CHANNEL})
+#define MDX_NO_CLIENT ((struct mdx_client){.channel = MDX_NO_CHANNEL, .hub_tie = -1})
 
 /* Connects to the hub at `address`, as the client's rank. */
 MDX_MUST_USE modex_status_t mdx_client_say_hello(struct mdx_client *client, const char *address,

@@ -116,6 +116,12 @@ modex_status_t mdx_context_open(struct mdx_context *context, const struct modex_
     context->top = context;
     context->sole_client = options->request.sole_client;
     modex_status_t status = mdx_settings_read(&client->settings);
+    if (status == MODEX_OK && options->request.allgather && options->survive)
+        status = mdx_fail(MODEX_UNSUPPORTED,
+                          "a handle that exchanges through the caller's own allgather cannot "
+                          "survive a lost rank");
+    client->settings.survive =
+        !options->request.allgather && (client->settings.survive || options->survive);
     if (status == MODEX_OK && !options->request.allgather)
         status = mdx_backend_choose(options->backend, &backend);
     if (status != MODEX_OK)
@@ -135,6 +141,20 @@ modex_status_t mdx_context_open(struct mdx_context *context, const struct modex_
     if (status != MODEX_OK && !(context->is_open && mdx_context_is_for_good(context)))
         mdx_context_close(context, false);
     return status;
+}
+
+modex_status_t mdx_context_suits(const struct mdx_context *context,
+                                 const struct modex_options *options)
+{
+    const struct mdx_client *client = &context->client;
+    if (client->survives || !(options->survive || client->settings.survive))
+        return MODEX_OK;
+    return mdx_fail(MODEX_UNSUPPORTED,
+                    "rank %d asks to survive a lost rank, but its job was started without that; %s",
+                    client->rank,
+                    client->bootstrap.ops == &mdx_backend_native
+                        ? "give modex the option --survive"
+                        : "every rank must ask in its first init, as MODEX_SURVIVE=1 does");
 }
 
 modex_status_t mdx_context_open_subset(struct mdx_context *context, struct mdx_context *top,
@@ -178,6 +198,8 @@ static modex_status_t round_alone(struct mdx_context *context,
                                         .kept = &contribution->records};
     if (contribution->card.card.size > 0)
         mdx_records_add(&contribution->records, &contribution->card);
+    if (contribution->tag.kind == MDX_SHRINK)
+        contribution->sequence = context->shrinks_alone++;
     if (contribution->tag.kind == MDX_FINALIZE)
         mdx_store_drop(&context->store, (struct mdx_scope_id){.handle = contribution->tag.handle});
     modex_status_t status = mdx_buffer_status(&contribution->records.bytes);
@@ -214,10 +236,10 @@ static modex_status_t arrive_by_file(struct mdx_channel *channel, struct mdx_fra
 
 /* A hub finds an arrival in a slot within MDX_WATCH_MS. That is too late for a short time-out, for
  * those who wait for a card of a rank that finalizes, and for a begun round, which must come before
- * any that the rank makes through another door. */
+ * any that the rank makes through another door. A shrink needs more than a bulletin says. */
 static bool hub_may_hear_late(const struct mdx_contribution *contribution)
 {
-    return !contribution->must_not_block && contribution->tag.kind != MDX_FINALIZE &&
+    return !contribution->must_not_block && contribution->tag.kind < MDX_FINALIZE &&
            (!contribution->timeout_ms || contribution->timeout_ms >= MDX_SHORT_TIME_OUT_MS);
 }
 
@@ -246,21 +268,20 @@ modex_status_t mdx_context_arrive(struct mdx_context *context,
 }
 
 modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,
-                                        struct mdx_wait *wait)
+                                        struct mdx_frame *result, struct mdx_wait *wait)
 {
     struct mdx_client *client = &context->client;
     struct mdx_uplink *uplink = &client->bootstrap.uplink;
-    struct mdx_frame result;
     modex_status_t status = MODEX_OK;
     if (mdx_client_needs_barriers(client) && !mdx_client_is_leader(client))
         status = mdx_barrier_enter(uplink, wait);
     if (status != MODEX_OK)
         status = mdx_proxy_report(client, status, mdx_error(), wait);
     if (status == MODEX_OK)
-        status = mdx_proxy_serve(client, &result, wait);
-    if (status == MODEX_OK && result.type != MDX_RESULT)
-        return mdx_channel_unexpected(&result);
-    if (status == MODEX_OK && result.result.has_table != (client->channel.passed >= 0))
+        status = mdx_proxy_serve(client, result, wait);
+    if (status == MODEX_OK && result->type != MDX_RESULT && result->type != MDX_ROUND_FAILED)
+        return mdx_channel_unexpected(result);
+    if (status == MODEX_OK && result->result.has_table != (client->channel.passed >= 0))
         return mdx_fail(MODEX_CORRUPT, "this host's hub sent a result without its table");
     if (status != MODEX_OK || !mdx_client_needs_barriers(client))
         return status;
@@ -274,11 +295,18 @@ modex_status_t mdx_context_await_round(struct mdx_context *context,
 {
     if (needs_no_hub(context, contribution))
         return MODEX_OK;
+    struct mdx_frame result = {0};
     modex_status_t status =
-        mdx_context_await_result(context, contribution->last, &contribution->wait);
-    if (status == MODEX_OK)
-        *table = mdx_channel_take_descriptor(&context->client.channel);
-    return status;
+        mdx_context_await_result(context, contribution->last, &result, &contribution->wait);
+    if (status != MODEX_OK)
+        return status;
+    *table = mdx_channel_take_descriptor(&context->client.channel);
+    contribution->needs_lost_rank = result.type == MDX_ROUND_FAILED;
+    if (contribution->needs_lost_rank)
+        mdx_escape_into(context->round_failure, sizeof context->round_failure, result.body);
+    contribution->lost = result.result.lost;
+    contribution->sequence = result.result.sequence;
+    return MODEX_OK;
 }
 
 /* An interrupted request is still answered, so that the next answer is not taken for it. */

@@ -14,6 +14,8 @@ struct mdx_context {
     bool is_open, sole_client;
     struct mdx_store store; /* of a job of one rank */
     atomic_bool busy;
+    char round_failure[MDX_ERROR_MAX];
+    uint32_t shrinks_alone;
 
     /* At the top: */
     atomic_int handles, subsets; /* the first counts the second too */
@@ -32,11 +34,18 @@ struct mdx_contribution {
     struct mdx_wait wait; /* for the result, from the arrival on */
     bool must_not_block;
     bool last; /* the finalize of the process's last handle */
+
+    /* Where the job survives losses, from the result on: */
+    bool needs_lost_rank;    /* so it has failed, and the context's `round_failure` says which */
+    uint32_t lost, sequence; /* of a shrink, as in the result */
 };
 
 /* After a failure the context is closed again, unless the launcher has seen it. */
 MDX_MUST_USE modex_status_t mdx_context_open(struct mdx_context *context,
                                              const struct modex_options *options);
+/* Refuses options, or a variable, that ask more of the open context than its job offers. */
+MDX_MUST_USE modex_status_t mdx_context_suits(const struct mdx_context *context,
+                                              const struct modex_options *options);
 /* `request` is the body of an MDX_SUBSET. Close the context after a failure too. */
 MDX_MUST_USE modex_status_t mdx_context_open_subset(struct mdx_context *context,
                                                     struct mdx_context *top,
@@ -66,8 +75,10 @@ MDX_MUST_USE modex_status_t mdx_context_arrive(struct mdx_context *context,
 MDX_MUST_USE modex_status_t mdx_context_await_round(struct mdx_context *context,
                                                     struct mdx_contribution *contribution,
                                                     int *table);
-/* After a frame that makes the rank wait: does the rank's part until the result is in. */
+/* After a frame that makes the rank wait: does the rank's part until the result is in, which
+ * may be an MDX_ROUND_FAILED. */
 MDX_MUST_USE modex_status_t mdx_context_await_result(struct mdx_context *context, bool last,
+                                                     struct mdx_frame *result,
                                                      struct mdx_wait *wait);
 /* Appends the answer. The request's process is a rank of the handle. */
 MDX_MUST_USE modex_status_t mdx_context_ask(struct mdx_context *context,

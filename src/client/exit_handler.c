@@ -12,7 +12,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* With a handle still open, exiting is a round: the others learn of it if they are in another. */
+/* With a handle still open, exiting is a round: the others learn of it if they are in another.
+ * Where the job survives losses, it is a loss, and nobody waits. */
 static void exit_with_others(struct mdx_context *context, int exit_code)
 {
     const struct mdx_settings *settings = &context->client.settings;
@@ -24,8 +25,8 @@ static void exit_with_others(struct mdx_context *context, int exit_code)
     mdx_wait_set_notice(&wait, notice, settings->stall_ms);
     struct mdx_frame frame = {.type = MDX_EXITING, .exited.code = mdx_exit_code(exit_code)};
     modex_status_t status = mdx_channel_send(&context->client.channel, &frame, &wait);
-    if (status == MODEX_OK)
-        status = mdx_context_await_result(context, true, &wait);
+    if (status == MODEX_OK && !context->client.survives)
+        status = mdx_context_await_result(context, true, &frame, &wait);
     mdx_context_break(context, status, mdx_error());
 }
 
@@ -82,11 +83,16 @@ void mdx_handle_exit(struct mdx_context *context, int exit_code)
     if (context->failure == MODEX_OK && context->handles > 0 && client->layout.size > 1 &&
         (!mdx_client_needs_barriers(client) || mdx_uplink_is_open(&client->bootstrap.uplink)))
         exit_with_others(context, exit_code);
+    if (client->survives) { /* the launcher is to leave the others alone */
+        mdx_client_leave(client, true);
+        return;
+    }
     bool settled = context->failure == MODEX_OK || settle_failure(context, exit_code);
     mdx_client_leave(client, settled && (!failed_by_itself || client->layout.size == 1));
 }
 
-/* Under a supervisor the hub does not answer: it ends the job once this rank has ended. */
+/* Under a supervisor the hub does not answer: it ends the job once this rank has ended. Nor does
+ * one that goes on without it. */
 void mdx_abandon_job(struct mdx_context *context, const char *reason, bool is_waiting)
 {
     struct mdx_client *client = &context->client;
@@ -95,7 +101,7 @@ void mdx_abandon_job(struct mdx_context *context, const char *reason, bool is_wa
         .type = MDX_ABANDON, .body = mdx_span(reason, reason ? strnlen(reason, MDX_ERROR_MAX) : 0)};
     bool has_hub = client->channel.fd >= 0;
     bool answers =
-        has_hub && context->top->client.bootstrap.ops != &mdx_backend_native &&
+        has_hub && context->top->client.bootstrap.ops != &mdx_backend_native && !client->survives &&
         (context->top->failure == MODEX_OK || context->top->failure == MODEX_INTERRUPTED);
     mdx_context_break(context, MODEX_BAD_STATE, "this process has left the job");
     if (has_hub && mdx_channel_send(&client->channel, &frame, &wait) != MODEX_OK)

@@ -41,8 +41,10 @@ modex_status_t mdx_check_reading(const modex_t *job, int rank, const char *key,
 modex_t *mdx_handle_new(void)
 {
     modex_t *job = calloc(1, sizeof *job);
-    if (job)
-        job->pending.poll_fd = job->pending.timer = -1;
+    if (!job)
+        return NULL;
+    job->pending.poll_fd = job->pending.timer = -1;
+    job->watcher = MDX_NO_CHANNEL;
     return job;
 }
 
@@ -53,7 +55,18 @@ void mdx_handle_free(modex_t *job)
     mdx_buffer_free(&job->answer);
     mdx_close(&job->pending.poll_fd);
     mdx_close(&job->pending.timer);
+    mdx_channel_close(&job->watcher);
+    mdx_buffer_free(&job->lost);
     modex_release(job);
+}
+
+void mdx_handle_close(modex_t *job)
+{
+    if (job->subset.size > 0)
+        mdx_process_detach_subset(job->context, mdx_buffer_span(&job->subset));
+    else
+        mdx_process_detach(job->context);
+    mdx_handle_free(job);
 }
 
 void modex_retain(modex_t *job)

@@ -39,7 +39,9 @@ struct modex {
     struct mdx_pending pending;
     struct mdx_buffer answer;
     struct mdx_dict fetched;
-    atomic_size_t retained; /* by modex_retain, beside the open handle itself */
+    struct mdx_channel watcher; /* of losses */
+    struct mdx_buffer lost;     /* ints, as last listed */
+    atomic_size_t retained;     /* by modex_retain, beside the open handle itself */
 };
 
 /* Refuses a forked child, and a NULL argument. */
@@ -67,5 +69,16 @@ MDX_MUST_USE modex_status_t mdx_check_reading(const modex_t *job, int rank, cons
 modex_t *mdx_handle_new(void);
 /* Not its context. */
 void mdx_handle_free(modex_t *job);
+/* With its share of the context, and with no round. */
+void mdx_handle_close(modex_t *job);
+
+/* A subset's ranks in the job, as u32. Empty for any other handle. */
+static inline struct mdx_span mdx_subset_ranks(const modex_t *job)
+{
+    struct mdx_span ranks = mdx_buffer_span(&job->subset);
+    if (ranks.size > 0)
+        mdx_advance(&ranks, ranks.size - (size_t)job->layout->size * sizeof(uint32_t));
+    return ranks;
+}
 
 #endif

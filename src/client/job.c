@@ -2,6 +2,7 @@
 #include "client/rounds.h"
 
 #include "client/exit_handler.h"
+#include "client/losses.h"
 #include "client/private.h"
 
 modex_status_t modex_init_with(modex_t **job, const modex_options_t *options)
@@ -24,6 +25,12 @@ modex_status_t modex_init_with(modex_t **job, const modex_options_t *options)
     made->rank = client->rank;
     made->timeout_ms = mdx_options_timeout(options, &client->settings);
     made->interrupt = options->interrupt;
+    status = mdx_losses_watch(made);
+    if (status != MODEX_OK) {
+        mdx_context_break(made->context, status, mdx_error());
+        mdx_handle_close(made);
+        return status;
+    }
     *job = made;
     mdx_clear_error(); /* the backends that were passed over are no failure */
     return MODEX_OK;
@@ -32,15 +39,6 @@ modex_status_t modex_init_with(modex_t **job, const modex_options_t *options)
 modex_status_t modex_init(modex_t **job)
 {
     return modex_init_with(job, NULL);
-}
-
-static void close_handle(modex_t *job)
-{
-    if (job->subset.size > 0)
-        mdx_process_detach_subset(job->context, mdx_buffer_span(&job->subset));
-    else
-        mdx_process_detach(job->context);
-    mdx_handle_free(job);
 }
 
 /* The last handle takes the hub with it, which the subsets of other ranks may still need. */
@@ -66,7 +64,7 @@ modex_status_t modex_finalize(modex_t *job)
         modex_leave(job, "its modex_finalize was interrupted");
         return mdx_fail(status, "interrupted while waiting for the round");
     }
-    if (status == MODEX_OK)
+    if (status == MODEX_OK || job->pending.contribution.needs_lost_rank)
         status = mdx_pending_prepare(job, MDX_FINALIZE, 0);
     if (status == MODEX_BAD_STATE && job->context->top->failure == MODEX_OK)
         return status;
@@ -74,7 +72,7 @@ modex_status_t modex_finalize(modex_t *job)
         status = mdx_pending_run(job, NULL);
     if (status == MODEX_INTERRUPTED)
         mdx_abandon_job(job->context, "its modex_finalize was interrupted", false);
-    close_handle(job);
+    mdx_handle_close(job);
     /* MODEX_BAD_STATE tells the caller that the handle is still there. */
     return status == MODEX_BAD_STATE ? MODEX_PEER_LOST : status;
 }
@@ -92,7 +90,7 @@ void modex_leave(modex_t *job, const char *reason)
         modex_wait(job, NULL);
     if (claimed)
         mdx_context_release(job->context);
-    close_handle(job);
+    mdx_handle_close(job);
 }
 
 void modex_abort(modex_t *job, int status, const char *message)

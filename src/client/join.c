@@ -5,10 +5,12 @@
  * address, starts a hub for itself. Hubs of one host merge once they have the contact info. */
 #include "client/join.h"
 
+#include "base/descriptor.h"
 #include "base/limits.h"
 #include "base/log.h"
 #include "base/socket.h"
 #include "bootstrap/backends.h"
+#include "hub/process.h"
 #include "launcher/gather.h"
 
 #include <inttypes.h>
@@ -60,6 +62,7 @@ modex_status_t mdx_join_alone(struct mdx_client *client)
     client->size = 1;
     client->appnum = client->bootstrap.appnum;
     client->transport = MDX_NO_TRANSPORT;
+    client->survives = client->settings.survive;
     modex_status_t status = mdx_identity_create(&client->identity);
     if (status == MODEX_OK)
         status = mdx_layout_write_single(&layout, client->identity.job_id, mdx_this_host().text, 1);
@@ -93,8 +96,10 @@ static modex_status_t start_hub(struct joining *joining, int listener)
                                     uplink->needs_closing_barrier,
                                     uplink->barrier_limit_ms};
     joining->elected = true;
-    return hub_runs_elsewhere(joining)
-               ? supervisor->start_hub(supervisor->context, &config, listener)
+    if (hub_runs_elsewhere(joining))
+        return supervisor->start_hub(supervisor->context, &config, listener);
+    return client->settings.survive && !supervisor
+               ? mdx_hub_process_start(&config, listener, &client->hub_tie)
                : mdx_hub_thread_start(&client->hub, &config, listener);
 }
 
@@ -104,6 +109,7 @@ static void leave_hub(struct joining *joining)
         joining->supervisor->stop_hub(joining->supervisor->context);
     mdx_hub_thread_stop(&joining->client->hub);
     mdx_channel_close(&joining->client->channel);
+    mdx_close(&joining->client->hub_tie);
     joining->elected = false;
 }
 

@@ -61,6 +61,14 @@ modex_status_t modex_options_set_sole_client(modex_options_t *options, bool sole
     return status;
 }
 
+modex_status_t modex_options_set_survive(modex_options_t *options, bool survive)
+{
+    modex_status_t status = mdx_require(options, "options");
+    if (status == MODEX_OK)
+        options->survive = survive;
+    return status;
+}
+
 modex_status_t modex_options_set_interrupt(modex_options_t *options, modex_interrupt_fn interrupt,
                                            void *context)
 {

@@ -6,7 +6,7 @@
 
 /* All zero is the default. */
 struct modex_options {
-    bool has_timeout;
+    bool has_timeout, survive;
     uint32_t timeout_ms;
     const struct mdx_bootstrap_ops *backend;
     struct mdx_interrupt interrupt;

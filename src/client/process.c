@@ -55,7 +55,7 @@ __attribute__((destructor(101))) static void before_exit(void)
     if (holds_a_place()) {
         if (!atomic_exchange(&context->busy, true))
             mdx_handle_exit(context, process.exit_code);
-        else if (context->client.layout.size > 1)
+        else if (context->client.layout.size > 1 && !context->client.survives)
             mdx_abort_job(context, process.exit_code ? process.exit_code : EXIT_FAILURE,
                           "it exited inside a round");
     }
@@ -156,6 +156,8 @@ modex_status_t mdx_process_attach(const struct modex_options *options, struct md
         *context = &process.context;
         status =
             (*context)->is_open ? mdx_context_check(*context) : mdx_context_open(*context, options);
+        if (status == MODEX_OK)
+            status = mdx_context_suits(*context, options);
         if (status == MODEX_OK) {
             (*context)->handles++;
             *handle = process.handles_made++;

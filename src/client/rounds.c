@@ -33,7 +33,7 @@ static modex_status_t check_records(const modex_t *job)
                                 job->context->client.settings.round_max);
 }
 
-/* Nothing has left the process, so the handle lives on. */
+/* The hub has no part of the round, so the handle lives on. */
 static modex_status_t call_off(modex_t *job, modex_status_t status)
 {
     mdx_records_clear(&job->pending.contribution.records);
@@ -75,6 +75,11 @@ static modex_status_t take_result(modex_t *job, modex_cards_t **cards)
     struct mdx_pending *pending = &job->pending;
     enum mdx_kind kind = pending->contribution.tag.kind;
     modex_status_t status = mdx_context_check(job->context);
+    if (status == MODEX_OK && pending->contribution.needs_lost_rank) {
+        status = mdx_fail(MODEX_PEER_LOST, "%s; modex_shrink makes a handle over the survivors",
+                          job->context->round_failure);
+        return call_off(job, status);
+    }
     if (status == MODEX_OK && kind == MDX_FENCE && pending->table >= 0)
         status = mdx_cache_add(&job->cache, pending->table);
     if (status == MODEX_OK && kind == MDX_FENCE && cards)

@@ -7,7 +7,7 @@ bool mdx_pmi_job_attribute(struct mdx_buffer *out, struct mdx_span name, int uni
         mdx_printf(out, "%d", universe);
     else if (mdx_is(name, MDX_MAPPING_KEY) && mapping.size > 0)
         mdx_write(out, mapping);
-    else /* a lost rank ends the job, so that list is empty */
+    else /* the PMI door adds the lost ranks itself */
         return mdx_is(name, "PMI_dead_processes");
     return true;
 }

@@ -22,6 +22,7 @@ SYMBOLS = {
         fetch job_rank leave local_rank_of name_lookup_bytes name_publish_bytes
         options_set_interrupt publish release release_launcher retain subset transport
     """,
+    "MODEX_1.2": "lost options_set_survive shrink survives",
 }
 # In the order of their numbers, from 0.
 STATUSES = """

@@ -83,6 +83,8 @@ void check_table(struct host *host, int step, const struct mdx_table *table)
     const struct script *script = &simulation->script;
     const struct group *group = &script->groups[script->steps[step].group];
     for (int member = 0; member < group->size; member++) {
+        if (mdx_is_lost(&host->core, group->members[member]))
+            continue;
         expect(simulation, simulation->arrived[step][group->members[member]],
                "step %d has ended on n%d without rank %d", step, host->number,
                group->members[member]);

@@ -161,7 +161,7 @@ static void enter(void *context, enum mdx_life life)
     struct simulation *simulation = host->simulation;
     const struct mdx_core *core = &host->core;
     trace(simulation, "n%d enters life %d", host->number, life);
-    if (!mdx_is_supervised(core)) {
+    if (!mdx_is_supervised(core) && !core->settings.survive) {
         for (int index = 0; mdx_is_healthy(core) && index < core->layout.local_size; index++)
             if (local_rank(host, index)->exiting)
                 make_rank_exit(local_rank(host, index), 0, draw(simulation, MS));
@@ -185,6 +185,8 @@ modex_status_t open_host(struct host *host, struct mdx_span node_map)
     core->settings = script->settings;
     core->supervision = script->supervision;
     core->actions = (struct mdx_actions){host, deliver, answer, fail, say, .enter = enter};
+    if (script->settings.survive)
+        serve_survivors(&core->actions);
     modex_status_t status = mdx_node_map_read(node_map, script->size, "job",
                                               script->hub_rank[host->number], &host->node_map);
     if (status == MODEX_OK)

@@ -35,7 +35,8 @@ static void open_with(struct host *host, struct mdx_span node_map)
     if (!expect(simulation, open_host(host, node_map) == MODEX_OK, "%s", mdx_error()))
         return;
     check_node_map(host);
-    simulation->opened++;
+    if (++simulation->opened == script->host_count && script->settings.survive)
+        plan_blows(simulation);
     if (script->mishap == NO_MISHAP || script->mishap == NETWORK_IS_FLAKY)
         start_ranks(host, 0);
     else if (simulation->opened == script->host_count)

@@ -62,10 +62,12 @@ void rank_exits(struct rank *rank, int status)
     }
     if (script->through_launcher && status != 0)
         have_launcher_kill(simulation, status > 128 ? SECOND : 5 * SECOND);
-    if (script->hub_rank[host->number] == rank->number)
+    if (script->hub_rank[host->number] == rank->number && !script->settings.survive)
         status > 128 ? hub_dies(host) : hub_closes(host);
     else
         mdx_rank_end(core, rank->number, (struct mdx_ending_of_rank){.known = false});
+    if (script->kills_vacant_hubs)
+        kill_hub_of_vacant_host(host);
 }
 
 /* As `exit(0)` with a handle open. */

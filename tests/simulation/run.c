@@ -29,7 +29,11 @@ static void happen(struct host *host, const struct event *event)
     struct simulation *simulation = host->simulation;
     switch (event->type) {
     case RANK_GOES_ON:
-        rank_goes_on(&simulation->ranks[event->subject]);
+        (simulation->script.settings.survive ? survivor_goes_on
+                                             : rank_goes_on)(&simulation->ranks[event->subject]);
+        break;
+    case BLOW_FALLS:
+        blow_falls(simulation);
         break;
     case RANK_EXITS:
         rank_exits(&simulation->ranks[event->subject], event->detail);
@@ -103,7 +107,7 @@ static void random_bytes(void *bytes, size_t size)
         ((uint8_t *)bytes)[i] = (uint8_t)random_number();
 }
 
-void simulate(struct simulation *simulation, uint64_t seed, bool traces)
+void simulate(struct simulation *simulation, uint64_t seed, bool survives, bool traces)
 {
     static randombytes_implementation seeded = {.random = random_number, .buf = random_bytes};
     running = simulation;
@@ -111,18 +115,19 @@ void simulate(struct simulation *simulation, uint64_t seed, bool traces)
     if (sodium_init() < 0) /* the first call draws */
         abort();
     *simulation = (struct simulation){seed, seed << 24, traces, .mishap_at = -1};
-    write_script(simulation);
+    write_script(simulation, survives);
     if (traces)
         trace_script(simulation);
     make_hosts(simulation);
     begin_joining(simulation);
     run(simulation);
     if (!*simulation->complaint)
-        judge_end(simulation);
+        (survives ? judge_survivors : judge_end)(simulation);
     free_hosts(simulation);
     for (struct event event; next_event(simulation, &event);)
         mdx_blob_drop(event.bytes);
     free_sockets(simulation);
     free(simulation->hosts);
+    mdx_dict_clear(&simulation->outcomes);
     mdx_buffer_free(&simulation->events);
 }

@@ -158,19 +158,42 @@ static void choose_limits(struct simulation *simulation)
         script->settings.timeout_ms = limit;
 }
 
-void write_script(struct simulation *simulation)
+/* Its blows are drawn as they fall. */
+static void write_for_survivors(struct simulation *simulation)
+{
+    struct script *script = &simulation->script;
+    script->through_launcher = false;
+    script->group_count = script->door ? 1 : 1 + draw(simulation, GROUPS_MAX);
+    for (int index = 0; index < script->group_count; index++)
+        make_group(simulation, index);
+    int keys[GROUPS_MAX] = {0};
+    for (int count = draw(simulation, STEPS_MAX); count > 0; count--)
+        script->steps[script->step_count++] = make_step(simulation, keys);
+    script->steps[script->step_count++] = (struct step){
+        ROUND, .tag = {script->door ? MDX_FENCE : MDX_FINALIZE, .door = script->door}};
+    choose_limits(simulation);
+    script->settings.survive = true;
+    script->settings.link_timeout_ms = SURVIVORS_LINK_TIMEOUT_MS;
+    script->kills_vacant_hubs = !script->supervision && one_in(simulation, 2);
+}
+
+void write_script(struct simulation *simulation, bool survives)
 {
     static const int64_t spans[] = {20, 2 * MS, 30 * MS};
     struct script *script = &simulation->script;
     bool large = one_in(simulation, 200);
     int hosts = large ? MDX_FAN_OUT + 2 + draw(simulation, HOSTS_MAX - MDX_FAN_OUT - 1)
-                      : 1 + draw(simulation, 6);
+                      : 1 + draw(simulation, survives ? 9 : 6);
     place_ranks(simulation, hosts, hosts + (hosts == 1) + draw(simulation, hosts + 1));
     choose_network(simulation);
     script->supervision = (enum mdx_supervision)draw(simulation, MDX_UNDER_RUN + 1);
     script->door = script->supervision && one_in(simulation, 4) ? MDX_DOOR_PMI : MDX_DOOR_NATIVE;
     script->latency = spans[draw(simulation, MDX_COUNT(spans))];
     script->work = spans[draw(simulation, MDX_COUNT(spans))];
+    if (survives) {
+        write_for_survivors(simulation);
+        return;
+    }
     do
         script->mishap =
             one_in(simulation, 4) ? NETWORK_IS_FLAKY : (enum mishap)draw(simulation, MISHAP_COUNT);

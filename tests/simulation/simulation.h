@@ -20,6 +20,7 @@ enum {
     PATIENT_MS = 100000, /* for an answer that must come, */
     IMPATIENT_MS = 2000, /* and for one that may not */
     LINK_TIMEOUT_MS = 3000,
+    SURVIVORS_LINK_TIMEOUT_MS = 30000,
     END_OF_TIME_MS = 2 * STUCK_UNTIL_MS, /* a job that is still busy by then will never end */
     TIGHT_ROUND_MAX = 1 << 16,
 };
@@ -85,7 +86,8 @@ struct script {
     enum mishap mishap;
     int culprit, fateful_step;
     bool late[RANKS_MAX];
-    bool copes; /* a rank that gets an error exits with 0 */
+    bool copes;             /* a rank that gets an error exits with 0 */
+    bool kills_vacant_hubs; /* the launcher does, in a job that survives losses */
 };
 
 /* ---- The job as it runs ---- */
@@ -105,6 +107,7 @@ enum event_type {
     STORM_BREAKS,
     BARRIER_ENDS,
     LAUNCHER_KILLS,
+    BLOW_FALLS,
 };
 
 struct event {
@@ -128,6 +131,8 @@ struct rank {
     bool frozen;          /* it takes no more steps */
     bool exiting, told, exited;
     int64_t asleep_until;
+    struct group team; /* of survivors; empty until it has shrunk the world */
+    bool must_shrink;
 };
 
 struct host {
@@ -148,6 +153,7 @@ struct host {
     int64_t failed_at;        /* when they got it, or were stopped */
     struct mdx_buffer bundle; /* in the launcher's barrier */
     bool awaits_barrier;
+    int losses; /* that it has heard of */
 };
 
 struct outage {
@@ -175,6 +181,9 @@ struct simulation {
 
     bool arrived[STEPS_MAX][RANKS_MAX];
     bool noticed[STEPS_MAX];
+    bool may_be_lost[RANKS_MAX];
+    int losses[RANKS_MAX], loss_count;
+    struct mdx_dict outcomes;          /* of the survivors' rounds */
     int reports;                       /* lines about a failure */
     char complaint[2 * MDX_ERROR_MAX]; /* the first; empty while all is well */
 };
@@ -192,7 +201,7 @@ MDX_PRINTF(3, 4) bool expect(struct simulation *simulation, bool holds, const ch
 
 /* ---- script.c ---- */
 
-void write_script(struct simulation *simulation);
+void write_script(struct simulation *simulation, bool survives);
 const char *name_mishap(enum mishap mishap);
 
 static inline bool is_survived(enum mishap mishap)
@@ -270,9 +279,19 @@ void judge_line(struct host *host, const char *line);
 void judge_notices(struct simulation *simulation);
 void judge_end(struct simulation *simulation);
 
+/* ---- survivors.c: in place of ranks.c and judge.c, for a job that survives losses ---- */
+
+void survivor_goes_on(struct rank *rank);
+void serve_survivors(struct mdx_actions *actions);
+/* The tree stands. */
+void plan_blows(struct simulation *simulation);
+void blow_falls(struct simulation *simulation);
+void kill_hub_of_vacant_host(struct host *host);
+void judge_survivors(struct simulation *simulation);
+
 /* ---- run.c ---- */
 
 /* Leaves the outcome in `complaint`. */
-void simulate(struct simulation *simulation, uint64_t seed, bool traces);
+void simulate(struct simulation *simulation, uint64_t seed, bool survives, bool traces);
 
 #endif

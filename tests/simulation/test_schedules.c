@@ -1,10 +1,11 @@
-/* Runs simulated jobs. SCHEDULES sets how many; SCHEDULE_SEED replays one, with a trace. */
+/* Runs simulated jobs. SCHEDULES sets how many; SCHEDULE_SEED replays one, with a trace. An
+ * argument, such as "survivors*", chooses among the tests. */
 #include "simulation.h"
 #include "unit.h"
 
 #include <inttypes.h>
 
-enum { FAILURES_SHOWN = 20, SANITIZED_SCHEDULES = 2000 };
+enum { FAILURES_SHOWN = 20, SANITIZED_SCHEDULES = 2000, SURVIVORS_SHARE = 4 };
 
 static struct simulation simulation;
 
@@ -24,15 +25,17 @@ void __sanitizer_report_error_summary(const char *summary)
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
 
-TEST(every_schedule_ends_as_it_must)
+static void run_schedules(bool survives)
 {
     int only = mdx_variable_number("SCHEDULE_SEED");
     int count = only >= 0 ? 1 : mdx_variable_number("SCHEDULES");
     int failures = 0;
     if (count < 0)
         count = mdx_variable("MODEX_SANITIZED") ? SANITIZED_SCHEDULES : SCHEDULES;
+    if (survives && only < 0)
+        count = (count + SURVIVORS_SHARE - 1) / SURVIVORS_SHARE;
     for (int i = 0; i < count; i++) {
-        simulate(&simulation, (uint64_t)(only >= 0 ? only : i), only >= 0);
+        simulate(&simulation, (uint64_t)(only >= 0 ? only : i), survives, only >= 0);
         if (*simulation.complaint && failures++ < FAILURES_SHOWN)
             print_error("SCHEDULE_SEED=%" PRIu64 " (%s, %s): %s\n", simulation.seed,
                         name_mishap(simulation.script.mishap),
@@ -43,10 +46,23 @@ TEST(every_schedule_ends_as_it_must)
         fail_msg("%d of %d schedules failed", failures, count);
 }
 
-int main(void)
+TEST(every_schedule_ends_as_it_must)
+{
+    run_schedules(false);
+}
+
+TEST(survivors_agree_and_finish)
+{
+    run_schedules(true);
+}
+
+int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(every_schedule_ends_as_it_must, name_last_seed),
+        cmocka_unit_test_teardown(survivors_agree_and_finish, name_last_seed),
     };
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
