@@ -10,6 +10,7 @@
 #include "hub/board.h"
 #include "hub/frames.h"
 #include "hub/progress.h"
+#include "hub/status.h"
 #include "overlay/alone.h"
 
 #include <event2/event.h>
@@ -380,6 +381,7 @@ static modex_status_t create_links(struct mdx_hub *hub)
                                         .failed = fail,
                                         .order_barrier = order_barrier,
                                         .say = say,
+                                        .status = mdx_status_receive,
                                         .core = core_of};
     return mdx_sockets_open(hub->loop, config, &hub->joining.sockets, &hub->joining.overlay);
 }

@@ -9,6 +9,7 @@
 #include "hub/joining.h"
 #include "hub/progress.h"
 #include "hub/refusal.h"
+#include "hub/status.h"
 #include "hub/watcher.h"
 
 #include <poll.h>
@@ -455,6 +456,10 @@ static bool take_hello(struct mdx_connection *connection, struct mdx_span *in, b
     struct mdx_frame hello;
     if (!mdx_native_next(connection, in, HELLO_BODY_MAX, &hello))
         return false;
+    if (hello.type == MDX_ASK_STATUS) {
+        mdx_status_serve(connection, hello.status.ticket);
+        return true;
+    }
     modex_status_t status = check_hello(connection, &hello, in_election);
     if (status == MODEX_OK)
         status = admit(connection, &hello);
