@@ -116,42 +116,6 @@ int mdx_helper_name(int process, pmix_proc_t *name)
     return host;
 }
 
-const pmix_value_t *mdx_pmix_setting(const pmix_info_t settings[], size_t count, const char *key)
-{
-    while (count-- > 0)
-        if (strcmp(settings[count].key, key) == 0)
-            return &settings[count].value;
-    return NULL;
-}
-
-uint32_t mdx_pmix_number(const pmix_value_t *value, uint32_t otherwise)
-{
-    switch (value ? value->type : PMIX_STRING) {
-    case PMIX_UNDEF: /* a flag without a value is set */
-        return 1;
-    case PMIX_BOOL:
-    case PMIX_UINT8:
-    case PMIX_DATA_RANGE:
-    case PMIX_PERSIST:
-        return value->data.uint8;
-    case PMIX_INT:
-    case PMIX_UINT:
-    case PMIX_INT32:
-    case PMIX_UINT32:
-        return value->data.uint32;
-    case PMIX_SIZE:
-        return (uint32_t)value->data.size;
-    default:
-        return otherwise;
-    }
-}
-
-uint32_t mdx_pmix_timeout_ms(const pmix_info_t settings[], size_t count)
-{
-    uint32_t seconds = mdx_pmix_number(mdx_pmix_setting(settings, count, PMIX_TIMEOUT), 0);
-    return seconds < UINT32_MAX / 1000 ? seconds * 1000 : 0;
-}
-
 static const char packed_mark[] = "\0pmix";
 
 pmix_status_t mdx_pmix_write_value(struct mdx_buffer *out, pmix_value_t value)

@@ -69,12 +69,6 @@ int mdx_helper_process(const pmix_proc_t *name);
  */
 int mdx_helper_name(int process, pmix_proc_t *name);
 
-/* The last with that key, or NULL. */
-const pmix_value_t *mdx_pmix_setting(const pmix_info_t settings[], size_t count, const char *key);
-/* Of a number or a flag; `otherwise` for NULL. */
-uint32_t mdx_pmix_number(const pmix_value_t *value, uint32_t otherwise);
-uint32_t mdx_pmix_timeout_ms(const pmix_info_t settings[], size_t count);
-
 /* A string is written as its text, so that the other doors read it; any other value as libpmix
  * packs it, behind a mark. */
 pmix_status_t mdx_pmix_write_value(struct mdx_buffer *out, pmix_value_t value);

@@ -46,4 +46,10 @@ pmix_value_t mdx_pmix_bytes(const void *data, size_t size);
 pmix_value_t mdx_pmix_u32(uint32_t number);
 pmix_value_t mdx_pmix_true(void);
 
+/* The last with that key, or NULL. */
+const pmix_value_t *mdx_pmix_setting(const pmix_info_t settings[], size_t count, const char *key);
+/* Of a number or a flag; `otherwise` for NULL. */
+uint32_t mdx_pmix_number(const pmix_value_t *value, uint32_t otherwise);
+uint32_t mdx_pmix_timeout_ms(const pmix_info_t settings[], size_t count);
+
 #endif
