@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/library.h"
-#include "base/settings.h"
+#include "base/site_defaults.h"
 
 #include <link.h>
 #include <stdio.h>
@@ -31,7 +31,7 @@ static void destruct_value(pmix_value_t *value)
 
 modex_status_t mdx_libpmix_load(struct mdx_libpmix *library)
 {
-    const char *chosen = mdx_variable("MODEX_LIBPMIX");
+    const char *chosen = mdx_setting("MODEX_LIBPMIX");
     void *handle = dlopen(soname, RTLD_NOW | RTLD_NOLOAD);
     if (!handle)
         handle = dlopen(chosen ? chosen : soname, RTLD_NOW | RTLD_GLOBAL);

@@ -15,7 +15,7 @@
     X(server_init) X(server_finalize)                                                          \
     X(server_register_nspace) X(server_deregister_nspace) X(server_register_client)            \
     X(server_deregister_client) X(server_setup_fork) X(server_dmodex_request)                  \
-    X(Data_pack) X(Data_unpack) X(Notify_event)
+    X(Data_pack) X(Data_unpack) X(Notify_event) X(Register_event_handler)
 
 /* Those that 3.2 lacks, and so its headers too: name, result, parameters. NULL where absent. */
 #define MDX_PMIX_OPTIONAL_FUNCTIONS(X)                                                         \

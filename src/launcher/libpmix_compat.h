@@ -30,6 +30,8 @@
 #define PMIX_SERVER_SHARE_TOPOLOGY "pmix.srvr.share"
 
 #define PMIX_ERR_DUPLICATE_KEY (-53)
+#define PMIX_ERR_LOST_CONNECTION (-61)
+#define PMIX_ERR_PROC_TERM_WO_SYNC (-200)
 
 typedef struct {
     char *source;
@@ -57,6 +59,9 @@ typedef pmix_status_t (*pmix_server_grp_fn_t)(pmix_group_operation_t operation, 
 #endif
 
 /* New in 4.2. */
+#ifndef PMIX_ERR_PROC_ABORTED_BY_SIG
+#define PMIX_ERR_PROC_ABORTED_BY_SIG (-402)
+#endif
 #ifndef PMIX_LOG_AGG
 #define PMIX_LOG_AGG "pmix.log.agg"
 #define PMIX_LOG_KEY "pmix.log.key"

@@ -3,7 +3,7 @@
 add_library(modex_shim OBJECT kvs.c shim.c spawn.c
     ../base/buffer.c ../base/clock.c ../base/descriptor.c ../base/error.c ../base/identity.c
     ../base/index.c ../base/inet.c ../base/interfaces.c
-    ../base/log.c ../base/notice.c ../base/settings.c ../base/socket.c
+    ../base/log.c ../base/notice.c ../base/settings.c ../base/site_defaults.c ../base/socket.c
     ../base/text.c ../base/thread.c ../base/wait.c ../client/channel.c ../client/slot.c
     ../format/frame.c ../format/mapping.c ../format/pmi_attribute.c ../format/pmi_kvs.c
     ../format/record.c ../base/dict.c ../format/spawn.c)
