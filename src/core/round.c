@@ -182,6 +182,12 @@ static void fail_round(struct mdx_core *core, struct mdx_round *round)
     mdx_round_free(core, round);
 }
 
+bool mdx_round_is_possible(const struct mdx_core *core, struct mdx_group *group, struct mdx_tag tag)
+{
+    bool needs_all = tag.kind && tag.door == MDX_DOOR_NATIVE && !mdx_kind_goes_on(tag.kind);
+    return mdx_group_count_lost(core, group) == 0 || (!needs_all && mdx_group_survives_here(group));
+}
+
 void mdx_round_take_losses(struct mdx_core *core)
 {
     for (struct mdx_round *round = TAILQ_FIRST(&core->rounds), *later; round; round = later) {
@@ -190,7 +196,8 @@ void mdx_round_take_losses(struct mdx_core *core)
             continue;
         count_lost(core, round);
         round->state = MDX_ROUND_FILLING; /* what it has contributed is void */
-        if ((round->arrived > 0 && !round->goes_on) || !mdx_group_survives_here(round->group))
+        if ((round->arrived > 0 && !round->goes_on) ||
+            !mdx_round_is_possible(core, round->group, round->tag))
             fail_round(core, round);
     }
 }

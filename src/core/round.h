@@ -27,6 +27,9 @@ void mdx_round_start_clock(struct mdx_round *round, int64_t since);
 void mdx_round_complete(struct mdx_core *core, struct mdx_round *round,
                         const struct mdx_bundle *bundles, size_t count);
 void mdx_round_free(struct mdx_core *core, struct mdx_round *round);
+/* Whether a round with that tag can still take place here, for all that another host says of it. */
+bool mdx_round_is_possible(const struct mdx_core *core, struct mdx_group *group,
+                           struct mdx_tag tag);
 /* Fails the rounds that need a member which has just been lost, and lets the others go on. */
 void mdx_round_take_losses(struct mdx_core *core);
 /* Hands each round that is full to the transport. */

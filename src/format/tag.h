@@ -40,6 +40,12 @@ static inline bool mdx_kind_is_round(enum mdx_kind kind)
     return kind >= MDX_FENCE && kind <= MDX_FINALIZE;
 }
 
+/* Of a round of the library: whether it can do without members that are lost. */
+static inline bool mdx_kind_goes_on(enum mdx_kind kind)
+{
+    return kind == MDX_FINALIZE || kind == MDX_SHRINK;
+}
+
 void mdx_tag_write(struct mdx_buffer *out, struct mdx_tag tag);
 MDX_MUST_USE bool mdx_tag_read(struct mdx_span *in, struct mdx_tag *tag);
 

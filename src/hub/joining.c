@@ -187,8 +187,39 @@ static modex_status_t open_transport(struct mdx_hub *hub)
                                                   hub->config.needs_closing_barrier});
 }
 
-/* Returns whether the job may go on. Wrappers need an open hub, to agree on who prints the fault.
- */
+/* Returns whether the hub is to open all the same: wrappers need that, to agree on who prints. */
+static bool refuse_job(struct mdx_hub *hub, struct mdx_fault fault)
+{
+    if (hub->config.supervisor)
+        mdx_failure_raise(&hub->core, &fault);
+    else
+        mdx_hub_fail(hub, fault.status, fault.text);
+    return hub->config.supervisor;
+}
+
+/* A host server can take rank 0's choice over, but a hub on a rank's thread cannot survive. What
+ * rank 0's host has only inferred lapses in a job that goes through its launcher. */
+static bool agree_on_survival(struct mdx_hub *hub)
+{
+    bool *survives = &hub->config.settings.survive;
+    bool is_chosen = hub->joining.contact.survives;
+    bool agrees = *survives == is_chosen || (is_chosen && hub->config.supervisor);
+    bool is_possible =
+        hub->stage != MDX_HUB_FALLING_BACK || hub->node_map.hosts.size == sizeof(struct mdx_node);
+    *survives = is_chosen && (*survives || is_possible);
+    return agrees;
+}
+
+static struct mdx_fault describe_disagreement(const struct mdx_hub *hub)
+{
+    int asker = hub->joining.contact.survives ? 0 : hub->config.own_rank;
+    return mdx_fault(MODEX_MISMATCH, true,
+                     "rank %d asks to survive a lost rank and rank %d does not; give every rank "
+                     "--survive, MODEX_SURVIVE=1 or modex_options_set_survive",
+                     asker, hub->config.own_rank - asker);
+}
+
+/* Returns whether the hub is to open. */
 static bool account_for_transport(struct mdx_hub *hub)
 {
     if (mdx_can_reach_each_host(&hub->core)) {
@@ -218,11 +249,7 @@ static bool account_for_transport(struct mdx_hub *hub)
                   survives ? "to survive a lost rank, the hosts must reach each other by TCP"
                            : "MODEX_TRANSPORT is tcp",
                   hub->joining.reason);
-    if (hub->config.supervisor)
-        mdx_failure_raise(&hub->core, &fault);
-    else
-        mdx_hub_fail(hub, fault.status, fault.text);
-    return hub->config.supervisor;
+    return refuse_job(hub, fault);
 }
 
 /* In a fallback, a rank is welcomed only after its MDX_FALLBACK, whose barrier it must enter. */
@@ -237,9 +264,7 @@ static void take_node_map(void *context, struct mdx_span node_map)
                           hub->config.own_rank, &hub->node_map);
     if (status == MODEX_OK)
         status = listen_at(hub, hub->joining.contact.identity.address);
-    if (status == MODEX_OK &&
-        (!falling_back || hub->node_map.hosts.size == sizeof(struct mdx_node)))
-        hub->config.settings.survive |= hub->joining.contact.survives;
+    bool agrees = status != MODEX_OK || agree_on_survival(hub);
     if (status == MODEX_OK)
         status = mdx_hub_open_core(hub);
     if (status == MODEX_OK)
@@ -248,7 +273,7 @@ static void take_node_map(void *context, struct mdx_span node_map)
         mdx_hub_fail(hub, status, mdx_error());
         return;
     }
-    if (!account_for_transport(hub))
+    if (!(agrees ? account_for_transport(hub) : refuse_job(hub, describe_disagreement(hub))))
         return;
     hub->stage = MDX_HUB_OPEN;
     mdx_listener_close(&hub->election_listener);
@@ -518,15 +543,6 @@ static modex_status_t take_contact(struct mdx_hub *hub, struct mdx_span bytes)
     status = hub->joining.is_root ? MODEX_OK : claim_host(hub);
     if (status == MODEX_OK && contact.supervised != (hub->config.supervisor != NULL))
         return mdx_fail(MODEX_MISMATCH, MDX_MIXED_JOB);
-    /* A host server can take rank 0's choice over, but a hub on a rank's thread cannot survive. */
-    if (status == MODEX_OK &&
-        (hub->config.settings.survive ? !contact.survives
-                                      : contact.survives && !contact.supervised))
-        return mdx_fail(MODEX_MISMATCH,
-                        "rank %d asks to survive a lost rank and rank %d does not; give every rank "
-                        "--survive, MODEX_SURVIVE=1 or modex_options_set_survive",
-                        contact.survives ? 0 : hub->config.own_rank,
-                        contact.survives ? hub->config.own_rank : 0);
     if (status == MODEX_OK)
         start_linking(hub);
     else if (status == MODEX_EXISTS)

@@ -63,7 +63,7 @@ static modex_status_t arrive(struct mdx_connection *connection, const struct mdx
                                   frame->body,
                                   frame->arrive.timeout_ms,
                                   {connection, way},
-                                  frame->arrive.kind >= MDX_FINALIZE};
+                                  mdx_kind_goes_on((enum mdx_kind)frame->arrive.kind)};
     struct mdx_group *group = client_of(connection)->group;
     if (arrival.tag.kind == MDX_FINALIZE && frame->arrive.last_handle)
         mdx_rank_leave_door(core, connection->rank, MDX_DOOR_NATIVE);

@@ -1,8 +1,9 @@
 /* Losses on their way through the tree, and the tree without a lost host.
  *
  * A hub reports a child that is dead, or has been silent for MODEX_LINK_TIMEOUT. One that loses its
- * parent in that way asks the root to adopt it. The root alone decides, by what it hears first, and
- * never takes back a host that it has given up. */
+ * parent asks the root to adopt it, and does so after half that time, since the root may have
+ * given the parent up and be waiting for its children. The root alone decides, by what it hears
+ * first, and never takes back a host that it has given up. */
 #include "overlay/tree.h"
 
 #include "core/blame.h"
@@ -157,9 +158,8 @@ modex_status_t mdx_healing_receive(struct mdx_tree *tree, const struct mdx_messa
 
 /* ---- This host's own links ---- */
 
-static bool is_gone(struct mdx_tree *tree, const struct mdx_edge *edge)
+static bool is_gone(struct mdx_tree *tree, const struct mdx_edge *edge, uint32_t limit)
 {
-    uint32_t limit = tree->core->settings.link_timeout_ms;
     return edge->state >= MDX_LINK_LEFT ||
            (edge->state == MDX_LINK_SILENT && limit && mdx_is_due(tree->core, edge->since + limit));
 }
@@ -220,11 +220,12 @@ static void drop_out(struct mdx_tree *tree)
 static void watch_parent(struct mdx_tree *tree)
 {
     struct mdx_edge *edge = tree->edges;
-    if (!is_gone(tree, edge))
-        return;
-    if (edge->host != 0) {
+    uint32_t limit = tree->core->settings.link_timeout_ms;
+    if (edge->host != 0 && (edge->is_refused || is_gone(tree, edge, (limit + 1) / 2)))
         rejoin(tree);
-    } else if (edge->state == MDX_LINK_DEAD && !edge->departure) {
+    if (edge->host != 0 || !is_gone(tree, edge, limit))
+        return;
+    if (edge->state == MDX_LINK_DEAD && !edge->departure) {
         struct mdx_fault fault = blame(tree, edge);
         mdx_failure_raise(tree->core, &fault);
     } else {
@@ -241,7 +242,7 @@ void mdx_healing_progress(struct mdx_tree *tree)
         watch_parent(tree);
     for (int index = 1; index <= tree->child_count && mdx_survives(core); index++) {
         struct mdx_edge *edge = &tree->edges[index];
-        if (!edge->is_cut && is_gone(tree, edge))
+        if (!edge->is_cut && is_gone(tree, edge, core->settings.link_timeout_ms))
             lose_child(tree, edge);
     }
 }

@@ -9,6 +9,8 @@ bool mdx_rejoin_ask(void *context, struct mdx_message rejoin)
 {
     struct mdx_overlay *overlay = context;
     struct mdx_neighbour *parent = overlay->neighbours;
+    if (parent->peer.link) /* a parent that lives would take a goodbye for this hub's end */
+        mdx_conn_close(parent->peer.link->lifeline, true);
     mdx_link_close(parent->peer.link);
     struct mdx_link *link = mdx_link_dial(&overlay->links, 0, &overlay->root, MDX_ROOT_HUB);
     *parent = (struct mdx_neighbour){{link, .host = 0}, .endpoints = overlay->root};

@@ -252,7 +252,7 @@ static modex_status_t look_for_members(struct mdx_core *core, struct mdx_sweep *
         return MODEX_OK;
     modex_status_t status =
         mdx_group_describe(core, sweep->group, mdx_buffer_span(&sweep->members), &group);
-    if (status != MODEX_OK || !mdx_group_survives_here(group))
+    if (status != MODEX_OK || !mdx_round_is_possible(core, group, report->tag))
         return status;
     struct mdx_round *round = report->tag.kind ? mdx_round_open(core, group, sweep->sequence)
                                                : mdx_round_find(core, group, sweep->sequence);

@@ -86,11 +86,14 @@ static void random_deaths(modex_t *job, char **arguments)
     go_on_until(job, modex_size(job) - victims);
 }
 
-/* SIZE RANK COMMAND: that rank runs the command, which is to bring the team down to that size. */
+/* SIZE RANK COMMAND: that rank, or with -1 each but rank 0, runs the command, which is to bring
+ * the team down to that size. */
 static void command(modex_t *job, char **arguments)
 {
-    OK(modex_fence(job));
-    if (modex_rank(job) == number(arguments[1]))
+    long rank = number(arguments[1]);
+    modex_status_t status = modex_fence(job);
+    CHECK(status == MODEX_OK || status == MODEX_PEER_LOST);
+    if (rank < 0 ? modex_rank(job) > 0 : modex_rank(job) == rank)
         CHECK(system(arguments[2]) == 0); /* NOLINT(cert-env33-c) */
     go_on_until(job, number(arguments[0]));
 }
