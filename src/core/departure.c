@@ -365,6 +365,13 @@ bool mdx_departure_is_unclear(struct mdx_core *core)
     return false;
 }
 
+/* Its program has died inside a script. The survivors wait for it in their MPI, unseen by us. */
+static bool is_lost_to_its_mpi(struct mdx_core *core, const struct mdx_rank *rank)
+{
+    return mdx_survives(core) && rank->state == MDX_RANK_HUNG_UP && rank->standing == MDX_IN_JOB &&
+           mdx_rank_has_mpi_open(rank) && mdx_is_due(core, rank->since + MDX_HANG_UP_MS);
+}
+
 /* Until the hosts have agreed, a rank that is seen to end later may still prove the cause. */
 void mdx_departure_progress(struct mdx_core *core)
 {
@@ -383,8 +390,9 @@ void mdx_departure_progress(struct mdx_core *core)
     struct mdx_rank *rank;
     bool exiting = someone_is_exiting(core);
     TAILQ_FOREACH (rank, &core->ranks, next) {
-        if (rank != awaited && (rank->state != MDX_RANK_ENDED || rank->standing != MDX_IN_JOB ||
-                                !ended_wrongly(core, rank, exiting)))
+        if (rank != awaited && !is_lost_to_its_mpi(core, rank) &&
+            (rank->state != MDX_RANK_ENDED || rank->standing != MDX_IN_JOB ||
+             !ended_wrongly(core, rank, exiting)))
             continue;
         struct mdx_fault fault = blame(core, rank, rank == awaited);
         if (mdx_survives(core) && fault.kind != MDX_FAULT_RANK_SIGNALLED)

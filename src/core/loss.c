@@ -39,6 +39,7 @@ static bool record(struct mdx_core *core, int process, const struct mdx_fault *f
         job->has_losses = true;
     if (job && rank) {
         rank->standing = MDX_LOST;
+        rank->lost_unjoined = !rank->joined;
         job->joined += !rank->joined;
         rank->joined = true;
     }
