@@ -21,7 +21,7 @@ struct mdx_pmi_space {
 
 struct mdx_pmi_door {
     bool pmi1, pmi2;
-    int value_max; /* only advertised: values of any length up to a card's are taken */
+    int value_max; /* see pmi_value_limit.h; values of any length up to a card's are taken */
     int universe;  /* the user's, or 0 */
     struct mdx_span memory_kinds; /* the outer launcher's; empty if it has none */
     bool serves_mpich, closed;

@@ -2,6 +2,7 @@
 #include "door/pmi_client.h"
 
 #include "core/transport.h"
+#include "door/pmi_value_limit.h"
 #include "format/pmi_attribute.h"
 #include "hub/progress.h"
 #include "hub/refusal.h"
@@ -55,6 +56,14 @@ static bool offers_groups(const struct mdx_pmi_call *call)
             mdx_parse_int(field(call, "pmi_subversion"), 2, INT_MAX, &asked));
 }
 
+static void reply_with_version(const struct mdx_pmi_call *call, bool pmi2, bool groups)
+{
+    struct mdx_pmi_writer reply = mdx_pmi_accept(call);
+    mdx_pmi_add_number(&reply, "pmi_version", pmi2 ? 2 : 1);
+    mdx_pmi_add_number(&reply, "pmi_subversion", pmi2 ? 0 : 1 + groups);
+    mdx_pmi_send_reply(call, &reply);
+}
+
 static void init(const struct mdx_pmi_call *call)
 {
     const struct mdx_pmi_door *door = call->client->door;
@@ -69,10 +78,13 @@ static void init(const struct mdx_pmi_call *call)
     mdx_hub_enter_door(hub_of(call), rank_of(call), MDX_DOOR_PMI);
     if (mdx_hub_fault(hub_of(call))->fatal)
         return;
-    struct mdx_pmi_writer reply = mdx_pmi_accept(call);
-    mdx_pmi_add_number(&reply, "pmi_version", pmi2 ? 2 : 1);
-    mdx_pmi_add_number(&reply, "pmi_subversion", pmi2 ? 0 : 1 + offers_groups(call));
-    mdx_pmi_send_reply(call, &reply);
+    bool groups = !pmi2 && offers_groups(call);
+    /* A client may send further requests behind get_maxes, but none behind init. */
+    if (!pmi2 && !door->value_max)
+        mdx_value_limit_ask(mdx_hub_core(hub_of(call)),
+                            (struct mdx_waiter){call->client->connection, groups}, rank_of(call));
+    else
+        reply_with_version(call, pmi2, groups);
     if (pmi2)
         call->client->dialect = MDX_PMI2;
 }
@@ -201,7 +213,7 @@ static void reply_with_attribute(const struct mdx_pmi_call *call, bool found,
 static void reply_with_topology(const struct mdx_pmi_call *call)
 {
     const char *file = call->client->door->topology.file;
-    bool fits = *file && strlen(file) < (size_t)call->client->door->value_max;
+    bool fits = *file && strlen(file) < MDX_CLASSIC_VALUE_MAX;
     reply_with_value(call, fits ? mdx_text(file) : mdx_span(NULL, 0));
 }
 
@@ -379,11 +391,16 @@ void mdx_pmi_answer(struct mdx_connection *connection, uint32_t ticket,
         [MDX_NAME_PUBLISH] = {"publish_result", "name-publish-response"},
         [MDX_NAME_LOOKUP] = {"lookup_result", "name-lookup-response"},
         [MDX_NAME_UNPUBLISH] = {"unpublish_result", "name-unpublish-response"},
+        [MDX_NAME_AWAIT] = {"response_to_init", "error"},
         [MDX_SPAWN] = {"spawn_result", "spawn-response"},
     };
-    (void)ticket;
     struct mdx_pmi_call call = {connection->state, .thread = request->echo};
     call.reply = replies[request->kind][is_pmi2(&call)];
+    if (request->kind == MDX_NAME_AWAIT) {
+        mdx_value_limit_take(&call.client->door->value_max, status, value);
+        reply_with_version(&call, false, ticket);
+        return;
+    }
     bool reads_note = request->kind == MDX_NOTE_READ || request->kind == MDX_NOTE_AWAIT;
     struct mdx_fault why = mdx_fault(status, false, "%.*s", MDX_SPAN_ARGS(value));
     mdx_door_explain(connection->hub, request, status, mdx_text(why.text));
