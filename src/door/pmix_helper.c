@@ -4,7 +4,7 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
-#include "base/settings.h"
+#include "base/site_defaults.h"
 #include "door/pmix_log.h"
 #include "door/pmix_port.h"
 #include "door/pmix_upcall.h"
@@ -42,7 +42,7 @@ static pmix_status_t on_finalize(const pmix_proc_t *process, void *object, pmix_
 static void explain_abort(void)
 {
     const struct mdx_pmix_server *server = &mdx_helper.server;
-    if (mdx_helper.has_served_group && !server->programs_library && !mdx_variable("MODEX_LIBPMIX"))
+    if (mdx_helper.has_served_group && !server->programs_library && !mdx_setting("MODEX_LIBPMIX"))
         mdx_say("the job's PMIx groups were served by %s, since the program's own libpmix was not "
                 "found; if that is newer, name it in MODEX_LIBPMIX",
                 server->lib.path);

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "base/interfaces.h"
 #include "base/library.h"
-#include "base/settings.h"
+#include "base/site_defaults.h"
 #include "door/mca_files.h"
 
 #include <fcntl.h>
@@ -13,7 +13,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { SHARE_TOPOLOGY_FROM = 8, SHARE_STORE_FROM = 512 };
+enum { SHARE_STORE_FROM = 512 };
 
 typedef void (*free_bitmap)(void *bitmap);
 
@@ -77,12 +77,16 @@ static modex_status_t initialize(const struct mdx_pmix_server *server,
     if (status != MODEX_OK)
         return status;
     /* Finding the host's devices takes most of the start-up, and each rank of Open MPI repeats it
-     * unless we share the result. For a few ranks it is cheaper to skip it here. */
-    bool share = layout->local_size >= SHARE_TOPOLOGY_FROM;
+     * unless we share the result. A rank that is alone is quicker by itself. */
+    bool share = layout->local_size > 1;
     if (!share) {
         setenv("HWLOC_COMPONENTS", "-pci,-linuxio,-opencl,-gl,-x86", true);
         setenv("HWLOC_PLUGINS_PATH", "", true);
     }
+    /* A rank's cgroup may differ from ours. So we keep all CPUs and memory, and share them as XML,
+     * which a rank's hwloc restricts; a topology in shared memory is read-only. */
+    setenv("HWLOC_ALLOW", "all", true);
+    setenv("PMIX_MCA_pmix_hwloc_hole_kind", "none", false);
     /* No MPI asks for X displays, and hwloc writes XML without help. Both are slow to load. */
     setenv("HWLOC_PLUGINS_BLACKLIST", "hwloc_gl,hwloc_xml_libxml", false);
     pmix_info_t settings[] = {
@@ -125,7 +129,7 @@ modex_status_t mdx_pmix_server_start(struct mdx_pmix_server *server,
 {
     /* A server cannot serve all that a newer client asks, such as groups. Once this one is in the
      * process it is the one that is used; if it does not load, the system's is. */
-    if (server->programs_library && !mdx_variable("MODEX_LIBPMIX"))
+    if (server->programs_library && !mdx_setting("MODEX_LIBPMIX"))
         dlopen(server->programs_library, RTLD_NOW | RTLD_GLOBAL);
     modex_status_t status = mdx_libpmix_load(&server->lib);
     if (status != MODEX_OK)
