@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 #include "base/timer.h"
+#include "core/loss.h"
 #include "core/requests.h"
 #include "core/round.h"
 #include "core/transport.h"
@@ -61,18 +62,27 @@ static modex_status_t arrive(struct mdx_core *core, struct mdx_group *group,
     struct mdx_arrival arrival = {.tag = {.kind = MDX_ALLGATHER, .door = MDX_DOOR_PMIX},
                                   .records = mdx_buffer_span(&records.bytes),
                                   .timeout_ms = timeout_ms,
-                                  .waiter = waiter};
+                                  .waiter = waiter,
+                                  .goes_on = true};
     for (int i = 0; status == MODEX_OK && i < group->layout.local_size; i++) {
         arrival.process = group->local[i]->process;
         status = mdx_round_arrive(core, group, &arrival);
-        arrival = (struct mdx_arrival){.tag = arrival.tag};
+        arrival = (struct mdx_arrival){.tag = arrival.tag, .goes_on = true};
     }
     mdx_records_clear(&records);
     return status;
 }
 
-/* The group's first host passes the notice on to the others, once for all that time out together.
- */
+/* In the group's numbers: the host of its first member that is not lost. */
+static int leading_host(const struct mdx_core *core, const struct mdx_group *group)
+{
+    int member = 0;
+    while (member + 1 < group->layout.size && mdx_is_lost(core, mdx_group_process(group, member)))
+        member++;
+    return mdx_layout_host_of(&group->layout, member);
+}
+
+/* The leading host passes the notice on to the others, once for all that time out together. */
 static void spread(struct mdx_collectives *all, struct mdx_core *core,
                    const struct mdx_group *group, uint32_t sequence, struct mdx_span notice)
 {
@@ -84,8 +94,9 @@ static void spread(struct mdx_collectives *all, struct mdx_core *core,
     all->last_relayed.group = group->id;
     all->last_relayed.sequence = sequence;
     all->last_relayed.at = core->now;
-    for (int host = 1; host < group->layout.host_count; host++)
-        mdx_request_notify(core, mdx_group_host(group, host), &request);
+    for (int host = 0; host < group->layout.host_count; host++)
+        if (host != group->layout.here)
+            mdx_request_notify(core, mdx_group_host(group, host), &request);
 }
 
 void mdx_collective_time_out(struct mdx_collectives *collectives, struct mdx_connection *helper,
@@ -98,8 +109,8 @@ void mdx_collective_time_out(struct mdx_collectives *collectives, struct mdx_con
     if (!mdx_read32(&rest, &sequence) || find_group(helper->hub, &rest, &group) != MODEX_OK)
         return;
     const struct mdx_round *round = mdx_round_find(core, group, group->completed);
-    bool is_due = sequence == group->completed;
-    if (is_due && group->layout.here == 0)
+    bool is_due = sequence == group->completed && mdx_group_survives_here(group);
+    if (is_due && group->layout.here == leading_host(core, group))
         spread(collectives, core, group, sequence, notice);
     if (is_due && (!round || round->arrived == 0)) {
         modex_status_t status =
@@ -123,12 +134,13 @@ static void expire(void *context)
     mdx_advance(&rest, sizeof(uint32_t));
     if (!mdx_is_healthy(mdx_hub_core(hub)) || find_group(hub, &rest, &group) != MODEX_OK)
         return;
+    int leader = leading_host(mdx_hub_core(hub), group);
     if (!mdx_timer_set(&timed->timer, MDX_RETRY_MS))
         mdx_hub_fail(hub, MODEX_NO_MEMORY, "out of memory");
-    else if (group->layout.here == 0)
+    else if (group->layout.here == leader)
         mdx_collective_time_out(timed->all, timed->helper, request.value);
     else
-        mdx_request_notify(mdx_hub_core(hub), mdx_group_host(group, 0), &request);
+        mdx_request_notify(mdx_hub_core(hub), mdx_group_host(group, leader), &request);
 }
 
 static modex_status_t start_timer(struct mdx_collectives *all, struct mdx_connection *helper,
@@ -168,9 +180,10 @@ modex_status_t mdx_collective_enter(struct mdx_collectives *collectives,
         open->places[0].waiter = waiter; /* it has just timed out */
         return MODEX_OK;
     }
-    bool goes_on = mdx_can_reach_each_host(core) && !message->time_out_is_fatal;
-    status = arrive(core, group, waiter, goes_on ? 0 : message->timeout_ms, blob);
-    if (status != MODEX_OK || !goes_on || message->timeout_ms == 0)
+    bool can_time_out = mdx_can_reach_each_host(core) && !message->time_out_is_fatal;
+    status = arrive(core, group, waiter, can_time_out ? 0 : message->timeout_ms, blob);
+    if (status != MODEX_OK || !can_time_out || message->timeout_ms == 0 ||
+        !mdx_group_survives_here(group))
         return status;
     return start_timer(collectives, helper, message, group->completed + is_taken,
                        mdx_span(message->body.data, message->body.size - blob.size));

@@ -111,8 +111,12 @@ static struct mdx_pmi_space *space_of(const struct mdx_pmi_door *door, const str
 
 static modex_status_t admit(struct mdx_pmi_door *door, struct mdx_connection *connection)
 {
-    static const struct mdx_door_ops ops = {step, mdx_pmi_deliver, mdx_pmi_answer,
-                                            .closed = closed};
+    static const struct mdx_door_ops ops = {step,
+                                            mdx_pmi_deliver,
+                                            mdx_pmi_answer,
+                                            .closed = closed,
+                                            .lose = mdx_pmi_lose,
+                                            .fail_round = mdx_pmi_fail_round};
     struct mdx_pmi_client *client = malloc(sizeof *client);
     if (!client)
         return mdx_no_memory();
@@ -139,6 +143,9 @@ modex_status_t mdx_pmi_door_connect(struct mdx_pmi_door *door, struct mdx_hub *h
         return status;
     }
     connection->rank = rank;
+    connection->stream.notes_sender =
+        mdx_hub_settings(hub)->survive &&
+        setsockopt(ends[0], SOL_SOCKET, SO_PASSCRED, &(int){1}, sizeof(int)) == 0;
     status = admit(door, connection);
     if (status != MODEX_OK)
         mdx_connection_free(connection);

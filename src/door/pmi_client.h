@@ -54,6 +54,11 @@ void mdx_pmi_spawn(const struct mdx_pmi_call *call);
 void mdx_pmi_take_spawn_line(struct mdx_pmi_call *call);
 
 void mdx_pmi_deliver(struct mdx_connection *connection, struct mdx_delivery delivery);
+void mdx_pmi_fail_round(struct mdx_connection *connection, uint32_t ticket, const char *why);
+void mdx_pmi_lose(struct mdx_connection *connection, const struct mdx_loss *loss);
+/* The value of PMI_dead_processes. */
+MDX_MUST_USE modex_status_t mdx_pmi_list_dead(const struct mdx_pmi_client *client,
+                                              struct mdx_buffer *out);
 void mdx_pmi_answer(struct mdx_connection *connection, uint32_t ticket,
                     const struct mdx_request *request, modex_status_t status,
                     struct mdx_span value);

@@ -249,9 +249,26 @@ static void get_topology(const struct mdx_pmi_call *call)
     }
 }
 
+static void get_dead_processes(const struct mdx_pmi_call *call)
+{
+    struct mdx_buffer list = {0};
+    if (mdx_pmi_list_dead(call->client, &list) == MODEX_OK) {
+        reply_with_attribute(call, true, &list);
+        return;
+    }
+    struct mdx_fault why = mdx_fault(MODEX_TOO_BIG, false, "%s", mdx_error());
+    mdx_hub_say_once(hub_of(call), mdx_text(why.text));
+    mdx_pmi_refuse(call, "%s", why.text);
+    mdx_buffer_free(&list);
+}
+
 static void get_job_attribute(const struct mdx_pmi_call *call)
 {
     struct mdx_buffer known = {0};
+    if (mdx_is(field(call, "key"), "PMI_dead_processes")) {
+        get_dead_processes(call);
+        return;
+    }
     if (mdx_is(field(call, "key"), topology_key)) {
         get_topology(call);
         return;

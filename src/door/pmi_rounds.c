@@ -78,14 +78,18 @@ static modex_status_t arrive(const struct mdx_pmi_call *call, struct mdx_group *
         connection->rank,
         {.kind = ticket == RING ? MDX_ALLGATHER : MDX_FENCE, .door = MDX_DOOR_PMI},
         mdx_buffer_span(&records->bytes),
-        .waiter = {connection, ticket}};
+        .waiter = {connection, ticket},
+        .goes_on = ticket != RING};
+    /* The round may fail at once, and a refused call must leave an open round its thread. */
+    struct mdx_buffer earlier = client->fence_thread;
+    client->fence_thread = (struct mdx_buffer){0};
+    mdx_write(&client->fence_thread, call->thread);
     if (status == MODEX_OK)
         status = mdx_round_arrive(mdx_hub_core(connection->hub), group, &arrival);
     mdx_records_clear(records);
-    if (status == MODEX_OK) {
-        mdx_buffer_clear(&client->fence_thread);
-        mdx_write(&client->fence_thread, call->thread);
-    }
+    mdx_buffer_free(status == MODEX_OK ? &earlier : &client->fence_thread);
+    if (status != MODEX_OK)
+        client->fence_thread = earlier;
     return status;
 }
 
@@ -172,15 +176,27 @@ static modex_status_t store_table(struct mdx_pmi_space *space, int fd)
     return status;
 }
 
+static struct mdx_pmi_call waiting_call(struct mdx_pmi_client *client, uint32_t ticket)
+{
+    return (struct mdx_pmi_call){client,
+                                 .reply = ticket == RING                ? "ring-response"
+                                          : client->dialect == MDX_PMI2 ? "kvs-fence-response"
+                                                                        : "barrier_out",
+                                 .thread = mdx_buffer_span(&client->fence_thread)};
+}
+
+/* A barrier goes on without the lost ranks, but a ring would have a gap. */
+void mdx_pmi_fail_round(struct mdx_connection *connection, uint32_t ticket, const char *why)
+{
+    struct mdx_pmi_call call = waiting_call(connection->state, ticket);
+    mdx_pmi_refuse(&call, "%s", why);
+}
+
 void mdx_pmi_deliver(struct mdx_connection *connection, struct mdx_delivery delivery)
 {
     struct mdx_pmi_client *client = connection->state;
     struct mdx_pmi_space *space = client->space;
-    struct mdx_pmi_call call = {client,
-                                .reply = delivery.ticket == RING       ? "ring-response"
-                                         : client->dialect == MDX_PMI2 ? "kvs-fence-response"
-                                                                       : "barrier_out",
-                                .thread = mdx_buffer_span(&client->fence_thread)};
+    struct mdx_pmi_call call = waiting_call(client, delivery.ticket);
     modex_status_t status = MODEX_OK;
     if (delivery.ticket == RING)
         status = close_ring(&call, delivery.table);

@@ -4,6 +4,8 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/wait.h"
+#include "core/group.h"
+#include "core/loss.h"
 #include "door/pmix_message.h"
 #include "hub/frames.h"
 #include "hub/progress.h"
@@ -45,6 +47,25 @@ static void deliver(struct mdx_connection *connection, struct mdx_delivery deliv
     mdx_collective_end(&door->collectives, delivery.ticket);
     tell(connection, (struct mdx_pmix_message){MDX_PMIX_FENCED, .ticket = delivery.ticket},
          delivery.table);
+}
+
+/* Only a round whose members on this host are all lost fails, so no client gets the answer. */
+static void fail_round(struct mdx_connection *connection, uint32_t ticket, const char *why)
+{
+    (void)why;
+    deliver(connection, (struct mdx_delivery){.ticket = ticket, .table = -1});
+}
+
+static void lose(struct mdx_connection *connection, const struct mdx_loss *loss)
+{
+    const struct mdx_rank *local = mdx_local_rank(mdx_hub_core(connection->hub), loss->process);
+    uint32_t flags = (loss->ending.signal ? MDX_PMIX_BY_SIGNAL : 0) |
+                     (local && local->lost_unjoined ? MDX_PMIX_NEVER_CAME : 0);
+    tell(connection,
+         (struct mdx_pmix_message){MDX_PMIX_LOST, flags, loss->process,
+                                   .status =
+                                       loss->ending.known ? mdx_ending_status(loss->ending) : -1},
+         -1);
 }
 
 static modex_status_t take_request(struct mdx_connection *connection,
@@ -126,7 +147,11 @@ static modex_status_t handle(struct mdx_connection *connection, struct mdx_pmix_
         door->ready(door->context, message.process, message.body);
         break;
     case MDX_PMIX_CONNECTED:
-        mdx_hub_enter_door(hub, message.process, MDX_DOOR_PMIX);
+        if (!mdx_is_lost(mdx_hub_core(hub), message.process)) /* or it is the stand-in */
+            mdx_hub_enter_door(hub, message.process, MDX_DOOR_PMIX);
+        break;
+    case MDX_PMIX_HUNG_UP:
+        mdx_rank_hang_up(mdx_hub_core(hub), message.process, MDX_DOOR_PMIX);
         break;
     case MDX_PMIX_FINALIZED:
         mdx_rank_leave_door(mdx_hub_core(hub), message.process, MDX_DOOR_PMIX);
@@ -185,8 +210,13 @@ static modex_status_t spawn_helper(pid_t *helper, int fd, char *const *environme
 modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hub,
                                   struct mdx_span description, char *const *environment)
 {
-    static const struct mdx_door_ops ops = {step, deliver, answer, .closed = closed,
-                                            .consult = pass_request};
+    static const struct mdx_door_ops ops = {step,
+                                            deliver,
+                                            answer,
+                                            .closed = closed,
+                                            .consult = pass_request,
+                                            .lose = lose,
+                                            .fail_round = fail_round};
     int ends[2];
     if (!MDX_HAVE_PMIX)
         return mdx_fail(MODEX_UNSUPPORTED, "this modex was built without PMIx's headers");
@@ -204,8 +234,12 @@ modex_status_t mdx_pmix_door_open(struct mdx_pmix_door *door, struct mdx_hub *hu
         return status;
     }
     door->connection->state = door;
-    tell(door->connection, (struct mdx_pmix_message){MDX_PMIX_FIRST_JOB, .body = description},
+    tell(door->connection,
+         (struct mdx_pmix_message){MDX_PMIX_FIRST_JOB, .survives = mdx_hub_settings(hub)->survive,
+                                   .body = description},
          mdx_hub_layout_fd(hub));
+    for (size_t i = 0; i < mdx_loss_count(mdx_hub_core(hub)); i++)
+        lose(door->connection, mdx_loss_at(mdx_hub_core(hub), i));
     return MODEX_OK;
 }
 

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/site_defaults.h"
 #include "door/pmix_log.h"
+#include "door/pmix_loss.h"
 #include "door/pmix_port.h"
 #include "door/pmix_upcall.h"
 #include "hub/assembly.h"
@@ -221,6 +222,8 @@ static modex_status_t handle(struct mdx_pmix_message message)
         return add_job(&message);
     if (message.type == MDX_PMIX_FENCED || message.type == MDX_PMIX_ANSWER)
         return end_upcall(&message);
+    if (message.type == MDX_PMIX_LOST)
+        return mdx_pmix_take_loss(&message);
     if (message.type == MDX_PMIX_JOB_GONE)
         remove_job(message.process);
     else if (message.type == MDX_PMIX_STREAM)
@@ -251,7 +254,7 @@ static modex_status_t serve_hub(void)
     }
 }
 
-static modex_status_t learn_first_job(struct mdx_pmix_job *job)
+static modex_status_t learn_first_job(struct mdx_pmix_job *job, bool *survives)
 {
     static struct mdx_mapping layout_bytes;
     static char folder[PATH_MAX];
@@ -261,6 +264,7 @@ static modex_status_t learn_first_job(struct mdx_pmix_job *job)
     modex_status_t status = mdx_channel_receive(&mdx_helper.channel, &welcome, &wait);
     if (status != MODEX_OK)
         return status;
+    *survives = mdx_pmix_message_of(&welcome).survives;
     struct mdx_span rest = welcome.body;
     struct mdx_span place = mdx_read_token(&rest, '\0');
     struct mdx_span file = mdx_read_token(&rest, '\0');
@@ -291,11 +295,16 @@ static modex_status_t serve(void)
     mdx_pmix_serve_queries(&upcalls.module);
     mdx_pmix_serve_spawn(&upcalls.module);
     mdx_pmix_serve_events(&upcalls.module);
-    modex_status_t status = learn_first_job(&job);
+    bool survives = false;
+    modex_status_t status = learn_first_job(&job, &survives);
+    if (survives)
+        mdx_pmix_prepare_for_losses();
     if (status == MODEX_OK)
         status = mdx_pmix_guard_port();
     if (status == MODEX_OK)
         status = mdx_pmix_server_start(&mdx_helper.server, &job.layout, &upcalls.module);
+    if (status == MODEX_OK && survives)
+        status = mdx_pmix_watch_clients();
     if (status == MODEX_OK)
         status = open_job(&job);
     return status == MODEX_OK ? serve_hub() : status;
@@ -303,7 +312,8 @@ static modex_status_t serve(void)
 
 int mdx_pmix_helper_main(int argc, char **argv)
 {
-    (void)argc, (void)argv;
+    if (argc == 2 && strcmp(argv[1], MDX_PMIX_STAND_IN) == 0)
+        return mdx_pmix_stand_in_main();
     mdx_close_from(MDX_PMIX_HELPER_FD + 1);
     sigset_t others;
     sigfillset(&others);

@@ -11,11 +11,13 @@ enum mdx_pmix_message_type {
     MDX_PMIX_JOB_GONE,
     MDX_PMIX_FENCED, /* with the table, unless it is empty */
     MDX_PMIX_STREAM, /* with what is to be the standard stream that `ticket` numbers */
+    MDX_PMIX_LOST,   /* `ticket` has the flags below; `status` is the exit status, or -1 */
 
     /* From the helper. */
     MDX_PMIX_READY, /* the process may start. body: its variables, each ended by NUL */
     MDX_PMIX_CONNECTED,
     MDX_PMIX_FINALIZED,
+    MDX_PMIX_HUNG_UP, /* only in a job that survives */
     MDX_PMIX_ABORTED, /* body: a message */
     MDX_PMIX_FENCE,   /* body: a name, NUL, runs of members, the host's bytes */
     MDX_PMIX_FAILED,  /* body: a sentence */
@@ -23,6 +25,11 @@ enum mdx_pmix_message_type {
     /* From either. */
     MDX_PMIX_REQUEST, /* body: as mdx_request_write has it */
     MDX_PMIX_ANSWER,  /* body: the value, or a sentence */
+};
+
+enum {
+    MDX_PMIX_BY_SIGNAL = 1,
+    MDX_PMIX_NEVER_CAME = 2, /* a rank of this host that has not connected */
 };
 
 /* In a table, in place of the bytes of a host that did not reach the fence in time. */
@@ -37,6 +44,7 @@ struct mdx_pmix_message {
     union {
         int status;            /* of an answer, or the exit status of an abort */
         int time_out_is_fatal; /* of a fence */
+        int survives;          /* of the first job */
     };
     struct mdx_span body;
 };
