@@ -40,7 +40,7 @@ struct reply {
 static struct {
     struct mdx_libpmix lib;
     pmix_proc_t me;
-    bool uncommitted;
+    bool is_sole_client, uncommitted;
     struct pending call, gets;
     pmix_status_t call_status;
     int64_t fence_began;
@@ -124,9 +124,24 @@ static void protect_if_libpmixs(int fd)
         fcntl(fd, F_SETFD, FD_CLOEXEC);
 }
 
+/* From 4.2.3, PMIx_Init discovers the topology unless the launcher shares one, which Slurm does
+ * not. Given an empty one, libpmix leaves that to the first call that needs it. */
+static pmix_status_t init_library(void)
+{
+#ifdef PMIX_TOPO
+    static char source[] = "hwloc";
+    pmix_topology_t none = {source, NULL};
+    pmix_info_t topology =
+        mdx_pmix_info(PMIX_TOPOLOGY2, (pmix_value_t){PMIX_TOPO, .data.topo = &none});
+    if (client.is_sole_client)
+        return client.lib.Init(&client.me, &topology, 1);
+#endif
+    return client.lib.Init(&client.me, NULL, 0);
+}
+
 static void *initialize(void *unused)
 {
-    pmix_status_t status = client.lib.Init(&client.me, NULL, 0);
+    pmix_status_t status = init_library();
     mdx_each_descriptor(0, protect_if_libpmixs);
     call_done(status, unused);
     return NULL;
@@ -234,6 +249,7 @@ static bool has_locality(const pmix_info_t *optional)
 static modex_status_t pmix_open(struct mdx_uplink *uplink, const struct mdx_uplink_request *request,
                                 struct mdx_wait *wait)
 {
+    client.is_sole_client = request->sole_client;
     modex_status_t status = request->sole_client ? MODEX_OK : check_mpi_order();
     if (status == MODEX_OK)
         status = mdx_libpmix_load(&client.lib);
