@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/interfaces.h"
 #include "base/limits.h"
+#include "base/site_defaults.h"
 #include "base/text.h"
 
 #include <inttypes.h>
@@ -73,16 +74,25 @@ modex_status_t mdx_parse_bytes(const char *source, const char *text, uint64_t mo
     return MODEX_OK;
 }
 
+/* Adds where a bad value stands, if that is in the site's file. */
+static modex_status_t located(const char *name, modex_status_t status)
+{
+    if (status != MODEX_OK && mdx_setting_line(name))
+        mdx_error_append("; it is set on line %d of \"%s\"", mdx_setting_line(name),
+                         mdx_escape(mdx_text(mdx_site_defaults_file())).text);
+    return status;
+}
+
 static modex_status_t read_seconds(const char *name, uint32_t *ms)
 {
-    const char *text = mdx_variable(name);
-    return text ? mdx_parse_seconds(name, text, ms) : MODEX_OK;
+    const char *text = mdx_setting(name);
+    return text ? located(name, mdx_parse_seconds(name, text, ms)) : MODEX_OK;
 }
 
 static modex_status_t read_transport(enum mdx_transport_choice *choice)
 {
     static const char *const names[] = {"auto", "tcp", "launcher"};
-    const char *text = mdx_variable("MODEX_TRANSPORT");
+    const char *text = mdx_setting("MODEX_TRANSPORT");
     for (size_t i = 0; i < MDX_COUNT(names); i++)
         if (!text || strcmp(text, names[i]) == 0) {
             *choice = (enum mdx_transport_choice)i;
@@ -94,7 +104,7 @@ static modex_status_t read_transport(enum mdx_transport_choice *choice)
 
 static modex_status_t read_ports(struct mdx_settings *settings)
 {
-    const char *text = mdx_variable("MODEX_PORTS");
+    const char *text = mdx_setting("MODEX_PORTS");
     if (!text)
         return MODEX_OK;
     struct mdx_span in = mdx_text(text);
@@ -112,19 +122,23 @@ static modex_status_t read_ports(struct mdx_settings *settings)
     return MODEX_OK;
 }
 
-static modex_status_t read_link_settings(struct mdx_settings *settings)
+static modex_status_t read_interfaces(struct mdx_settings *settings)
 {
-    const char *interfaces = mdx_variable("MODEX_INTERFACE");
+    const char *text = mdx_setting("MODEX_INTERFACE");
     size_t room = sizeof settings->interfaces;
-    if (interfaces && (size_t)snprintf(settings->interfaces, room, "%s", interfaces) >= room)
+    if (text && (size_t)snprintf(settings->interfaces, room, "%s", text) >= room)
         return mdx_fail(MODEX_INVALID, "MODEX_INTERFACE must be shorter than %zu bytes", room);
-    settings->link_timeout_ms = MDX_LINK_TIMEOUT_MS;
-    modex_status_t status = read_seconds("MODEX_LINK_TIMEOUT", &settings->link_timeout_ms);
-    if (status == MODEX_OK)
-        status = read_transport(&settings->transport);
-    if (status == MODEX_OK)
-        status = mdx_interface_setting_check(settings->interfaces);
-    return status == MODEX_OK ? read_ports(settings) : status;
+    return mdx_interface_setting_check(settings->interfaces);
+}
+
+static modex_status_t read_round_max(uint64_t *bytes)
+{
+    const char *text = mdx_setting("MODEX_ROUND_MAX");
+    modex_status_t status =
+        text ? mdx_parse_bytes("MODEX_ROUND_MAX", text, MDX_ROUND_CEILING, bytes) : MODEX_OK;
+    if (status == MODEX_OK && *bytes == 0)
+        return mdx_fail(MODEX_INVALID, "MODEX_ROUND_MAX must be above 0; there is always a limit");
+    return status;
 }
 
 static modex_status_t read_switch(const char *name, bool *is_on)
@@ -140,17 +154,23 @@ static modex_status_t read_switch(const char *name, bool *is_on)
 
 modex_status_t mdx_settings_read(struct mdx_settings *settings)
 {
-    *settings =
-        (struct mdx_settings){.stall_ms = MDX_STALL_NOTICE_MS, .round_max = DEFAULT_ROUND_MAX};
-    modex_status_t status = read_seconds("MODEX_TIMEOUT", &settings->timeout_ms);
+    *settings = (struct mdx_settings){.stall_ms = MDX_STALL_NOTICE_MS,
+                                      .round_max = DEFAULT_ROUND_MAX,
+                                      .link_timeout_ms = MDX_LINK_TIMEOUT_MS};
+    modex_status_t status = mdx_site_defaults_check();
+    if (status == MODEX_OK)
+        status = read_seconds("MODEX_TIMEOUT", &settings->timeout_ms);
     if (status == MODEX_OK)
         status = read_seconds("MODEX_STALL_NOTICE", &settings->stall_ms);
     if (status == MODEX_OK)
+        status = read_seconds("MODEX_LINK_TIMEOUT", &settings->link_timeout_ms);
+    if (status == MODEX_OK)
         status = read_switch("MODEX_SURVIVE", &settings->survive);
-    const char *text = mdx_variable("MODEX_ROUND_MAX");
-    if (status == MODEX_OK && text)
-        status = mdx_parse_bytes("MODEX_ROUND_MAX", text, MDX_ROUND_CEILING, &settings->round_max);
-    if (status == MODEX_OK && settings->round_max == 0)
-        return mdx_fail(MODEX_INVALID, "MODEX_ROUND_MAX must be above 0; there is always a limit");
-    return status == MODEX_OK ? read_link_settings(settings) : status;
+    if (status == MODEX_OK)
+        status = located("MODEX_ROUND_MAX", read_round_max(&settings->round_max));
+    if (status == MODEX_OK)
+        status = located("MODEX_TRANSPORT", read_transport(&settings->transport));
+    if (status == MODEX_OK)
+        status = located("MODEX_INTERFACE", read_interfaces(settings));
+    return status == MODEX_OK ? located("MODEX_PORTS", read_ports(settings)) : status;
 }

@@ -1,10 +1,13 @@
 #include "door/doors.h"
 
 #include "base/log.h"
+#include "base/site_defaults.h"
 #include "core/requests.h"
 #include "core/transport.h"
+#include "door/fabric.h"
 #include "door/job_layout.h"
 #include "door/mca_files.h"
+#include "door/pmi_value_limit.h"
 #include "door/variables.h"
 #include "hub/progress.h"
 #include "launcher/nesting.h"
@@ -73,9 +76,23 @@ static void define_for_pmix(struct mdx_buffer *variables, const struct mdx_door_
     /* On PMIx, MPICH 5 fences over the hosts' first ranks, which takes links. */
     if (!has_links)
         mdx_define(variables, "!MPIR_CVAR_PMI_DISABLE_GROUP=1");
+    /* As mpirun --with-ft ulfm does. */
+    if (mdx_hub_settings(doors->hub)->survive)
+        mdx_define(variables, "?OMPI_MCA_mpi_ft_enable=1");
     mdx_define_for_open_mpi(variables, &served->layout, &served->description, rank,
                             has_own ? own : doors->folder, has_links,
                             mdx_buffer_span(&doors->mca_params));
+}
+
+/* So that no rank reads the file again, and one in a container has its values too. */
+static void define_site_defaults(struct mdx_buffer *variables)
+{
+    if (!mdx_site_defaults_file() && !getenv("MODEX_DEFAULTS"))
+        return;
+    for (const char *const *name = mdx_setting_names; *name; name++)
+        if (mdx_setting(*name))
+            mdx_define(variables, "?%s=%s", *name, mdx_setting(*name));
+    mdx_define(variables, "MODEX_DEFAULTS=");
 }
 
 static void start(void *context, int process, struct mdx_span pmix_variables)
@@ -104,9 +121,12 @@ static void start(void *context, int process, struct mdx_span pmix_variables)
     if (doors->choice.pmi1 || doors->choice.pmi2) {
         mdx_define(&variables, "PMI_RANK=%d", rank);
         mdx_define(&variables, "PMI_SIZE=%d", layout->size);
-        /* MPICH reads the host's topology from our file, and must still see its own cgroup. */
-        mdx_define(&variables, "?HWLOC_THISSYSTEM_ALLOWED_RESOURCES=1");
     }
+    /* A rank reads the host's topology from us, and must still see its own cgroup. */
+    mdx_define(&variables, "?HWLOC_THISSYSTEM_ALLOWED_RESOURCES=1");
+    define_site_defaults(&variables);
+    if (!job->spawned)
+        mdx_write(&variables, mdx_buffer_span(&doors->fabric));
     /* As Hydra does, or a Fortran rank's last lines are lost when the job is ended. */
     if (doors->choice.is_launcher)
         mdx_define(&variables, "?GFORTRAN_UNBUFFERED_PRECONNECTED=y");
@@ -116,7 +136,7 @@ static void start(void *context, int process, struct mdx_span pmix_variables)
     /* Each rank of Open MPI would silently run alone. This makes it fail, and show the name. */
     else if (job->spawned || (layout->size > 1 && !doors->spares_pmix))
         mdx_define(&variables, "!OMPI_MCA_pml=modex_cannot_serve_PMIx_see_modex_doctor");
-    if (variables.failed)
+    if (variables.failed || doors->fabric.failed)
         mdx_hub_end_job(hub, MODEX_NO_MEMORY, 1, "out of memory");
     if (!mdx_hub_fault(hub)->fatal)
         served->starter.start(served->starter.context, process, mdx_buffer_span(&variables));
@@ -252,6 +272,20 @@ static void serve_spawned(struct mdx_door_job *served)
         mdx_hub_end_job(doors->hub, status, 1, mdx_error());
 }
 
+static void spare_probes(struct mdx_doors *doors, const struct mdx_linkage *linkage)
+{
+    struct mdx_buffer environment = {0};
+    if (doors->ranks_have_own_variables && doors->own_variables.size == 0)
+        return;
+    for (char *const *variable = doors->environment; *variable; variable++)
+        mdx_write_string(&environment, mdx_text(*variable));
+    mdx_write(&environment, doors->own_variables);
+    if (!environment.failed)
+        mdx_define_for_absent_fabric(&doors->fabric, linkage, mdx_buffer_span(&environment),
+                                     doors->folder);
+    mdx_buffer_free(&environment);
+}
+
 static void open_for(void *context, const struct mdx_linkage *linkage)
 {
     struct mdx_doors *doors = context;
@@ -259,6 +293,9 @@ static void open_for(void *context, const struct mdx_linkage *linkage)
     struct mdx_door_job *served = TAILQ_FIRST(&doors->jobs);
     doors->search = NULL;
     doors->pmi.serves_mpich = linkage->only_pmi;
+    mdx_value_limit_choose(&doors->pmi.value_max, mdx_hub_core(doors->hub), linkage->is_mpich_5);
+    if (served->layout.host_count == 1 && doors->folder)
+        spare_probes(doors, linkage);
     /* The helper takes a sixth of a small MPICH job's time. */
     doors->spares_pmix = choice->pmix && !choice->demanded && needs_pmi(doors, linkage);
     if (!choice->pmi1 && !choice->pmi2 && needs_pmi(doors, linkage) && served->layout.size > 1) {
@@ -367,6 +404,7 @@ void mdx_doors_close(struct mdx_doors *doors)
     mdx_pmix_door_close(&doors->pmix);
     mdx_pmi_door_close(&doors->pmi);
     mdx_buffer_free(&doors->mca_params);
+    mdx_buffer_free(&doors->fabric);
     for (struct mdx_door_job *at = TAILQ_FIRST(&doors->jobs), *later; at; at = later) {
         later = TAILQ_NEXT(at, link);
         release(doors, at);

@@ -9,8 +9,8 @@
 
 struct mdx_door_choice {
     bool native, pmi1, pmi2, pmix;
-    bool demanded; /* by the user, so a door that cannot open is an error */
-    int pmi_value_max;
+    bool demanded;                /* by the user, so a door that cannot open is an error */
+    int pmi_value_max;            /* the user's, or 0 */
     uint16_t master_port;         /* not 0 with --torch: a port that this process keeps free */
     int universe;                 /* the user's, or 0 */
     struct mdx_span memory_kinds; /* as in pmi.h */
@@ -19,10 +19,8 @@ struct mdx_door_choice {
     bool is_launcher;                  /* `modex run`, with no other launcher to set things */
     const struct mdx_linkage *linkage; /* of the host's one program, if that is known already */
     /* Under Slurm's plug-in: */
-    const char
-        *pmix_secret; /* in place of the identity's, since a task may need it before joining */
-    bool
-        ranks_have_started; /* without our variables, so only the real PMIx server can serve them */
+    const char *pmix_secret; /* in place of the identity's; a task may need it before joining */
+    bool ranks_have_started; /* without our variables, so only the real servers can serve them */
 };
 
 /* Whoever starts a job's ranks. Each is given as its process. */
@@ -41,6 +39,7 @@ struct mdx_doors {
     struct mdx_span (*proc_info)(void *context, int rank);
     int universe;                  /* as in description.h */
     bool ranks_have_own_variables; /* so they may find other libraries than we do */
+    struct mdx_span own_variables; /* those, each with its NUL, if all ranks have the same */
 
     struct mdx_hub *hub;
     const char *folder;
@@ -50,6 +49,7 @@ struct mdx_doors {
     struct mdx_pmix_door pmix;
     TAILQ_HEAD(, mdx_door_job) jobs;
     struct mdx_buffer mca_params; /* Open MPI's, as the user and the site have set them */
+    struct mdx_buffer fabric;     /* the variables of fabric.h, for the first job */
     bool spares_pmix;             /* no rank of this host can use it */
 };
 

@@ -118,16 +118,23 @@ struct mdx_phrase mdx_program_interpreter(const char *path)
     return *interpreter.text ? interpreter : loader_of(path);
 }
 
+static bool holds(struct mdx_span bytes, const char *text)
+{
+    return bytes.size > 0 && memmem(bytes.data, bytes.size, text, strlen(text));
+}
+
 /* From the end, since the strings come after the code, which has up to 40 MB. */
+static struct mdx_span segment_with(struct elf elf, const char *text)
+{
+    for (size_t i = elf.count; i-- > 0;)
+        if (elf.segments[i].p_type == PT_LOAD && holds(contents(elf, i), text))
+            return contents(elf, i);
+    return mdx_span(NULL, 0);
+}
+
 static bool has_string(struct elf elf, const char *text)
 {
-    for (size_t i = elf.count; i-- > 0;) {
-        struct mdx_span part = contents(elf, i);
-        if (elf.segments[i].p_type == PT_LOAD && part.size > 0 &&
-            memmem(part.data, part.size, text, strlen(text)))
-            return true;
-    }
-    return false;
+    return segment_with(elf, text).size > 0;
 }
 
 bool mdx_program_minds_terminals(const char *program)
@@ -158,6 +165,20 @@ static bool lists(const char *line, const char *name)
     return *line == '\t' && strncmp(line + 1, name, strlen(name)) == 0;
 }
 
+/* Whether it is MPICH or an offspring that speaks PMI. A string that may be absent is sought only
+ * beside one that is there, so that the code is not read. */
+static bool examine_mpich(const char *path, struct mdx_linkage *linkage)
+{
+    struct elf elf = open_elf(path);
+    struct mdx_span strings = segment_with(elf, "PMI_FD");
+    bool is_mpich =
+        strings.size > 0 && (holds(strings, "MPIR_CVAR_") || has_string(elf, "MPIR_CVAR_"));
+    linkage->is_intel_mpi = is_mpich && holds(strings, "I_MPI_FABRICS");
+    linkage->is_mpich_5 = is_mpich && holds(strings, "MPIR_CVAR_PMI_DISABLE_GROUP");
+    close_elf(elf);
+    return is_mpich;
+}
+
 /* The lines are "\tNAME => PATH (0xADDRESS)". */
 static void read_listing(FILE *listing, struct mdx_linkage *linkage)
 {
@@ -176,8 +197,7 @@ static void read_listing(FILE *listing, struct mdx_linkage *linkage)
         if (lists(line, "libmpi") && !*linkage->libmpi)
             snprintf(linkage->libmpi, PATH_MAX, "%s", path);
         if (lists(line, "libmpi") && !mpich)
-            mpich = mdx_library_has_string(path, "MPIR_CVAR_") &&
-                    mdx_library_has_string(path, "PMI_FD");
+            mpich = examine_mpich(path, linkage);
         if (lists(line, "libpmix.so.2 "))
             snprintf(linkage->libpmix, PATH_MAX, "%s", path);
     }
@@ -247,6 +267,7 @@ void mdx_linkage_find(struct mdx_linkage *linkage, struct mdx_span program, cons
     enum { WRAPPER_WORDS_MAX = 8 }; /* of env, taskset and the like */
     *linkage = (struct mdx_linkage){0};
     examine(program, folder, linkage);
+    linkage->is_direct = *linkage->libmpi;
     bool only_pmi = linkage->only_pmi; /* a wrapper may set variables that choose PMIx */
     struct mdx_span words = mdx_text(arguments);
     for (int i = 0;
@@ -275,6 +296,20 @@ static void leave(struct mdx_linkage_search *search)
     free(search);
 }
 
+static bool is_same_program(struct mdx_proc_info a, struct mdx_proc_info b)
+{
+    return strcmp(a.folder, b.folder) == 0 && mdx_equal(a.program, b.program);
+}
+
+static bool is_uniform(struct mdx_span proc_infos)
+{
+    struct mdx_span first;
+    bool is_same = mdx_read_sized(&proc_infos, &first);
+    for (struct mdx_span next; is_same && mdx_read_sized(&proc_infos, &next);)
+        is_same = is_same_program(mdx_proc_info_read(first), mdx_proc_info_read(next));
+    return is_same;
+}
+
 /* The first program that may need PMIx speaks for the host. */
 static void *search_programs(void *context)
 {
@@ -284,11 +319,11 @@ static void *search_programs(void *context)
     for (struct mdx_span bytes;
          (!last.folder || search->linkage.only_pmi) && mdx_read_sized(&rest, &bytes);) {
         struct mdx_proc_info info = mdx_proc_info_read(bytes);
-        if (!last.folder || strcmp(info.folder, last.folder) != 0 ||
-            !mdx_equal(info.program, last.program))
+        if (!last.folder || !is_same_program(info, last))
             mdx_linkage_find(&search->linkage, info.program, info.arguments, info.folder);
         last = info;
     }
+    search->linkage.is_direct &= is_uniform(mdx_span(search->proc_infos, search->size));
     search->is_done = true;
     mdx_wakeup_post(search->wakeup);
     leave(search);

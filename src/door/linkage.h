@@ -25,8 +25,10 @@ bool mdx_library_has_string(const char *path, const char *text);
 struct mdx_linkage {
     bool only_pmi;          /* it links MPICH or an offspring that speaks PMI, and no libpmix */
     char libpmix[PATH_MAX]; /* the one that it is likely to load; empty if none is known */
-    bool is_open_mpi;
+    bool is_open_mpi, is_intel_mpi;
+    bool is_mpich_5;       /* or later */
     char libmpi[PATH_MAX]; /* empty if it links no MPI */
+    bool is_direct;        /* every rank's program links that itself, with no wrapper in front */
 };
 
 struct event_base;

@@ -191,6 +191,13 @@ modex_status_t mdx_mca_read(struct mdx_buffer *params, enum mdx_mca_files which,
     return status;
 }
 
+bool mdx_mca_finds_sites_params(const char *library)
+{
+    const struct project *project = &projects[MDX_MCA_OPEN_MPI];
+    char path[PATH_MAX];
+    return find_site_file(project, project->site_file, library, path);
+}
+
 void mdx_mca_add_variable(struct mdx_buffer *params, struct mdx_span variable, const char *prefix,
                           const char *origin)
 {

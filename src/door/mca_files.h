@@ -22,6 +22,8 @@ struct mdx_mca_param {
  * cannot be opened sets nothing, as for Open MPI. */
 MDX_MUST_USE modex_status_t mdx_mca_read(struct mdx_buffer *params, enum mdx_mca_files which,
                                          const char *library);
+/* Open MPI always installs the site's file, so without one we have missed its folder. */
+bool mdx_mca_finds_sites_params(const char *library);
 /* The one that mpirun reads unless told otherwise. It lies beside the site's parameters. */
 bool mdx_mca_find_host_file(enum mdx_mca_files which, const char *library, char path[PATH_MAX]);
 /* Appends NAME=VALUE if it starts with `prefix`, which is dropped. `origin` stands for its file. */

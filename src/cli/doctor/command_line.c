@@ -141,14 +141,17 @@ modex_status_t mdx_command_line_read(char **words, struct mdx_command_line *line
             status = mdx_fail(MODEX_INVALID, "%s is a launcher, so its job was not examined", name);
         } else if (command && *command) {
             words = take_wrapper(line, words, command);
+            line->is_wrapped = true;
         } else if (words[1] && (is_in(closed_runtimes, name) ||
                                 is_in(" apptainer singularity ch-run ", name))) {
             line->cure = "run modex doctor inside the container, in front of the program";
             status = mdx_fail(MODEX_UNSUPPORTED, "what %s would run here was not examined", name);
         } else if (strcmp(name, "modex") == 0 && words[1] && strcmp(words[1], "exec") == 0) {
             words = take_exec(line, words, &status);
+            line->is_wrapped = false;
         } else if (is_in(plain_wrappers, name) && (command = skip_plain_wrapper(words))) {
             words = command;
+            line->is_wrapped = true;
         } else {
             line->last.program = *words;
         }

@@ -18,6 +18,7 @@ struct mdx_command_line {
     struct mdx_door_choice doors; /* of that exec */
     char local_size[16];          /* a word of the wrappers, to be set before they run */
     bool joins_containers;        /* so its wrappers run on all ranks of a host, or on none */
+    bool is_wrapped;              /* another program stands between modex and the last one */
     const char *cure;             /* after a failure */
 };
 

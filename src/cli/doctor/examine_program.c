@@ -3,6 +3,7 @@
 
 #include "bootstrap/backends.h"
 #include "client/handle.h"
+#include "door/fabric.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -152,6 +153,19 @@ static void examine_offer(struct mdx_findings *findings)
                         mdx_error());
 }
 
+/* What modex run and modex exec would set for the program. */
+static void examine_fabric(struct mdx_findings *findings, const struct mdx_probe_shell *probe)
+{
+    struct mdx_linkage linkage;
+    char folder[PATH_MAX];
+    if (findings->line.is_wrapped || modex_host_count(findings->job) > 1 ||
+        !getcwd(folder, sizeof folder))
+        return;
+    mdx_linkage_find(&linkage, mdx_text(findings->line.last.program), "", folder);
+    mdx_define_for_absent_fabric(&findings->fabric, &linkage, mdx_buffer_span(&probe->environment),
+                                 NULL);
+}
+
 static bool start(struct mdx_findings *findings, struct mdx_probe_shell *probe,
                   struct mdx_stage stage, bool behind_exec)
 {
@@ -248,6 +262,7 @@ modex_status_t mdx_examine_program(struct mdx_findings *findings)
         findings->program = probe.linkage;
         findings->verdict = judge(findings);
         examine_offer(findings);
+        examine_fabric(findings, &probe);
         if (probe.linkage.mpi || !probe.linkage.links_modex)
             mdx_examine_shared_memory(findings, shared_memory.text);
         likeness.user_namespace = inode_of(mdx_probe_shell_entry(&probe, "ns/user").text);

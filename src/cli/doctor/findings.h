@@ -41,6 +41,7 @@ struct mdx_findings {
     struct mdx_linked_program program;
     const char *verdict; /* NULL without a program */
     bool needs_exec;
+    struct mdx_buffer fabric; /* the variables of door/fabric.h */
 
     bool tried_doors;
     char door_errors[MDX_TRIED_COUNT][MDX_ERROR_MAX]; /* "" for one that opens */

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/identity.h"
+#include "base/site_defaults.h"
 #include "base/text.h"
 #include "cli/json.h"
 
@@ -59,6 +60,15 @@ static void print_limits(const struct mdx_findings *findings)
                findings->descriptor_limit);
 }
 
+static void print_site_defaults(void)
+{
+    if (mdx_site_defaults_file())
+        print_line("defaults", "from %s", mdx_site_defaults_file());
+    for (const char *const *name = mdx_setting_names; *name; name++)
+        if (mdx_setting_line(*name) && mdx_setting(*name))
+            print_line("", "%s=%s", *name, mdx_setting(*name));
+}
+
 static void print_job(const struct mdx_findings *findings)
 {
     const modex_t *job = findings->job;
@@ -82,6 +92,14 @@ static const char *protocol_of(const struct mdx_linked_program *linkage)
     return !linkage->mpi ? NULL : linkage->speaks_pmi ? "PMI" : "PMIx";
 }
 
+/* NULL after the last. */
+static const char *next_variable(struct mdx_span *variables)
+{
+    struct mdx_span variable;
+    mdx_skip(variables, "?");
+    return mdx_read_until(variables, '\0', &variable) ? (const char *)variable.data : NULL;
+}
+
 static void print_program(const struct mdx_findings *findings)
 {
     const struct mdx_linked_program *linkage = &findings->program;
@@ -90,6 +108,11 @@ static void print_program(const struct mdx_findings *findings)
         print_line("", "links %s (%s), which speaks %s", linkage->mpi, linkage->library,
                    protocol_of(linkage));
     print_line("", "%s", findings->verdict);
+    struct mdx_span variables = mdx_buffer_span(&findings->fabric);
+    if (variables.size > 0)
+        print_line("sets", "for a job on this host alone, which has no fabric to probe for:");
+    for (const char *variable; (variable = next_variable(&variables));)
+        print_line("", "%s", variable);
 }
 
 static void print_hosts(const modex_t *job, const struct mdx_problem *problem)
@@ -138,6 +161,7 @@ void mdx_findings_print(const struct mdx_findings *findings)
         print_line("libpmix", "%s: %s", findings->libpmix_path, findings->libpmix_version);
     else
         print_line("libpmix", "%s", findings->libpmix_error);
+    print_site_defaults();
     print_limits(findings);
     if (findings->job)
         print_job(findings);
@@ -171,6 +195,12 @@ static void write_setting(struct mdx_json *json, const struct mdx_findings *find
     mdx_json_text(json, "path", findings->libpmix_path);
     mdx_json_text(json, "version", findings->libpmix_version);
     mdx_json_text(json, "error", or_null(findings->libpmix_error));
+    mdx_json_end_object(json);
+    mdx_json_begin_object(json, "defaults");
+    mdx_json_text(json, "file", mdx_site_defaults_file());
+    for (const char *const *name = mdx_setting_names; *name; name++)
+        if (mdx_setting_line(*name))
+            mdx_json_text(json, *name, mdx_setting(*name));
     mdx_json_end_object(json);
     mdx_json_begin_object(json, "limits");
     mdx_json_integer(json, "round_bytes", (int64_t)findings->settings.round_max);
@@ -216,6 +246,11 @@ static void write_program(struct mdx_json *json, const struct mdx_findings *find
     mdx_json_text(json, "protocol", protocol_of(linkage));
     mdx_json_bool(json, "needs_exec", findings->needs_exec);
     mdx_json_text(json, "verdict", findings->verdict);
+    mdx_json_begin_array(json, "sets");
+    struct mdx_span variables = mdx_buffer_span(&findings->fabric);
+    for (const char *variable; (variable = next_variable(&variables));)
+        mdx_json_text(json, NULL, variable);
+    mdx_json_end_array(json);
     mdx_json_end_object(json);
 }
 
