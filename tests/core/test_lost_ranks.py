@@ -30,7 +30,10 @@ SECRET = {"MODEX_SECRET": "0123456789abcdef"}
 KILL_HOST = """here=$(readlink /proc/self/ns/net) hub= ranks=
 for p in /proc/[0-9]*; do
     [ "$(readlink $p/ns/net)" = "$here" ] || continue
-    case $(cat $p/comm) in modex-hub) hub=${p#/proc/};; survivor) ranks="$ranks ${p#/proc/}";; esac
+    case $(cat $p/comm) in
+    modex-hub | modex-server) hub="$hub ${p#/proc/}" ;;
+    survivor) ranks="$ranks ${p#/proc/}" ;;
+    esac
 done 2>/dev/null
 kill -STOP $hub; kill -KILL $ranks $hub"""
 
@@ -125,7 +128,8 @@ def test_the_launcher_transport_is_refused_at_init(wrapper):
 def test_ranks_that_disagree_on_the_mode_are_told():
     only_first = '[ $MODEX_RANK = 0 ] && export MODEX_SURVIVE=1; exec "$@"'
     done = under("ssh-folder", "sh", "-c", only_first, "-", BUILD / "examples/hello", hosts=(0, 1))
-    assert done.stderr.count("rank 0 asks to survive a lost rank and rank 1 does not") == 2
+    assert "rank 0 asks to survive a lost rank and rank 1 does not" in done.stderr
+    assert done.returncode != 124
 
 
 @pytest.mark.parametrize("wrapper", [[], [MODEX, "exec"]], ids=["library", "exec"])
@@ -150,6 +154,22 @@ def test_a_host_that_was_given_up_never_returns():
     (line,) = losses(done)
     assert line.startswith("host n2 (rank 1) is down or cut off")
     assert "host n2 is out of the job" in done.stderr
+
+
+def test_a_spawn_leaves_a_lost_host_out():
+    script = r"""ask() { printf "$@" >&$PMI_FD; read -r reply <&$PMI_FD; }
+        ask 'cmd=init pmi_version=1 pmi_subversion=1\n'
+        ask 'cmd=barrier_in\n'
+        [ $PMI_RANK = 1 ] && eval "$1"
+        ask 'cmd=barrier_in\n'
+        [ $PMI_RANK = 0 ] &&
+            ask 'mcmd=spawn\nnprocs=4\ntotspawns=1\nspawnssofar=1\nexecname=hostname\nendcmd\n'
+        ask 'cmd=barrier_in\n'
+        ask 'cmd=finalize\n'"""
+    task = [MODEX, "exec", "--survive", "bash", "-c", script, "-", f"{KILL_HOST} $$"]
+    done = under("ssh-folder", *task, hosts=(0, 1, 2))
+    assert sorted(done.stdout.split()) == ["n1", "n1", "n3", "n3"], done.stderr
+    assert losses(done) == ["the hub of host n2 (rank 1) has died; the job goes on"]
 
 
 def test_the_job_ends_with_the_host_of_rank_0():

@@ -116,6 +116,26 @@ def test_its_type_hints_reach_users(python, tmp_path):
     assert re.findall(r'expression has type "(\w+)', done.stdout) == ["memoryview"]
 
 
+def test_survivors_shrink_and_go_on(python):
+    script = """
+        import select
+        with modex.init(survive=True) as job:
+            assert job.survives and job.lost() == ()
+            job.fence()
+            if job.rank == 1:
+                raise ValueError("on purpose")
+            assert select.select([job], [], [])[0] == [job] and job.lost() == (1,)
+            try:
+                job.fence()
+            except modex.PeerLostError:
+                with job.shrink() as team:
+                    print([bytes(card) for card in team.allgather(b"%d" % job.rank)])
+    """
+    done = job_of(3, python, script, env={"MODEX_SURVIVE": 1})
+    assert done.stdout == "[b'0', b'2']\n" * 2, done.stderr
+    assert "left the job: ValueError: on purpose; the job goes on" in done.stderr
+
+
 def test_alone(python):
     assert ok(run(python, RANKS, *TOUR)) == "ok 1\n" * len(TOUR)
 
@@ -306,9 +326,10 @@ def test_the_example_starts_gloo(for_torch):
 def test_the_programs_that_the_manual_shows_run(python):
     shown = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     need_modules("mpi4py", "numpy")
-    outputs = [lines(in_cluster(1, MODEX, "run", "-n", 2, python, "-c", text)) for text in shown]
+    outputs = [lines(in_cluster(1, MODEX, "run", "--survive", "-n", 2, python, "-c", text)) for text in shown]
     assert outputs == [
         ["rank 0 read: hello from 1", "rank 1 read: hello from 0"],
         ["[0 1 2]"] * 2,
+        ["2 results; lost: ()"] * 2,
         ["callback"] * 2,
     ]

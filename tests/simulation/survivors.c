@@ -12,7 +12,18 @@ enum { BLOWS_MAX = 3, FAILED = -1 };
 /* A waiter's ticket is its step, or this. */
 enum { SHRINKING = STEPS_MAX };
 
-enum blow { KILL_RANK, HAVE_RANK_LEAVE, KILL_HUB, CUT_HOST_OFF, BREAK_LINK, RESET_LINKS, BLOWS };
+/* The first two take a rank, and the next three a host. An abort ends the job. */
+enum blow {
+    KILL_RANK,
+    HAVE_RANK_LEAVE,
+    KILL_HUB,
+    CUT_HOST_OFF,
+    BREAK_LINK,
+    RESET_LINKS,
+    PAUSE_HUB,
+    ABORT,
+    BLOWS
+};
 
 static struct host *host_of(const struct rank *rank)
 {
@@ -347,9 +358,11 @@ void blow_falls(struct simulation *simulation)
     struct rank *rank = &simulation->ranks[draw(simulation, simulation->script.size)];
     struct host *host = host_of(rank);
     enum blow blow = (enum blow)draw(simulation, BLOWS);
-    if (host->is_closing || rank->frozen || has_finished(rank))
+    bool ends_job = blow == ABORT || (blow >= KILL_HUB && blow <= BREAK_LINK && host->number == 0);
+    if (host->is_closing || host->stopped_until > simulation->now || rank->frozen ||
+        has_finished(rank))
         return;
-    if (blow >= KILL_HUB && host->number == 0 && !one_in(simulation, 8))
+    if (ends_job && (!one_in(simulation, 4) || (blow == ABORT && !simulation->script.supervision)))
         blow = KILL_RANK;
     trace(simulation, "blow %d at rank %d on n%d", blow, rank->number, host->number);
     simulation->may_be_lost[rank->number] |= blow < KILL_HUB;
@@ -360,6 +373,11 @@ void blow_falls(struct simulation *simulation)
         make_rank_exit(rank, 3, draw(simulation, 2 * SECOND));
     } else if (blow == RESET_LINKS) {
         reset_connections(simulation, host->number);
+    } else if (blow == PAUSE_HUB) {
+        host->stopped_until = simulation->now + draw(simulation, 10 * SECOND);
+    } else if (blow == ABORT) {
+        endanger_host(simulation, 0);
+        mdx_rank_abort(core_of(host), rank->number, 7, mdx_text("on purpose"));
     } else {
         strike_host(host, blow);
     }
