@@ -562,7 +562,7 @@ static bool awaits_ended_committer(const struct mdx_core *core, const struct mdx
     if (held->request.kind != MDX_PMIX_DATA || held->answering_host != THIS_HOST)
         return false;
     const struct mdx_rank *rank = mdx_local_rank(core, held->request.process);
-    return !rank || rank->state == MDX_RANK_ENDED;
+    return !rank || rank->state == MDX_RANK_ENDED || rank->standing == MDX_LOST;
 }
 
 static void end_hopeless_wait(struct mdx_core *core, struct mdx_held_request *held, const char *why)
