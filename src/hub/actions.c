@@ -30,7 +30,8 @@ static void hand_out(struct mdx_hub *hub, const struct mdx_round *round,
                  !mdx_board_address(waiter.client))
             hand_over(waiter, delivery);
     }
-    mdx_board_post(hub, &(struct mdx_frame){.type = MDX_RESULT, .result = {delivery.table >= 0}},
+    mdx_board_post(hub,
+                   &(struct mdx_frame){.type = MDX_RESULT, .result.has_table = delivery.table >= 0},
                    delivery.table);
     hand_over(own, delivery);
 }
