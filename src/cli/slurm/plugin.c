@@ -282,16 +282,15 @@ static int start_wrapper(spank_t spank, struct launch *launch, int tasks_start)
     static char name[] = "modex";
     static char command[] = MDX_SLURM_TASK_COMMAND;
     static _Alignas(16) char stack[64 * 1024];
-    char numbers[4][sizeof "-2147483648"];
-    char *own_words[] = {name, command, numbers[0], numbers[1], numbers[2], numbers[3]};
+    char numbers[5][sizeof "-2147483648"];
+    char *own_words[] = {name, command, numbers[0], numbers[1], numbers[2], numbers[3], numbers[4]};
+    const int values[] = {choice == ASKED_FOR, getpid(), tasks_start, launch->start, launch->end};
     int count = 0;
     char **program = NULL;
     spank_get_item(spank, S_JOB_ARGV, &count, &program);
     spank_get_item(spank, S_JOB_ENV, &launch->variables);
-    snprintf(numbers[0], sizeof numbers[0], "%d", (int)getpid());
-    snprintf(numbers[1], sizeof numbers[1], "%d", tasks_start);
-    snprintf(numbers[2], sizeof numbers[2], "%d", launch->start);
-    snprintf(numbers[3], sizeof numbers[3], "%d", launch->end);
+    for (size_t i = 0; i < sizeof values / sizeof *values; i++)
+        snprintf(numbers[i], sizeof numbers[i], "%d", values[i]);
     char **words = calloc(1, sizeof own_words + ((size_t)count + 1) * sizeof *program);
     if (!words)
         return ENOMEM;
@@ -422,6 +421,7 @@ static void serve_task(spank_t spank)
     int verdict = error ? 0 : read_verdict(start[0]);
     if (!verdict)
         go_without(spank, launch.path, error ? strerror(error) : "it has ended at once");
+    spank_setenv(spank, CHANGED, "", true); /* which also marks a step inside this one */
     if (verdict != MDX_SLURM_SERVE)
         return;
     close_slurms_pmi(spank);

@@ -1,10 +1,11 @@
 /* What Slurm's plug-in and a task's wrapper agree on. Both come from one installation.
  *
- * The task starts "modex slurm-task TASK PMI_FD START END PROGRAM..." as its sibling. TASK is its
- * pid, and START and END are sockets. On START, the wrapper sends an enum mdx_slurm_verdict. A task
- * that is served then waits for one more byte, which may bring a descriptor to install as PMI_FD,
- * and for changes to its environment: NAME=VALUE to set or NAME to unset, each ended by a NUL, and
- * then an empty one. On END, slurmstepd sends the task's wait status as an int. */
+ * The task starts "modex slurm-task ASKED TASK PMI_FD START END PROGRAM..." as its sibling. ASKED
+ * is 1 with --modex, TASK is the task's pid, and START and END are sockets. On START, the wrapper
+ * sends an enum mdx_slurm_verdict. A task that is served then waits for one more byte, which may
+ * bring a descriptor to install as PMI_FD, and for changes to its environment: NAME=VALUE to set or
+ * NAME to unset, each ended by a NUL, and then an empty one. On END, slurmstepd sends the task's
+ * wait status as an int. */
 #ifndef MDX_CLI_SLURM_PLUGIN_H
 #define MDX_CLI_SLURM_PLUGIN_H
 

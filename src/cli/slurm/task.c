@@ -13,6 +13,7 @@
 #include "cli/slurm/early_doors.h"
 #include "cli/slurm/plugin.h"
 #include "cli/slurm/program_kind.h"
+#include "launcher/detection.h"
 #include "runtime/environment.h"
 
 #include <fcntl.h>
@@ -24,7 +25,7 @@
 #include <unistd.h>
 
 struct task {
-    int pid, pmi_number, start, end;
+    int is_asked_for, pid, pmi_number, start, end;
     char **program;
     char secret[MDX_SLURM_SECRET_LENGTH + 1];
     struct mdx_parent parent;
@@ -213,12 +214,18 @@ static modex_status_t begin(struct task *task)
     return status;
 }
 
+/* With MODEX_BACKEND, the user has chosen how the tasks meet. A step's only task has nobody to
+ * meet, and may well run several MPI programs side by side, each by itself. */
+static bool is_left_alone(const struct task *task, enum mdx_program_kind kind)
+{
+    return kind == MDX_SERVES_ITSELF || mdx_variable("MODEX_BACKEND") ||
+           (kind == MDX_MAY_START_MPI && !task->is_asked_for && mdx_find_task().size == 1);
+}
+
 static modex_status_t serve(struct task *task)
 {
-    /* With that variable, the user has chosen how the tasks meet. */
-    enum mdx_program_kind kind =
-        mdx_variable("MODEX_BACKEND") ? MDX_SERVES_ITSELF : mdx_program_kind(task->program);
-    if (kind == MDX_SERVES_ITSELF)
+    enum mdx_program_kind kind = mdx_program_kind(task->program);
+    if (is_left_alone(task, kind))
         return tell_task(task, MDX_SLURM_LEAVE_ALONE, -1);
     modex_status_t status = begin(task);
     if (status == MODEX_OK)
@@ -238,10 +245,11 @@ static modex_status_t serve(struct task *task)
 int mdx_slurm_task_main(int argc, char **argv)
 {
     static struct task task;
-    int *const numbers[] = {&task.pid, &task.pmi_number, &task.start, &task.end};
+    int *const numbers[] = {&task.is_asked_for, &task.pid, &task.pmi_number, &task.start,
+                            &task.end};
     bool is_valid = (size_t)argc > 1 + MDX_COUNT(numbers) && mdx_variable(MDX_SLURM_SECRET);
     for (size_t i = 0; is_valid && i < MDX_COUNT(numbers); i++)
-        is_valid = mdx_parse_int(mdx_text(argv[1 + i]), STDERR_FILENO + 1, INT_MAX, numbers[i]);
+        is_valid = mdx_parse_int(mdx_text(argv[1 + i]), 0, INT_MAX, numbers[i]);
     if (!is_valid) {
         mdx_say("this command is for Slurm's plug-in; see \"modex --help\"");
         return MDX_EXIT_USAGE;
