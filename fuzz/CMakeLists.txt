@@ -35,6 +35,8 @@ endforeach()
 
 file(GLOB pmi_door CONFIGURE_DEPENDS ../src/door/pmi.c ../src/door/topology.c ../src/door/pmi_*.c)
 target_sources(fuzz_pmi_door PRIVATE ${pmi_door} ../src/door/job_layout.c)
+target_sources(fuzz_status PRIVATE
+    ../src/cli/json.c ../src/cli/status/print.c ../src/cli/status/snapshot.c)
 # It chooses addresses from its input, so the call that would use one is replaced.
 target_link_options(fuzz_hub PRIVATE LINKER:--wrap=mdx_listen)
 target_link_options(fuzz_hub PRIVATE LINKER:--wrap=mdx_hub_end_ranks)

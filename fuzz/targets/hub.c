@@ -98,8 +98,8 @@ static void map_slot(struct client *client, int memory, uint32_t offset)
     REQUIRE(client->head != MAP_FAILED && client->slot != MAP_FAILED && ftruncate(memory, 0) != 0);
 }
 
-/* All that the hub says is frames, and all that a stranger gets is a refusal. A read ends with the
- * frame that has a descriptor. */
+/* All that the hub says is frames, and all that a stranger gets is a refusal, or as our own user
+ * the job's status. A read ends with the frame that has a descriptor. */
 static void hear(struct client *client)
 {
     static uint8_t room[1 << 20];
@@ -109,7 +109,7 @@ static void hear(struct client *client)
         for (struct mdx_span in = mdx_span(room, (size_t)got); in.size > 0;) {
             size_t needed;
             REQUIRE(mdx_frame_step(&in, sizeof room, &frame, &needed) == MDX_MESSAGE);
-            REQUIRE(client->may_know || frame.type == MDX_FAIL);
+            REQUIRE(client->may_know || frame.type == MDX_FAIL || frame.type == MDX_STATUS);
         }
         if (frame.type == MDX_SLOT)
             map_slot(client, passed, frame.slot.offset);

@@ -8,6 +8,7 @@
 #include "format/mapping.h"
 #include "format/pmi.h"
 #include "format/segment.h"
+#include "format/status.h"
 #include "format/table.h"
 #include "link_readers.h"
 #include "sample.h"
@@ -236,6 +237,23 @@ static enum mdx_step step_pmi2(struct mdx_span *in, struct mdx_buffer *out)
 }
 
 /* A stream has `step`; any other format has `read`, or `tell` if every refusal has a status. */
+static bool read_host_report(const struct sample *sample, struct mdx_buffer *out)
+{
+    struct mdx_host_report report;
+    if (!mdx_host_report_read(mdx_buffer_span(sample->parts), &report))
+        return tell_refusal(out, "malformed");
+    mdx_printf(out, "host %u \"%.*s\" stage %u transport %u size %u hub %u note \"%.*s\"\n",
+               report.host, MDX_SPAN_ARGS(report.name), report.stage, report.transport,
+               report.job_size, report.hub_pid, MDX_SPAN_ARGS(report.note));
+    for (struct mdx_fact fact; mdx_fact_read(&report.facts, &fact);) {
+        mdx_printf(out, "fact %u:", fact.type);
+        for (size_t i = 0; i < MDX_FACT_WORDS; i++)
+            mdx_printf(out, " %u", fact.words[i]);
+        mdx_printf(out, "\n");
+    }
+    return true;
+}
+
 static const struct format {
     const char *file;
     bool (*read)(const struct sample *, struct mdx_buffer *out);
@@ -257,6 +275,7 @@ static const struct format {
     {"roster.txt", .read = read_rosters},
     {"segments-binary.txt", .read = read_binary_segmented},
     {"segments-text.txt", .read = read_text_segmented},
+    {"status.txt", .read = read_host_report},
     {"table.txt", .read = read_table},
 };
 

@@ -43,18 +43,28 @@ static uint64_t key_of(uint32_t job, uint32_t rank)
     return (uint64_t)job << 32 | rank;
 }
 
-static int compare_with_key(const void *key, const void *element)
+static uint64_t key_of_rank(const struct mdx_seen_rank *rank)
 {
-    const struct mdx_fact *fact = &((const struct mdx_seen_rank *)element)->fact;
-    uint64_t left = *(const uint64_t *)key;
-    uint64_t right = key_of(fact->rank.job, fact->rank.rank);
-    return (left > right) - (left < right);
+    return key_of(rank->fact.rank.job, rank->fact.rank.rank);
 }
 
 static int compare_ranks(const void *left, const void *right)
 {
-    const struct mdx_fact *fact = &((const struct mdx_seen_rank *)left)->fact;
-    return compare_with_key(&(uint64_t){key_of(fact->rank.job, fact->rank.rank)}, right);
+    return (key_of_rank(left) > key_of_rank(right)) - (key_of_rank(left) < key_of_rank(right));
+}
+
+/* The index of the first rank whose key is not below this one. */
+static size_t find_rank_from(const struct mdx_snapshot *snapshot, uint64_t key)
+{
+    size_t low = 0;
+    for (size_t high = snapshot->rank_count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (key_of_rank(&snapshot->ranks[middle]) < key)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
 }
 
 static modex_status_t list_ranks(struct mdx_snapshot *snapshot)
@@ -107,12 +117,17 @@ static struct mdx_seen_round *find_round(struct mdx_snapshot *snapshot, const st
 static void mark(const struct mdx_snapshot *snapshot, struct mdx_seen_round *round,
                  const struct mdx_fact *run, enum mdx_presence presence)
 {
-    for (uint32_t i = 0; i < run->ranks.count && snapshot->rank_count > 0; i++) {
-        uint64_t key = key_of(run->ranks.job, run->ranks.first + i * run->ranks.step);
-        const struct mdx_seen_rank *rank =
-            bsearch(&key, snapshot->ranks, snapshot->rank_count, sizeof *rank, compare_with_key);
-        if (rank && round->presence[rank - snapshot->ranks] < presence)
-            round->presence[rank - snapshot->ranks] = (uint8_t)presence;
+    uint64_t first = key_of(run->ranks.job, run->ranks.first);
+    uint64_t step = run->ranks.step;
+    for (uint64_t member = 0; member < run->ranks.count;) {
+        size_t index = find_rank_from(snapshot, first + member * step);
+        if (index == snapshot->rank_count || snapshot->ranks[index].fact.rank.job != run->ranks.job)
+            return;
+        uint64_t distance = key_of_rank(&snapshot->ranks[index]) - first;
+        member = distance / step;
+        if (distance % step == 0 && member < run->ranks.count && round->presence[index] < presence)
+            round->presence[index] = (uint8_t)presence;
+        member++;
     }
 }
 

@@ -1,0 +1,230 @@
+"""Slurm's plug-in, in the test hosts' Slurm."""
+
+import json
+import re
+import shlex
+import shutil
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+
+from harness import (
+    BUILD,
+    MODEX,
+    MPIS,
+    PEERS,
+    ROOT,
+    SANITIZED,
+    build_with_mpi,
+    in_cluster,
+    need,
+    ok,
+    our_lines,
+    run,
+)
+
+PLUGIN = BUILD / "lib/modex/spank_modex.so"
+ALONE = "1 0 1"
+TOGETHER = "2 1 2"
+
+
+def allreduce(mpi="mpich4"):
+    return build_with_mpi(mpi, ROOT / "tests/mpi/allreduce.c")
+
+
+def at_site(text, arguments="default=on", plugin=PLUGIN, env=None, **options):
+    """Runs a script in an allocation of two hosts. $m is modex, and $mpi an MPI program."""
+    need(PLUGIN.exists(), "Slurm's headers, for the plug-in")
+    if SANITIZED:
+        pytest.skip("Slurm cannot load a plug-in that needs a sanitizer")
+    env = {"CLUSTER_PLUGSTACK": f"required {plugin} {arguments}", "m": MODEX} | (env or {})
+    env |= {"mpi": allreduce()} if "$mpi" in text else {}
+    allocation = ["salloc", "-Q", "-N2", "--ntasks-per-node=8", "env", "-u", "SLURM_NTASKS"]
+    allocation += ["-u", "SLURM_NPROCS", "-u", "SLURM_NTASKS_PER_NODE"]
+    script = ["bash", "-ec", textwrap.dedent(text)]
+    return in_cluster(2, *allocation, *script, slurm=True, env=env, **options)
+
+
+def said(done):
+    return ok(done).splitlines()
+
+
+@pytest.fixture
+def copy():
+    """An installation of its own, which any user can read."""
+    need(PLUGIN.exists(), "Slurm's headers, for the plug-in")
+    with tempfile.TemporaryDirectory() as folder:
+        prefix = Path(folder)
+        prefix.chmod(0o755)
+        for file in (PLUGIN, MODEX):
+            (prefix / file.relative_to(BUILD)).parent.mkdir(parents=True)
+            shutil.copy(file, prefix / file.relative_to(BUILD))
+        yield prefix
+
+
+def test_one_unedited_batch_script_runs_every_mpi_directly_and_from_a_script(tmp_path):
+    steps = [f"srun {front}{allreduce(mpi)}\n" for mpi in MPIS for front in ("", "env ")]
+    (tmp_path / "job").write_text("#!/bin/sh\n#SBATCH -N2 -n4\nset -e\n" + "".join(steps))
+    done = at_site(
+        f"""
+        sbatch -Q -o {tmp_path}/out {tmp_path}/job
+        while [ "$(squeue -h -n job)" ]; do sleep 0.1; done; cat {tmp_path}/out""",
+        timeout=240,
+    )
+    assert said(done) == ["4 6 2"] * 2 * len(MPIS)
+
+
+def test_it_takes_the_place_of_slurms_own_pmi_and_pmix():
+    ompi = allreduce("ompi4")
+    done = at_site(f"""
+        srun -n2 --mpi=pmix $mpi
+        srun -n2 --mpi=pmi2 sh -c "$mpi; {ompi}; {ompi}"
+        srun -n2 --export=NONE $mpi
+        srun -n1 -N1 {ompi}""")
+    assert said(done) == [TOGETHER] * 5 + [ALONE]
+
+
+def test_the_options():
+    steps = """
+        srun -n2 $mpi | uniq; srun -n2 --modex $mpi; srun -n2 --no-modex $mpi | uniq
+        srun -n2 --no-modex --modex $mpi"""
+    done = at_site(steps, arguments="default=yes")
+    assert said(done) == [ALONE, TOGETHER, ALONE, TOGETHER]
+    assert 'takes default=on or default=off, not "default=yes"' in done.stderr
+    assert said(at_site(steps)) == [TOGETHER, TOGETHER, ALONE, TOGETHER]
+
+
+def test_slurms_tasks_are_the_ranks():
+    """--debugger-test prints MPIR_proctable."""
+    done = at_site("""
+        srun -n2 --debugger-test sh -c 'echo $SLURM_PROCID $$; $mpi >&2; exit $SLURM_PROCID' ||
+            echo status $?
+        srun -n2 perl -e 'print "children ", wait, "\n"' | uniq""")
+    table = re.findall(r"task:(\d), host:\w+, pid:(\d+)", done.stderr)
+    assert sorted(said(done)) == [*map(" ".join, sorted(table)), "children -1", "status 1"]
+    assert len(table) == 2 and "n2: task 1: Exited with exit code 1" in done.stderr
+
+
+@pytest.mark.parametrize("front", ["", "env"], ids=["directly", "from a script"])
+def test_an_abort_ends_the_step_and_is_named(front):
+    done = at_site(f"srun -n4 {front} $mpi abort")
+    assert done.returncode == 128 + 15
+    assert our_lines(done) == ["rank 3 on n2 aborted the job with status 7"]
+
+
+def test_a_rank_that_fails_is_named_with_its_status():
+    late = "[ $SLURM_PROCID = 0 ] || { $mpi exit; exit 3; }; exec $mpi"
+    done = at_site(f"srun -n2 sh -c '{late}'")
+    (line,) = our_lines(done)
+    assert line.startswith("rank 1 on n2 exited with status 3")
+    assert "n2: task 1: Exited with exit code 3" in done.stderr
+
+
+def test_a_host_that_ends_first_harms_no_other_and_hides_no_failure():
+    done = at_site("""
+        for status in 0 3; do
+            srun -n2 sh -c "$mpi; [ \\$SLURM_PROCID = 1 ] || exit $status; sleep 1.5; echo on" || :
+        done
+        srun -n2 -K sh -c "$mpi; [ \\$SLURM_PROCID = 1 ] || exit 3; sleep 100" || echo killed""")
+    assert said(done) == [TOGETHER, "on", TOGETHER, "on", TOGETHER, "killed"]
+
+
+def test_a_step_that_is_no_mpi_waits_for_no_other_host(tmp_path):
+    done = at_site(f"""
+        slurmd=$(cat $CLUSTER_DIR/slurm/n2.pid); kill -STOP $slurmd
+        srun -n2 sh -c 'touch {tmp_path}/$SLURM_PROCID' &
+        until [ -e {tmp_path}/0 ]; do sleep 0.02; done
+        while ps -eo stat=,comm= | grep -q '^[^Z]* modex$'; do sleep 0.02; done
+        ls {tmp_path}; kill -CONT $slurmd; wait $!""")
+    assert said(done) == ["0"]
+
+
+def test_a_signal_to_the_step_leaves_a_scripts_doors_open(tmp_path):
+    done = at_site(f"""
+        srun -n2 sh -c 'trap ": >{tmp_path}/got$SLURM_PROCID" USR1; : >{tmp_path}/$SLURM_PROCID
+            until [ -e {tmp_path}/got$SLURM_PROCID ]; do sleep 0.02; done 2>/dev/null; $mpi' &
+        until [ -e {tmp_path}/0 -a -e {tmp_path}/1 ]; do sleep 0.02; done
+        scancel -s USR1 $SLURM_JOB_ID.0; wait $!""")
+    assert said(done) == [TOGETHER]
+
+
+def test_what_is_left_alone_finds_no_door(tmp_path):
+    """Nor does a step or job that a served task starts, unless it asks."""
+    need(shutil.which("script") and shutil.which("mpiexec.mpich"), "script and Hydra")
+    (tmp_path / "doors").write_text("#!/bin/sh\necho doors $(env | grep -c '^PMI\\|_SECRET')\n")
+    (tmp_path / "doors").chmod(0o755)
+    done = at_site(f"""
+        cd {tmp_path}
+        srun -n2 ./doors | uniq
+        srun -n1 -N1 ./doors
+        script -qc 'srun -n2 --pty ./doors' /dev/null | tr -d '\\r\\0'
+        first() {{ srun -n2 sh -c "[ \\$SLURM_PROCID = 1 ] || $1"; }}
+        first 'srun --overlap -n2 ./doors | uniq'
+        first 'sbatch -Q -N1 -o out doors'
+        while [ "$(squeue -h -n doors)" ]; do sleep 0.1; done; cat out
+        first 'srun --overlap --mpi=pmi2 -n2 $mpi'
+        first 'srun --overlap --modex -n2 $mpi'
+        srun -n2 $m exec --torch sh -c '$mpi; [ $RANK ]'
+        mpiexec.mpich -launcher slurm -n 2 -ppn 1 $mpi""")
+    assert said(done) == ["doors 12", *["doors 0"] * 4, *[TOGETHER] * 4]
+
+
+def test_a_step_from_an_interactive_shell_is_served():
+    need(shutil.which("script"), "script")
+    done = at_site(
+        """script -qc "srun -n1 -N1 --pty sh -c 'srun --overlap -N2 -n2 $mpi'" /dev/null"""
+    )
+    assert ok(done).strip("\r\n\0") == TOGETHER
+
+
+def test_only_the_hooks_run_as_root_and_status_sees_the_job(copy):
+    need(shutil.which("setpriv"), "setpriv")
+    (copy / "home").mkdir()
+    (copy / "home").chmod(0o777)
+    shutil.copy(allreduce(), copy / "mpi")
+    user = "setpriv --reuid=65534 --regid=65534 --clear-groups"
+    task = "./mpi; : >home/$SLURM_PROCID; until [ -e go ]; do sleep 0.02; done"
+    done = at_site(
+        f"""
+        cd {copy}; unset ${{!SLURM_JOB*}} TMPDIR
+        HOME=$PWD/home {user} srun -N2 sh -c {shlex.quote(task)} >&2 &
+        until [ -e home/0 -a -e home/1 ]; do sleep 0.02; done
+        ps -eo ruid=,euid=,suid=,rgid=,comm= | grep ' modex' | xargs -L1 | cut -d' ' -f-4 | uniq
+        $CLUSTER_RSH n2 {user} bin/modex status --json; : >go; wait $!""",
+        plugin=copy / "lib/modex/spank_modex.so",
+    )
+    users, _, status = ok(done).partition("\n")
+    (job,) = json.loads(status)["jobs"]
+    assert users == "65534 65534 65534 65534"
+    assert [rank["state"] for rank in job["ranks"]] == ["finalized"] * 2
+
+
+def test_a_step_says_why_modex_cannot_start(copy):
+    (copy / "bin/modex").chmod(0o644)
+    done = at_site(
+        "srun -n2 echo ran; srun -N1 -n1 -w n1 --modex echo ran || echo failed",
+        plugin=copy / "lib/modex/spank_modex.so",
+    )
+    assert said(done) == ["ran", "ran", "failed"]
+    cause = f"cannot start {copy}/lib/modex/../../bin/modex on n1: Permission denied"
+    assert {cause, f"{cause}; the step runs as with --no-modex"} <= set(our_lines(done))
+
+
+def test_a_bad_setting_fails_only_a_step_that_needs_modex():
+    done = at_site(
+        "srun -n2 echo ran; srun -n2 $mpi || echo failed; srun -n2 env $mpi || echo failed",
+        env={"MODEX_TIMEOUT": "soon"},
+    )
+    assert said(done) == ["ran", "ran", "failed", "failed"]
+    assert len(our_lines(done)) >= 2 and all("MODEX_TIMEOUT" in line for line in our_lines(done))
+
+
+def test_it_compiles_against_newer_headers(tmp_path):
+    headers = PEERS / "slurm-headers/usr/include"
+    need(headers.exists(), "slurm-headers")
+    strict = ["-std=c11", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Wconversion", "-Werror"]
+    paths = ["-isystem", headers, f"-I{ROOT}/src", '-DMDX_BIN_FROM_LIB="."']
+    source = ROOT / "src/cli/slurm/plugin.c"
+    ok(run("cc", *strict, *paths, "-shared", "-fPIC", source, "-o", tmp_path / "spank_modex.so"))
