@@ -22,6 +22,9 @@ add_custom_target(fuzzers)
 modex_fuzz_program(fuzz_seed seed.c)
 
 file(GLOB targets CONFIGURE_DEPENDS targets/*.c)
+if(NOT MODEX_HAVE_PMIX)
+    list(FILTER targets EXCLUDE REGEX "/pmix_value\\.c$")
+endif()
 foreach(source IN LISTS targets)
     get_filename_component(name ${source} NAME_WE)
     modex_fuzz_program(fuzz_${name} ${source})
@@ -35,6 +38,9 @@ endforeach()
 
 file(GLOB pmi_door CONFIGURE_DEPENDS ../src/door/pmi.c ../src/door/topology.c ../src/door/pmi_*.c)
 target_sources(fuzz_pmi_door PRIVATE ${pmi_door} ../src/door/job_layout.c)
+if(TARGET fuzz_pmix_value)
+    target_sources(fuzz_pmix_value PRIVATE ../src/pmix_shim/value.c)
+endif()
 target_sources(fuzz_status PRIVATE
     ../src/cli/json.c ../src/cli/status/print.c ../src/cli/status/snapshot.c)
 # It chooses addresses from its input, so the call that would use one is replaced.

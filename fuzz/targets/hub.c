@@ -73,6 +73,7 @@ static void create_hub(struct scene *scene)
                                     .has_launcher = true};
     int listener;
     if (choose(&scene->choices, 3) == 0) {
+        config.settings.survive = scene->choices.size % 2;
         REQUIRE(mdx_hub_create_alone(&config.settings, &supervisor, CHAIN_RANKS, NULL,
                                      &scene->hub) == MODEX_OK);
         mdx_hub_started(scene->hub);

@@ -45,7 +45,9 @@ static bool is_valid(const struct mdx_fact *fact, bool follows_round)
                fact->round.door < MDX_DOOR_COUNT;
     case MDX_FACT_MEMBERS:
     case MDX_FACT_ARRIVED:
-        return follows_round && fact->ranks.count > 0 && fact->ranks.step > 0 &&
+    case MDX_FACT_LOST:
+        return (follows_round || fact->type == MDX_FACT_LOST) && fact->ranks.count > 0 &&
+               fact->ranks.step > 0 &&
                fact->ranks.first + (uint64_t)(fact->ranks.count - 1) * fact->ranks.step <
                    MDX_RANKS_MAX;
     case MDX_FACT_LINK:
@@ -68,7 +70,7 @@ bool mdx_host_report_read(struct mdx_span in, struct mdx_host_report *report)
     report->facts = in;
     for (struct mdx_fact fact; valid && mdx_fact_read(&in, &fact);) {
         valid = is_valid(&fact, follows_round);
-        follows_round = fact.type != MDX_FACT_RANK && fact.type != MDX_FACT_LINK;
+        follows_round = fact.type >= MDX_FACT_ROUND && fact.type <= MDX_FACT_ARRIVED;
     }
     return valid && in.size == 0;
 }

@@ -17,7 +17,8 @@ enum mdx_fact_type {
     MDX_FACT_ROUND,
     MDX_FACT_MEMBERS,
     MDX_FACT_ARRIVED,
-    MDX_FACT_LINK
+    MDX_FACT_LINK,
+    MDX_FACT_LOST,
 };
 
 enum mdx_activity {
@@ -50,7 +51,7 @@ struct mdx_fact {
         struct {
             uint32_t group[2], sequence, kind, door, waited_ms;
         } round;
-        /* Members of the last round, or those of this host that are in it. */
+        /* Members of the last round, those of this host that are in it, or lost ranks. */
         struct {
             uint32_t job, first, count, step;
         } ranks;

@@ -2,6 +2,7 @@
 
 #include "base/socket.h"
 #include "core/group.h"
+#include "core/loss.h"
 #include "format/status.h"
 #include "hub/board.h"
 #include "hub/frames.h"
@@ -99,6 +100,15 @@ static void add_to_run(struct mdx_buffer *out, const struct mdx_core *core, stru
     *run = (struct mdx_fact){run->type, .ranks = {number_of(job), rank, 1, 1}};
 }
 
+/* Every host knows them all, so a lost host's ranks are told of too. */
+static void write_losses(struct mdx_buffer *out, const struct mdx_core *core)
+{
+    struct mdx_fact lost = {.type = MDX_FACT_LOST};
+    for (size_t i = 0; i < mdx_loss_count(core); i++)
+        add_to_run(out, core, &lost, mdx_loss_at(core, i)->process);
+    end_run(out, &lost);
+}
+
 static void write_round(struct mdx_buffer *out, const struct mdx_core *core,
                         const struct mdx_round *round)
 {
@@ -141,8 +151,8 @@ static void write_link(struct mdx_buffer *out, int host, enum mdx_link_kind kind
 static void write_links(struct mdx_buffer *out, const struct mdx_hub *hub,
                         const struct mdx_tree *tree)
 {
-    for (int i = 0; i <= tree->branch.child_count; i++)
-        if (tree->edges[i].host >= 0)
+    for (int i = 0; i <= tree->child_count; i++)
+        if (tree->edges[i].host >= 0 && !tree->edges[i].is_cut)
             write_link(out, tree->edges[i].host, i ? MDX_TO_CHILD : MDX_TO_PARENT,
                        tree->edges[i].state, hub->core.now - tree->edges[i].since);
     const struct mdx_links *links = &hub->joining.overlay->links;
@@ -168,6 +178,7 @@ static void write_open_report(struct mdx_buffer *out, struct mdx_hub *hub)
                                    (uint32_t)getpid(), mdx_text(mdx_hub_host(hub)),
                                    .note = mdx_text(is_healthy ? "" : core->failure.fault.text)});
     write_ranks(out, hub);
+    write_losses(out, core);
     const struct mdx_round *round;
     TAILQ_FOREACH (round, &core->rounds, next)
         if (round->arrived > 0)

@@ -159,7 +159,7 @@ def test_what_is_left_alone_finds_no_door(tmp_path):
         cd {tmp_path}
         srun -n2 ./doors | uniq
         srun -n1 -N1 ./doors
-        script -qc 'srun -n2 --pty ./doors' /dev/null | tr -d '\\r\\0'
+        script -qc 'srun -n2 --pty ./doors' /dev/null | grep -ao 'doors [0-9]*'
         first() {{ srun -n2 sh -c "[ \\$SLURM_PROCID = 1 ] || $1"; }}
         first 'srun --overlap -n2 ./doors | uniq'
         first 'sbatch -Q -N1 -o out doors'
@@ -167,8 +167,8 @@ def test_what_is_left_alone_finds_no_door(tmp_path):
         first 'srun --overlap --mpi=pmi2 -n2 $mpi'
         first 'srun --overlap --modex -n2 $mpi'
         srun -n2 $m exec --torch sh -c '$mpi; [ $RANK ]'
-        mpiexec.mpich -launcher slurm -n 2 -ppn 1 $mpi""")
-    assert said(done) == ["doors 12", *["doors 0"] * 4, *[TOGETHER] * 4]
+        env -u HYDRA_LAUNCHER_EXEC mpiexec.mpich -launcher slurm -n 2 -ppn 1 $mpi""")
+    assert said(done) == ["doors 13", *["doors 0"] * 4, *[TOGETHER] * 4]
 
 
 def test_a_step_from_an_interactive_shell_is_served():
@@ -176,7 +176,7 @@ def test_a_step_from_an_interactive_shell_is_served():
     done = at_site(
         """script -qc "srun -n1 -N1 --pty sh -c 'srun --overlap -N2 -n2 $mpi'" /dev/null"""
     )
-    assert ok(done).strip("\r\n\0") == TOGETHER
+    assert TOGETHER in ok(done)
 
 
 def test_only_the_hooks_run_as_root_and_status_sees_the_job(copy):

@@ -105,6 +105,16 @@ def test_ranks_that_never_connect_or_have_ended():
     assert (states, job["rounds"]) == ([("exited", 0), ("not connected", None)], [])
 
 
+def test_a_lost_rank_is_not_missing():
+    done = apart("""
+        $m run --survive -n 1 $fault sleep0 : -n 1 $fault sleep100000 1 : -n 1 $fault sleep100000 2 &
+        job=$!; await 1 ' waiting'; kill -KILL $(pid_of 2); await 1 lost
+        $m status --json; kill $job; wait""")
+    ranks = only_job(done)["ranks"]
+    assert [(rank["signal"], rank["lost"]) for rank in ranks[1:]] == [(None, False), (9, True)]
+    assert all(rank["rank"] != 2 for each in only_job(done)["rounds"] for rank in each["missing"])
+
+
 def test_stopped_hubs_are_named_and_hide_no_other_job():
     done = apart("""
         for i in 0 1 2; do $m run -n 1 sleep 100 & jobs[i]=$!; done

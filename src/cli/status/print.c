@@ -45,7 +45,7 @@ static bool has_reported(const struct mdx_snapshot *snapshot, int host)
 static bool is_absent(const struct mdx_snapshot *snapshot, const struct mdx_seen_round *round,
                       size_t index, bool known)
 {
-    return round->presence[index] == MDX_MISSING &&
+    return round->presence[index] == MDX_MISSING && !snapshot->is_lost[index] &&
            has_reported(snapshot, snapshot->ranks[index].host) == known;
 }
 
@@ -163,6 +163,7 @@ static void print_row(const struct mdx_snapshot *snapshot, const struct mdx_seen
         fprintf(out, " with status %u", fact->rank.code);
     if (fact->rank.activity == MDX_WAS_KILLED)
         fprintf(out, " by %s", mdx_name_signal((uint8_t)fact->rank.code).text);
+    fputs(snapshot->is_lost[seen - snapshot->ranks] ? ", lost" : "", out);
     fputs(fact->rank.is_stopped ? ", stopped\n" : "\n", out);
 }
 
@@ -278,6 +279,7 @@ static void write_rank(const struct mdx_snapshot *snapshot, const struct mdx_see
     integer_if(json, "pid", fact->rank.pid, fact->rank.pid);
     mdx_json_text(json, "state", activities[fact->rank.activity]);
     mdx_json_bool(json, "stopped", fact->rank.is_stopped);
+    mdx_json_bool(json, "lost", snapshot->is_lost[seen - snapshot->ranks]);
     integer_if(json, "status", fact->rank.activity == MDX_HAS_EXITED, fact->rank.code);
     integer_if(json, "signal", fact->rank.activity == MDX_WAS_KILLED, fact->rank.code);
     mdx_json_end_object(json);

@@ -113,9 +113,9 @@ static struct mdx_seen_round *find_round(struct mdx_snapshot *snapshot, const st
     return round->presence ? round : NULL;
 }
 
-/* A spawned rank is not known unless its host has reported. */
-static void mark(const struct mdx_snapshot *snapshot, struct mdx_seen_round *round,
-                 const struct mdx_fact *run, enum mdx_presence presence)
+/* Raises the marks of a run's ranks. A spawned rank is not known unless its host has reported. */
+static void mark(const struct mdx_snapshot *snapshot, uint8_t *marks, const struct mdx_fact *run,
+                 uint8_t value)
 {
     uint64_t first = key_of(run->ranks.job, run->ranks.first);
     uint64_t step = run->ranks.step;
@@ -125,13 +125,13 @@ static void mark(const struct mdx_snapshot *snapshot, struct mdx_seen_round *rou
             return;
         uint64_t distance = key_of_rank(&snapshot->ranks[index]) - first;
         member = distance / step;
-        if (distance % step == 0 && member < run->ranks.count && round->presence[index] < presence)
-            round->presence[index] = (uint8_t)presence;
+        if (distance % step == 0 && member < run->ranks.count && marks[index] < value)
+            marks[index] = value;
         member++;
     }
 }
 
-static modex_status_t take_rounds(struct mdx_snapshot *snapshot, int host)
+static modex_status_t take_runs(struct mdx_snapshot *snapshot, int host)
 {
     struct mdx_seen_round *round = NULL;
     struct mdx_fact fact;
@@ -140,9 +140,11 @@ static modex_status_t take_rounds(struct mdx_snapshot *snapshot, int host)
         if (fact.type == MDX_FACT_ROUND && !(round = find_round(snapshot, &fact, host)))
             return mdx_no_memory();
         if (round && fact.type == MDX_FACT_MEMBERS && round->first_host == host)
-            mark(snapshot, round, &fact, MDX_MISSING);
+            mark(snapshot, round->presence, &fact, MDX_MISSING);
+        if (fact.type == MDX_FACT_LOST && &snapshot->hosts[host].report == snapshot->own)
+            mark(snapshot, snapshot->is_lost, &fact, true);
         if (round && fact.type == MDX_FACT_ARRIVED)
-            mark(snapshot, round, &fact, MDX_PRESENT);
+            mark(snapshot, round->presence, &fact, MDX_PRESENT);
     }
     return MODEX_OK;
 }
@@ -150,8 +152,10 @@ static modex_status_t take_rounds(struct mdx_snapshot *snapshot, int host)
 modex_status_t mdx_snapshot_finish(struct mdx_snapshot *snapshot)
 {
     modex_status_t status = list_ranks(snapshot);
+    if (status == MODEX_OK && !(snapshot->is_lost = calloc(snapshot->rank_count + 1, 1)))
+        status = mdx_no_memory();
     for (int host = 0; status == MODEX_OK && host < snapshot->host_count; host++)
-        status = take_rounds(snapshot, host);
+        status = take_runs(snapshot, host);
     return status;
 }
 
@@ -163,5 +167,6 @@ void mdx_snapshot_free(struct mdx_snapshot *snapshot)
         free(snapshot->rounds[i].presence);
     free(snapshot->hosts);
     free(snapshot->ranks);
+    free(snapshot->is_lost);
     free(snapshot->rounds);
 }

@@ -36,6 +36,7 @@ struct mdx_snapshot {
     /* Once it is finished: */
     struct mdx_seen_rank *ranks; /* ascending by job and rank */
     struct mdx_seen_round *rounds;
+    uint8_t *is_lost; /* for each rank: the job goes on without it */
     size_t rank_count, round_count;
 };
 
