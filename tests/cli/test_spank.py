@@ -1,7 +1,6 @@
 """Slurm's plug-in, in the test hosts' Slurm."""
 
 import json
-import re
 import shlex
 import shutil
 import tempfile
@@ -96,15 +95,21 @@ def test_the_options():
     assert said(at_site(steps)) == [TOGETHER, TOGETHER, ALONE, TOGETHER]
 
 
-def test_slurms_tasks_are_the_ranks():
-    """--debugger-test prints MPIR_proctable."""
-    done = at_site("""
-        srun -n2 --debugger-test sh -c 'echo $SLURM_PROCID $$; $mpi >&2; exit $SLURM_PROCID' ||
-            echo status $?
-        srun -n2 perl -e 'print "children ", wait, "\n"' | uniq""")
-    table = re.findall(r"task:(\d), host:\w+, pid:(\d+)", done.stderr)
-    assert sorted(said(done)) == [*map(" ".join, sorted(table)), "children -1", "status 1"]
-    assert len(table) == 2 and "n2: task 1: Exited with exit code 1" in done.stderr
+def test_slurms_tasks_are_the_ranks(tmp_path):
+    """--debugger-test prints MPIR_proctable, and stops the tasks as a debugger would."""
+    done = at_site(f"""
+        srun -n2 --debugger-test $mpi 2>{tmp_path}/table &
+        until [ $(grep -c pid: {tmp_path}/table) = 2 ]; do sleep 0.02; done
+        for pid in $(grep -oP 'pid:\\K\\d+' {tmp_path}/table); do
+            until [ $(readlink /proc/$pid/exe) = $mpi ] && grep -q '^State:.T' /proc/$pid/status
+            do sleep 0.02; done
+            kill -CONT $pid
+        done
+        wait $!
+        srun -n2 perl -e 'print "children ", wait, "\\n"' | uniq
+        srun -n2 sh -c '$mpi; exit $SLURM_PROCID' || echo status $?""")
+    assert said(done) == [TOGETHER, "children -1", TOGETHER, "status 1"]
+    assert "n2: task 1: Exited with exit code 1" in done.stderr
 
 
 @pytest.mark.parametrize("front", ["", "env"], ids=["directly", "from a script"])

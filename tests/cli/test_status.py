@@ -42,7 +42,8 @@ def script(text):
 
 def apart(text):
     need(have_namespaces(), "user and network namespaces")
-    return run(*APART, *script("ip link set lo up 2>/dev/null\n" + textwrap.dedent(text)))
+    own_processes = ["--pid", "--fork", "--kill-child", "--mount-proc"]
+    return run(*APART, *own_processes, *script("ip link set lo up 2>/dev/null\n" + textwrap.dedent(text)))
 
 
 def launched(launcher, hosts, command, text, **options):
