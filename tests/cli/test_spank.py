@@ -81,8 +81,10 @@ def test_it_takes_the_place_of_slurms_own_pmi_and_pmix():
         srun -n2 --mpi=pmix $mpi
         srun -n2 --mpi=pmi2 sh -c "$mpi; {ompi}; {ompi}"
         srun -n2 --export=NONE $mpi
+        srun -n1 -N1 $mpi : -n1 -N1 $mpi
+        echo "0-1 $mpi" >$CLUSTER_DIR/programs; srun -n2 --multi-prog $CLUSTER_DIR/programs
         srun -n1 -N1 {ompi}""")
-    assert said(done) == [TOGETHER] * 5 + [ALONE]
+    assert said(done) == [TOGETHER] * 7 + [ALONE]
 
 
 def test_the_options():
@@ -93,6 +95,18 @@ def test_the_options():
     assert said(done) == [ALONE, TOGETHER, ALONE, TOGETHER]
     assert 'takes default=on or default=off, not "default=yes"' in done.stderr
     assert said(at_site(steps)) == [TOGETHER, TOGETHER, ALONE, TOGETHER]
+
+
+def test_a_batch_scripts_option_holds_for_its_steps(tmp_path):
+    script = f"#!/bin/sh\n#SBATCH -N2 --modex\nsrun {allreduce()}; srun --no-modex {allreduce()}\n"
+    (tmp_path / "job").write_text(script)
+    done = at_site(
+        f"""
+        cd {tmp_path}; sbatch -Q -o out job
+        while [ "$(squeue -h -n job)" ]; do sleep 0.1; done; cat out""",
+        arguments="",
+    )
+    assert said(done) == [TOGETHER, ALONE, ALONE]
 
 
 def test_slurms_tasks_are_the_ranks(tmp_path):
@@ -110,6 +124,47 @@ def test_slurms_tasks_are_the_ranks(tmp_path):
         srun -n2 sh -c '$mpi; exit $SLURM_PROCID' || echo status $?""")
     assert said(done) == [TOGETHER, "children -1", TOGETHER, "status 1"]
     assert "n2: task 1: Exited with exit code 1" in done.stderr
+
+
+def test_accounting_charges_each_rank_for_itself():
+    """Rank 1 alone holds 100 MB, and the wrappers and the hub are charged to no task."""
+    hold = "perl -e '$a = 1; $a x= 1e8 * $ENV{SLURM_PROCID}; mkdir qq(held$ENV{SLURM_PROCID});"
+    hold += " select undef, undef, undef, 0.02 until -e q(go)'"
+    done = at_site(
+        """
+        cd $CLUSTER_DIR; srun -n2 sh -c "$mpi; exec $hold" &
+        until [ -e held0 -a -e held1 ]; do sleep 0.02; done
+        sstat -nP --noconvert -j $SLURM_JOB_ID.0 -o ntasks,maxrsstask,maxrss,averss
+        : >go; wait $!""",
+        env={"CLUSTER_SLURM_CONF": "JobAcctGatherType=jobacct_gather/linux", "hold": hold},
+    )
+    (account,) = set(said(done)) - {TOGETHER}
+    tasks, largest, most, mean = map(int, account.split("|"))
+    assert (tasks, largest) == (2, 1) and 100e6 < most < 110e6 and 2 * mean - most < 10e6
+
+
+def test_a_step_that_would_wait_for_its_wrappers_is_not_served(tmp_path):
+    """A second plug-in gives this Slurm the option of a newer one."""
+    need(PLUGIN.exists(), "Slurm's headers, for the plug-in")
+    source = """#include <slurm/spank.h>
+        SPANK_PLUGIN(newer, 1)
+        struct spank_option spank_options[] = {{"wait-for-children"}, {0}};"""
+    ok(run("cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "newer.so", input=source))
+    done = at_site(
+        """
+        srun -n2 --wait-for-children $mpi | uniq
+        srun -n2 --wait-for --modex $mpi || echo refused
+        srun -n2 --wait=9 sh -c $mpi --wait-for-children""",
+        arguments=f"default=on\nrequired {tmp_path}/newer.so",
+    )
+    assert said(done) == [ALONE, "refused", TOGETHER]
+    assert done.stderr.count("cannot serve a step with --wait-for-children") == 2
+
+
+def test_a_wrapper_that_has_nothing_to_do_outlives_its_task():
+    """An earlier end would make slurmstepd sleep."""
+    done = at_site("srun -n1 -N1 sh -c 'sleep 0.3; ps -o stat=,comm= --ppid $PPID'")
+    assert sorted(line.split()[1] for line in said(done) if line[0] != "Z") == ["modex", "sh"]
 
 
 @pytest.mark.parametrize("front", ["", "env"], ids=["directly", "from a script"])

@@ -43,7 +43,8 @@ def script(text):
 def apart(text):
     need(have_namespaces(), "user and network namespaces")
     own_processes = ["--pid", "--fork", "--kill-child", "--mount-proc"]
-    return run(*APART, *own_processes, *script("ip link set lo up 2>/dev/null\n" + textwrap.dedent(text)))
+    text = "ip link set lo up 2>/dev/null\n" + textwrap.dedent(text)
+    return run(*APART, *own_processes, *script(text))
 
 
 def launched(launcher, hosts, command, text, **options):

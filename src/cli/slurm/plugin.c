@@ -2,6 +2,7 @@
  * the work to one wrapper for each task, which runs as the user; see plugin.h.
  *
  *   srun        init, init_post_opt  decides whether the step is served
+ *   srun        local_user_init      takes that back, if the step's tasks could never end
  *   slurmstepd  init_post_opt        as root: opens a socket for each task
  *   each task   task_init            as the user: starts the wrapper, and takes its variables
  *   slurmstepd  task_exit            as root: passes the task's status on
@@ -29,8 +30,10 @@
 SPANK_PLUGIN(modex, 1)
 
 /* Older headers declare none of these. */
-spank_f slurm_spank_init, slurm_spank_init_post_opt, slurm_spank_task_init,
-    slurm_spank_task_exit; // NOLINT(readability-redundant-declaration)
+// NOLINTBEGIN(readability-redundant-declaration)
+spank_f slurm_spank_init, slurm_spank_init_post_opt, slurm_spank_local_user_init,
+    slurm_spank_task_init, slurm_spank_task_exit;
+// NOLINTEND(readability-redundant-declaration)
 
 /* A task's variables that we have changed: their names, and each one's former value. */
 #define CHANGED "MODEX_SLURM_CHANGED"
@@ -138,6 +141,40 @@ static int mark_step(bool by_default)
         return 0;
     slurm_error("modex: cannot prepare the step: %s", strerror(errno));
     return -1;
+}
+
+/* SPANK does not show srun's options, and this one has no variable. It may be abbreviated. */
+static bool waits_for_children(int program_words)
+{
+    FILE *line = fopen("/proc/self/cmdline", "re");
+    char *word = NULL;
+    size_t room = 0;
+    int following = -1; /* words after the first that looks like the option */
+    while (line && getdelim(&word, &room, '\0', line) > 0)
+        if (following >= 0 || (strlen(word) > strlen("--wait") &&
+                               strncmp(word, "--wait-for-children", strlen(word)) == 0))
+            following++;
+    if (line)
+        fclose(line);
+    free(word);
+    return following >= program_words;
+}
+
+/* With --wait-for-children, of Slurm 25.05, a task ends once its cgroup is empty. Its wrapper is in
+ * that cgroup, and waits for the task's end. */
+int slurm_spank_local_user_init(spank_t spank, int count, char *arguments[])
+{
+    (void)count, (void)arguments;
+    int program_words = 0;
+    char **program;
+    spank_get_item(spank, S_JOB_ARGV, &program_words, &program);
+    if (!getenv(MDX_SLURM_SECRET) || !waits_for_children(program_words))
+        return 0;
+    slurm_error("modex: the plug-in cannot serve a step with --wait-for-children%s; put \"modex "
+                "exec\" in front of an MPI program, and give --no-modex",
+                choice == ASKED_FOR ? "" : ", which runs without it");
+    unsetenv(MDX_SLURM_SECRET);
+    return choice == ASKED_FOR ? -1 : 0;
 }
 
 /* ---- In slurmstepd, as root ---- */

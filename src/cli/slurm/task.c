@@ -179,13 +179,32 @@ static modex_status_t join(struct task *task)
 }
 
 /* Slurm signals every process of a step, and we must outlive the task. */
+static void block_signals(void)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+}
+
+/* slurmstepd sleeps for 100 ms when a child ends while a task still runs, and would see the end of
+ * a short task that much later. */
+static modex_status_t stand_by(const struct task *task)
+{
+    block_signals();
+    modex_status_t status = tell_task(task, MDX_SLURM_LEAVE_ALONE, -1);
+    if (status != MODEX_OK)
+        return status;
+    for (int stream = STDIN_FILENO; stream <= STDERR_FILENO; stream++)
+        close(stream);
+    recv(task->end, &(int){0}, sizeof(int), MSG_WAITALL);
+    return MODEX_OK;
+}
+
 static modex_status_t start_early(struct task *task)
 {
     struct mdx_buffer variables = {0};
     struct mdx_child_plan plan = {.program = task->program, .pmi = -1};
-    sigset_t all;
-    sigfillset(&all);
-    sigprocmask(SIG_BLOCK, &all, NULL);
+    block_signals();
     task->has_started_early = true;
     modex_status_t status =
         mdx_early_doors_open(&task->doors, task->pid, task->secret, &plan.pmi, &variables);
@@ -226,7 +245,7 @@ static modex_status_t serve(struct task *task)
 {
     enum mdx_program_kind kind = mdx_program_kind(task->program);
     if (is_left_alone(task, kind))
-        return tell_task(task, MDX_SLURM_LEAVE_ALONE, -1);
+        return stand_by(task);
     modex_status_t status = begin(task);
     if (status == MODEX_OK)
         status = kind == MDX_LINKS_MPI ? tell_task(task, MDX_SLURM_SERVE, -1) : start_early(task);
