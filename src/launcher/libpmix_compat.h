@@ -15,6 +15,7 @@
 #if PMIX_VERSION_MAJOR < 4
 
 #define PMIX_APP_ARGV "pmix.app.argv"
+#define PMIX_DEVICE_DISTANCES "pmix.dev.dist"
 #define PMIX_GROUP_ASSIGN_CONTEXT_ID "pmix.grp.actxid"
 #define PMIX_GROUP_CONTEXT_ID "pmix.grp.ctxid"
 #define PMIX_GROUP_ENDPT_DATA "pmix.grp.endpt"
@@ -28,10 +29,12 @@
 #define PMIX_QUERY_PSET_NAMES "pmix.qry.psets"
 #define PMIX_REINCARNATION "pmix.reinc"
 #define PMIX_SERVER_SHARE_TOPOLOGY "pmix.srvr.share"
+#define PMIX_TOPOLOGY2 "pmix.topo2"
 
 #define PMIX_ERR_DUPLICATE_KEY (-53)
 #define PMIX_ERR_LOST_CONNECTION (-61)
 #define PMIX_ERR_PROC_TERM_WO_SYNC (-200)
+#define PMIX_TOPO 56
 
 typedef struct {
     char *source;
