@@ -38,6 +38,9 @@ target_link_options(modex PRIVATE LINKER:--version-script=${exports} LINKER:-z,n
     LINKER:-z,now)
 
 add_subdirectory(shim)
+if(MODEX_HAVE_PMIX)
+    add_subdirectory(pmix_shim)
+endif()
 add_subdirectory(cli)
 
 if(MODEX_PORTABLE)
