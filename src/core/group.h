@@ -51,6 +51,18 @@ static inline int mdx_group_host(const struct mdx_group *group, int host)
     return group->hosts.size ? ((const int *)(const void *)group->hosts.data)[host] : host;
 }
 
+static inline bool mdx_group_spans_job(const struct mdx_core *core, const struct mdx_group *group)
+{
+    return group->layout.host_count == core->layout.host_count;
+}
+
+/* A shrink has a group of its own with the same members. A rank may have seen a death by itself,
+ * and shrink while others are still in the round that the loss is about to fail. */
+static inline uint64_t mdx_shrink_group_id(uint64_t group)
+{
+    return mdx_group_id(mdx_span(&group, sizeof group), mdx_text("shrink"));
+}
+
 /* -1 unless the process is a member on this host. */
 int mdx_group_local_index(const struct mdx_group *group, int process);
 

@@ -13,21 +13,22 @@
 #include "hub/progress.h"
 #include "hub/state.h"
 #include "overlay/alone.h"
+#include "overlay/tree.h"
 
 #include <event2/event.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The spare ones, the links and the doors; and under a supervisor a wrapper's, a rank's and a PMI
- * socket. */
+/* The spare ones and the doors; and under a supervisor a wrapper's, a rank's and a PMI socket. */
 enum { HOST_DESCRIPTORS = 64, SUPERVISED_RANK_DESCRIPTORS = 3, UNKNOWN_HOST_RANKS = 1024 };
 
-/* The ranks of this host are not known until all have connected, so this may be too many. */
-static void expect_descriptors(const struct mdx_hub_config *config)
+/* A neighbour has a link and a lifeline, and a rank of a surviving job has a watcher too. */
+size_t mdx_hub_likely_descriptors(const struct mdx_hub_config *config)
 {
     size_t ranks = mdx_min((size_t)config->size, UNKNOWN_HOST_RANKS);
-    mdx_expect_descriptors(HOST_DESCRIPTORS +
-                           ranks * (config->supervisor ? SUPERVISED_RANK_DESCRIPTORS : 1));
+    size_t for_each = config->supervisor ? SUPERVISED_RANK_DESCRIPTORS : 1;
+    return HOST_DESCRIPTORS + 2 * mdx_min(ranks, MDX_FAN_OUT) +
+           ranks * (for_each + config->settings.survive);
 }
 
 /* Strangers must not use up the descriptors that ranks need. The oldest has had its chance. */
@@ -93,7 +94,7 @@ modex_status_t mdx_hub_create(const struct mdx_hub_config *config, int listener,
     made->listener.fd = made->election_listener.fd = made->layout_fd = -1;
     TAILQ_INIT(&made->connections);
     if (config->own_rank >= 0)
-        expect_descriptors(config);
+        mdx_expect_descriptors(mdx_hub_likely_descriptors(config));
     modex_status_t status = start_loop(made);
     if (status == MODEX_OK)
         status = mdx_listener_open(

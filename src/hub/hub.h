@@ -76,6 +76,8 @@ MDX_MUST_USE modex_status_t mdx_hub_create(const struct mdx_hub_config *config, 
 MDX_MUST_USE modex_status_t mdx_hub_create_alone(const struct mdx_settings *settings,
                                                  const struct mdx_supervisor *supervisor, int size,
                                                  const int *appnums, struct mdx_hub **hub);
+/* An estimate that may be too high: a host's ranks are not known until all have connected. */
+size_t mdx_hub_likely_descriptors(const struct mdx_hub_config *config);
 void mdx_hub_free(struct mdx_hub *hub);
 struct event_base *mdx_hub_loop(const struct mdx_hub *hub);
 /* False before the layout is known, and while it is being freed. */

@@ -2,13 +2,10 @@
 
 #include "base/descriptor.h"
 #include "base/thread.h"
-#include "overlay/tree.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
 #include <unistd.h>
-
-enum { LIKELY_HOST_RANKS = 512 };
 
 /* event_base_loopexit would do, but takes memory and so can fail. */
 static void *serve(void *context)
@@ -36,12 +33,10 @@ static void release(struct mdx_hub_thread *runner)
 }
 
 /* Once a process has two threads, each doubling of its table of descriptors waits some 20 ms for
- * the kernel's RCU. So that happens first. A neighbour has a link and a lifeline. */
-static void grow_descriptor_table(int listener, int size)
+ * the kernel's RCU. So that happens first. */
+static void grow_descriptor_table(int listener, const struct mdx_hub_config *config)
 {
-    size_t ranks = mdx_min((size_t)size, LIKELY_HOST_RANKS);
-    size_t highest =
-        (size_t)listener + MDX_SPARE_DESCRIPTORS + ranks + 2 * mdx_min(ranks, MDX_FAN_OUT);
+    size_t highest = (size_t)listener + mdx_hub_likely_descriptors(config);
     int far = fcntl(listener, F_DUPFD_CLOEXEC, (int)mdx_min(highest, (size_t)getdtablesize() - 1));
     mdx_close(&far);
 }
@@ -50,7 +45,7 @@ modex_status_t mdx_hub_thread_start(struct mdx_hub_thread *runner,
                                     const struct mdx_hub_config *config, int listener)
 {
     *runner = (struct mdx_hub_thread){.wakeup = -1};
-    grow_descriptor_table(listener, config->size);
+    grow_descriptor_table(listener, config);
     modex_status_t status = mdx_hub_create(config, listener, &runner->hub);
     if (status == MODEX_OK)
         status = mdx_wakeup_create(&runner->wakeup);

@@ -42,7 +42,7 @@ struct mdx_allgather {
 /* A group on fewer hosts than the job has a tree of its own. */
 static struct mdx_branch branch_in(const struct mdx_tree *tree, const struct mdx_group *group)
 {
-    if (group->layout.host_count == tree->core->layout.host_count)
+    if (mdx_group_spans_job(tree->core, group))
         return tree->branch;
     int here = group->layout.here;
     struct mdx_branch branch = {.parent =

@@ -22,7 +22,7 @@ static void pass_on(const struct mdx_pipeline *pipeline, const struct mdx_slice 
 {
     const struct mdx_layout *job = &pipeline->tree->core->layout;
     const struct mdx_layout *layout = &pipeline->group->layout;
-    bool is_whole = layout->host_count == job->host_count;
+    bool is_whole = mdx_group_spans_job(pipeline->tree->core, pipeline->group);
     int first = FOLLOWERS * (is_whole ? job : layout)->here + 1;
     for (int host = first; host < first + FOLLOWERS && host < layout->host_count; host++)
         mdx_tree_send_cards(pipeline->tree, is_whole ? host : mdx_group_host(pipeline->group, host),
