@@ -11,7 +11,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, NoReturn
 
 from modex import _core
-from modex._errors import BadStateError, InvalidError, UnsupportedError
+from modex._errors import BadStateError, Error, InvalidError, PeerLostError, UnsupportedError
 from modex._rounds import Cards, Round
 from modex._workers import refuse_a_worker
 
@@ -78,8 +78,9 @@ class Job:
     survives: bool
     """Whether the job goes on without a rank that is lost."""
 
-    def __init__(self, handle: _core.Handle) -> None:
+    def __init__(self, handle: _core.Handle, *, is_subset: bool = False) -> None:
         self._handle = handle
+        self._is_subset = is_subset
         self._pid = os.getpid()
         (
             self.rank,
@@ -109,10 +110,23 @@ class Job:
     ) -> None:
         if os.getpid() != self._pid:  # a forked child has no place to give up
             return
-        if error is None or (isinstance(error, SystemExit) and error.code in (None, 0)):
+        is_clean_exit = isinstance(error, SystemExit) and error.code in (None, 0)
+        if error is None or is_clean_exit or self._is_spent_team(error):
             self.finalize()
         else:
             self.leave(_summary(error))
+
+    def _is_spent_team(self, error: BaseException) -> bool:
+        """Whether the error is that of a further loss in a subset, which every survivor gets.
+
+        To leave the job for that would have them all lost, though they can shrink again.
+        """
+        if not (self._is_subset and self.survives and isinstance(error, PeerLostError)):
+            return False
+        try:
+            return bool(self.lost())
+        except Error:  # the job itself has failed, or the subset is closed
+            return False
 
     def finalize(self) -> None:
         """Leave the job in a last round. Cards stay readable. A second call does nothing."""
@@ -202,7 +216,8 @@ class Job:
         In it, `ranks[i]` is rank i. Finalize it before this one.
         """
         packed = array("i", list(ranks)).tobytes()
-        return Job(self._handle.subset(packed, None if name is None else _key(name)))
+        handle = self._handle.subset(packed, None if name is None else _key(name))
+        return Job(handle, is_subset=True)
 
     def lost(self) -> tuple[int, ...]:
         """The lost ranks, in the order of their loss, which is the same on every rank."""
@@ -213,7 +228,7 @@ class Job:
 
         It follows a round's PeerLostError in a job that `survives`. Finalize it before this one.
         """
-        return Job(self._handle.shrink())
+        return Job(self._handle.shrink(), is_subset=True)
 
     def fileno(self) -> int:
         """For select or asyncio: readable from a loss until the next `lost` or `shrink`.

@@ -136,6 +136,23 @@ def test_survivors_shrink_and_go_on(python):
     assert "left the job: ValueError: on purpose; the job goes on" in done.stderr
 
 
+def test_a_further_loss_ends_the_block_of_a_team_and_not_its_ranks(python):
+    script = """
+        with modex.init(survive=True) as job:
+            while True:
+                try:
+                    with job.shrink() as team:
+                        if team.size > 2 and team.rank == 0:
+                            os.kill(os.getpid(), 9)
+                        print([bytes(card) for card in team.allgather(b"%d" % job.rank)])
+                    break
+                except modex.PeerLostError:
+                    continue
+    """
+    done = job_of(4, python, script, env={"MODEX_SURVIVE": 1})
+    assert done.stdout == "[b'2', b'3']\n" * 2, done.stderr
+
+
 def test_alone(python):
     assert ok(run(python, RANKS, *TOUR)) == "ok 1\n" * len(TOUR)
 
