@@ -285,13 +285,15 @@ MODEX_API int modex_job_rank(const modex_t *job, int rank);
 /*
  * In a job that survives them, a rank is lost if it ends with a handle open, calls modex_leave(),
  * or is on a host that is lost. It never returns. The job still ends by modex_abort(), by a rank
- * that dies before its init is over, and with the host of rank 0.
+ * that dies before its init is over, and with the host of rank 0. Under Slurm a host is lost with
+ * its last task, unless "srun modex exec --survive" starts the ranks.
  *
  * A round on a handle with a lost rank gives MODEX_PEER_LOST, without waiting for the other ranks.
  * Each round fails on all survivors or on none. Such a handle makes no further round but
- * modex_shrink() and modex_finalize(), which go on among the survivors; its other calls work as
- * before. Handles without that rank are unharmed. Where the job itself has failed, modex_lost() and
- * modex_shrink() fail like every other call.
+ * modex_shrink() and modex_finalize(), which go on among the survivors. Its other calls still work,
+ * but a wait that the loss could make endless gives MODEX_PEER_LOST: for an absent note or name,
+ * and for a card of a rank that is lost or in modex_shrink(). Handles without that rank are
+ * unharmed. Where the job itself has failed, modex_lost() and modex_shrink() fail like any call.
  */
 
 /** Whether the job survives a lost rank. Never blocks. */

@@ -76,8 +76,12 @@ modex_status_t modex_name_lookup_bytes(modex_t *job, const char *name, bool wait
                                        modex_bytes_t *value)
 {
     modex_status_t status = mdx_job_check(job, value, "value");
-    return status == MODEX_OK ? take(job, wait ? MDX_NAME_AWAIT : MDX_NAME_LOOKUP, 0, name, value)
-                              : status;
+    if (status == MODEX_OK)
+        status = take(job, wait ? MDX_NAME_AWAIT : MDX_NAME_LOOKUP, 0, name, value);
+    if (status != MODEX_NOT_FOUND || !wait || !modex_survives(job))
+        return status;
+    mdx_error_append(", and a rank of the handle is lost"); /* so the hub has ended the wait */
+    return MODEX_PEER_LOST;
 }
 
 modex_status_t modex_name_lookup(modex_t *job, const char *name, const char **value)

@@ -447,29 +447,65 @@ bool mdx_request_claim_spawn(struct mdx_core *core, const struct mdx_spawned *sp
     return false;
 }
 
-static bool is_finalizing(const struct mdx_core *core, int process, struct mdx_scope_id scope)
+/* The round of that group in which the process waits, or NULL. */
+static const struct mdx_round *round_with(const struct mdx_core *core, uint64_t id, int process)
 {
-    const struct mdx_group *group = mdx_group_find(core, scope.group);
+    const struct mdx_group *group = mdx_group_find(core, id);
     const struct mdx_round *round = group ? mdx_round_find(core, group, group->completed) : NULL;
     int index = round ? mdx_group_local_index(group, process) : -1;
-    return index >= 0 && round->places[index].present && round->tag.kind == MDX_FINALIZE &&
-           mdx_scope_equal(mdx_round_scope(group, round->tag), scope);
+    return index >= 0 && round->places[index].present ? round : NULL;
 }
 
-/* Why what is absent can no longer come, or NULL while it may. */
-static const char *why_hopeless(const struct mdx_core *core, const struct mdx_request *request)
+static bool is_finalizing(const struct mdx_core *core, int process, struct mdx_scope_id scope)
+{
+    const struct mdx_round *round = round_with(core, scope.group, process);
+    return round && round->tag.kind == MDX_FINALIZE &&
+           mdx_scope_equal(mdx_round_scope(round->group, round->tag), scope);
+}
+
+/* Any rank may be the one to give a note or a name: the lost one, or one that has gone to shrink.
+ */
+static bool handle_has_losses(const struct mdx_core *core, struct mdx_scope_id scope)
+{
+    struct mdx_group *group = mdx_loss_count(core) > 0 && scope.door == MDX_DOOR_NATIVE
+                                  ? mdx_group_find(core, scope.group)
+                                  : NULL;
+    return group && mdx_group_count_lost(core, group) > 0;
+}
+
+/* Why what is absent can no longer come; with MODEX_OK it still may. */
+struct obstacle {
+    modex_status_t status;
+    const char *why;
+};
+
+static struct obstacle obstacle_to_note(const struct mdx_core *core,
+                                        const struct mdx_request *request)
 {
     const struct mdx_rank *rank = mdx_local_rank(core, request->process);
-    if (request->kind == MDX_NOTE_AWAIT && rank && rank->job->ended > 0 &&
-        rank->job->ended >= rank->job->local_size - 1)
-        return "the others have ended";
-    if (request->kind != MDX_CARD_AWAIT)
-        return NULL;
+    if (handle_has_losses(core, request->scope))
+        return (struct obstacle){MODEX_PEER_LOST, "a rank of the handle is lost"};
+    if (rank && rank->job->ended > 0 && rank->job->ended >= rank->job->local_size - 1)
+        return (struct obstacle){MODEX_PEER_LOST, "the others have ended"};
+    return (struct obstacle){MODEX_OK};
+}
+
+/* A loss is told only once it is in the job's order, so that the asker can list it. */
+static struct obstacle obstacle_to_card(const struct mdx_core *core,
+                                        const struct mdx_request *request)
+{
+    const struct mdx_rank *rank = mdx_local_rank(core, request->process);
+    if (rank && rank->standing != MDX_IN_JOB)
+        return (struct obstacle){rank->standing == MDX_LOST ? MODEX_PEER_LOST : MODEX_OK,
+                                 "is lost"};
     if (!rank || rank->state == MDX_RANK_ENDED)
-        return "has ended";
-    if (rank->standing == MDX_LOST)
-        return "is lost";
-    return is_finalizing(core, request->process, request->scope) ? "is in modex_finalize" : NULL;
+        return (struct obstacle){MODEX_NOT_FOUND, "has ended"};
+    if (mdx_survives(core) &&
+        round_with(core, mdx_shrink_group_id(request->scope.group), request->process))
+        return (struct obstacle){MODEX_PEER_LOST, "is in modex_shrink"};
+    if (is_finalizing(core, request->process, request->scope))
+        return (struct obstacle){MODEX_NOT_FOUND, "is in modex_finalize"};
+    return (struct obstacle){MODEX_OK};
 }
 
 /* So that a card or a name crosses the network once, however many ranks wait for it at a time. */
@@ -565,24 +601,41 @@ static bool awaits_ended_committer(const struct mdx_core *core, const struct mdx
     return !rank || rank->state == MDX_RANK_ENDED || rank->standing == MDX_LOST;
 }
 
-static void end_hopeless_wait(struct mdx_core *core, struct mdx_held_request *held, const char *why)
+/* False if the wait goes on. */
+static bool end_hopeless_wait(struct mdx_core *core, struct mdx_held_request *held)
 {
+    const struct mdx_request *request = &held->request;
+    struct obstacle obstacle = request->kind == MDX_NOTE_AWAIT   ? obstacle_to_note(core, request)
+                               : request->kind == MDX_CARD_AWAIT ? obstacle_to_card(core, request)
+                                                                 : (struct obstacle){MODEX_OK};
+    if (obstacle.status == MODEX_OK)
+        return false;
     struct mdx_found found;
-    modex_status_t status = mdx_store_serve(&core->store, &held->request, &found);
-    if (status == MODEX_OK) {
-        conclude(core, held, status, found);
-        return;
+    if (mdx_store_serve(&core->store, request, &found) == MODEX_OK) {
+        conclude(core, held, MODEX_OK, found);
+    } else {
+        mdx_error_append(", and %s", obstacle.why);
+        give_up(core, held, obstacle.status, mdx_error());
     }
-    mdx_error_append(", and %s", why);
-    give_up(core, held, held->request.kind == MDX_NOTE_AWAIT ? MODEX_PEER_LOST : MODEX_NOT_FOUND,
-            mdx_error());
+    return true;
+}
+
+/* Only host 0 knows whether the name is there, so it is asked once more. */
+static void look_up_without_waiting(struct mdx_core *core, struct mdx_held_request *held)
+{
+    struct mdx_request lookup = held->request;
+    lookup.kind = MDX_NAME_LOOKUP;
+    cancel(core, held);
+    take(core, THIS_HOST, held->waiter, &lookup);
+    release(core, held);
 }
 
 static void visit(struct mdx_core *core, struct mdx_held_request *held, mdx_spawn_handler *spawn)
 {
-    const char *hopeless = held->state == WAITING_HERE ? why_hopeless(core, &held->request) : NULL;
-    if (hopeless) {
-        end_hopeless_wait(core, held, hopeless);
+    if (held->state == WAITING_HERE && end_hopeless_wait(core, held))
+        return;
+    if (held->request.kind == MDX_NAME_AWAIT && handle_has_losses(core, held->request.scope)) {
+        look_up_without_waiting(core, held);
         return;
     }
     modex_status_t status = MODEX_OK;
@@ -613,7 +666,8 @@ static bool break_deadlock(struct mdx_core *core, const struct mdx_group *group)
     const struct mdx_round *round = mdx_round_find(core, group, group->completed);
     int unable = round && round->tag.door == MDX_DOOR_NATIVE ? round->arrived : 0;
     for (int index = 0; core->ended > 0 && index < group->layout.local_size; index++)
-        unable += group->local[index]->state == MDX_RANK_ENDED;
+        unable += group->local[index]->state == MDX_RANK_ENDED &&
+                  group->local[index]->standing == MDX_IN_JOB; /* else its loss ends the waits */
     struct mdx_held_request *first = NULL;
     struct mdx_held_request *held;
     TAILQ_FOREACH (held, &core->requests, next)

@@ -35,8 +35,6 @@ static bool is_extra(enum mdx_role role)
     return role == MDX_ROLE_SUBSET || role == MDX_ROLE_SPAWN || role == MDX_ROLE_WATCHER;
 }
 
-/* A shrink has a group of its own with the same members. A rank may have seen a death by itself,
- * and shrink while others are still in the round that the loss is about to fail. */
 static modex_status_t find_shrink_group(struct mdx_core *core, struct mdx_group **group)
 {
     const struct mdx_group *whole = *group;
@@ -46,7 +44,7 @@ static modex_status_t find_shrink_group(struct mdx_core *core, struct mdx_group 
     for (int member = 0; member < whole->layout.size; member++)
         mdx_write32(&members, (uint32_t)mdx_group_process(whole, member));
     modex_status_t status = mdx_buffer_status(&members);
-    uint64_t id = mdx_group_id(mdx_span(&whole->id, sizeof whole->id), mdx_text("shrink"));
+    uint64_t id = mdx_shrink_group_id(whole->id);
     if (status == MODEX_OK)
         status = mdx_group_describe(core, id, mdx_buffer_span(&members), group);
     mdx_buffer_free(&members);

@@ -91,6 +91,11 @@ def test_a_rank_shrinks_before_modex_has_heard_of_the_death():
     check_team(modex_run(3, SURVIVOR, "early", env=SURVIVE), 3, {1})
 
 
+def test_no_wait_outside_rounds_outlasts_a_loss():
+    check_team(modex_run(6, SURVIVOR, "waits", env=SURVIVE), 6, {3})
+    check_team(under("ssh-folder", SURVIVOR, "waits", hosts=(0, 0, 1, 2, 2, 2)), 6, {3})
+
+
 def test_without_a_loss_a_shrink_keeps_every_rank():
     check_team(modex_run(3, SURVIVOR, "none", env=SURVIVE), 3, set())
     check_team(run(SURVIVOR, "none"), 1, set())

@@ -129,7 +129,7 @@ static void check_failed_handle(modex_t *job, int victim)
     CHECK(modex_fence(job) == MODEX_PEER_LOST && strstr(modex_error(), name));
     CHECK(exchange(job, 0) == MODEX_PEER_LOST);
     CHECK(has_card(job, victim, "key", victim, CARD_SIZE));
-    CHECK(modex_fetch(job, victim, "never", true, &card) == MODEX_NOT_FOUND);
+    CHECK(modex_fetch(job, victim, "never", true, &card) == MODEX_PEER_LOST);
 }
 
 /* VICTIM HOW, in a job of 4: all that the header promises. */
@@ -186,6 +186,43 @@ static void early_shrink(modex_t *job, char **arguments)
     OK(modex_finalize(team));
 }
 
+/* In a job of 6, rank 3 dies while the others wait for what it, or rank 0, was to give them. */
+static void waits(modex_t *job, char **arguments)
+{
+    (void)arguments;
+    modex_bytes_t found;
+    int rank = modex_rank(job);
+    if (rank == 3) {
+        OK(modex_name_publish(job, "early", "value"));
+        OK(modex_note_post(job, "early", "value", 5));
+    }
+    OK(modex_fence(job));
+    if (rank == 3) {
+        usleep(200000);
+        raise(SIGKILL);
+    }
+    modex_status_t status = rank == 0   ? modex_fence(job)
+                            : rank == 1 ? modex_fetch(job, 3, "late", true, &found)
+                            : rank == 2 ? modex_name_lookup_bytes(job, "late", true, &found)
+                            : rank == 4 ? modex_note_read(job, "late", true, &found)
+                                        : modex_fetch(job, 0, "late", true, &found);
+    CHECK(status == MODEX_PEER_LOST);
+    check_lost(job, 1, 3);
+    OK(modex_name_lookup_bytes(job, "early", true, &found));
+    CHECK(modex_name_lookup_bytes(job, "late", true, &found) == MODEX_PEER_LOST);
+    CHECK(modex_name_lookup_bytes(job, "late", false, &found) == MODEX_NOT_FOUND);
+    if (rank > 3)
+        OK(modex_note_read(job, "early", true, &found));
+    modex_t *team = shrink(job, job);
+    if (rank == 4) {
+        usleep(100000);
+        OK(modex_name_publish(team, "late", "value"));
+    }
+    OK(modex_name_lookup_bytes(team, "late", true, &found));
+    print_team(team);
+    OK(modex_finalize(team));
+}
+
 static void no_loss(modex_t *job, char **arguments)
 {
     (void)arguments;
@@ -214,6 +251,7 @@ int main(int argc, char **argv)
                                                 {"command", command},
                                                 {"promises", promises},
                                                 {"early", early_shrink},
+                                                {"waits", waits},
                                                 {"none", no_loss},
                                                 {"abort", abort_after_loss},
                                                 {0}};

@@ -101,7 +101,7 @@ static void shrink(struct rank *rank)
     const struct group *team = group_for(rank, rank->next_step);
     trace(rank->simulation, "rank %d shrinks", rank->number);
     arrive(
-        rank, team, mdx_group_id(mdx_span(&team->id, sizeof team->id), mdx_text("shrink")),
+        rank, team, mdx_shrink_group_id(team->id),
         (struct mdx_arrival){.tag.kind = MDX_SHRINK, .waiter.ticket = SHRINKING, .goes_on = true});
 }
 
