@@ -11,19 +11,16 @@
 #include "cli/commands.h"
 #include "client/join.h"
 #include "launcher/detection.h"
-#include "launcher/gather.h"
 #include "launcher/pmi.h"
 #include "runtime/streams.h"
+#include "runtime/uplink.h"
 #include "runtime/wrappers.h"
 
 #include <event2/event.h>
-#include <fcntl.h>
 #include <poll.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/ioctl.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -32,7 +29,9 @@ static const char help[] =
     "\n"
     "Makes one job of the launcher's tasks, and serves PROGRAM libmodex, PMI-1, PMI-2\n"
     "and PMIx, so that any MPI runs under any launcher: srun modex exec ./a.out\n"
-    "\n";
+    "\n"
+    "  --per-host N          each task is its host's only one, and starts N ranks\n"
+    "  --bind-to LEVEL       binds those, as in modex run\n";
 
 enum stop { RUN_ON, STOP_FOR_FAULT, STOP_ON_REQUEST };
 
@@ -68,20 +67,16 @@ struct wrapper {
 static modex_status_t reach_launcher(struct wrapper *wrapper,
                                      const struct mdx_bootstrap_ops *backend, struct mdx_wait *wait)
 {
-    const struct mdx_uplink_request request = {.sole_client = true};
     struct mdx_bootstrap *bootstrap = &wrapper->client.bootstrap;
-    modex_status_t status = backend ? mdx_bootstrap_open(bootstrap, backend, &request, wait)
+    modex_status_t status = backend ? mdx_task_reach_launcher(bootstrap, backend, wait)
                                     : mdx_fail(MODEX_NO_LAUNCHER, "%s", wrapper->refusal);
-    int outer_socket = mdx_variable_number("PMI_FD");
-    if (status == MODEX_OK && bootstrap->uplink.text_only && outer_socket >= 0)
-        fcntl(outer_socket, F_SETFD, FD_CLOEXEC);
     /* torch.distributed never connects to us, and would run each task alone. */
     if (status != MODEX_NO_LAUNCHER || wrapper->options.doors.master_port)
         return status;
     snprintf(wrapper->refusal, sizeof wrapper->refusal, "%s", mdx_error());
     wrapper->server_config.refusal = wrapper->refusal;
     mdx_bootstrap_close(bootstrap, false);
-    return mdx_bootstrap_open(bootstrap, &mdx_backend_none, &request, wait);
+    return mdx_task_reach_launcher(bootstrap, &mdx_backend_none, wait);
 }
 
 static modex_status_t find_proc_info(const struct wrapper *wrapper, struct mdx_buffer *proc_info)
@@ -220,6 +215,10 @@ static void start_rank(struct wrapper *wrapper, struct mdx_span variables)
     if (mdx_buffer_status(&without_place) != MODEX_OK ||
         mdx_children_start(&wrapper->children, &plan, &wrapper->rank) != MODEX_OK)
         report_end(wrapper, NULL, (struct mdx_ending_of_rank){true, EXIT_FAILURE, 0}, mdx_error());
+    else
+        tell_hub(wrapper, &(struct mdx_frame){.type = MDX_STARTED,
+                                              .started = {(uint32_t)wrapper->client.rank,
+                                                          (uint32_t)wrapper->rank.id}});
     mdx_close(&plan.pmi);
     mdx_buffer_free(&without_place);
 }
@@ -296,7 +295,8 @@ static void follow_order(int wakeup, short events, void *context)
 
 static modex_status_t open_loop(struct wrapper *wrapper)
 {
-    static const struct mdx_children_ops ops = {report_end, report_request, name_request};
+    static const struct mdx_children_ops ops = {report_end, report_request,
+                                                .terminating = name_request};
     wrapper->children = (struct mdx_children){&wrapper->parent, wrapper->server_config.grace, &ops,
                                               .context = wrapper, .adoption = wrapper->adoption};
     modex_status_t status = mdx_server_reserve(0, 0);
@@ -343,40 +343,22 @@ static void await_launcher(struct wrapper *wrapper, uint32_t ms)
         event_base_loop(wrapper->loop, EVLOOP_NONBLOCK);
 }
 
-/* When it aborts a job, Hydra drops what it has not read from our pipe. */
-static void await_reader_of_errors(void)
-{
-    struct mdx_wait wait = mdx_wait_for(MDX_LAUNCHER_MS);
-    struct stat errors;
-    if (fstat(STDERR_FILENO, &errors) != 0 || !S_ISFIFO(errors.st_mode))
-        return;
-    for (int unread;
-         ioctl(STDERR_FILENO, FIONREAD, &unread) == 0 && unread > 0 && !mdx_wait_is_over(&wait);)
-        mdx_sleep_ms(1);
-}
-
 static void abort_job(struct wrapper *wrapper)
 {
     if (*wrapper->request.text && wrapper->client.rank != 0)
         mdx_say("%s", wrapper->request.text);
-    await_reader_of_errors();
-    if (mdx_uplink_abort(&wrapper->client.bootstrap.uplink, wrapper->code))
+    if (mdx_task_abort(&wrapper->client.bootstrap.uplink, wrapper->code))
         await_launcher(wrapper, MDX_AWAIT_KILL_MS);
 }
 
 /* Returns whether the launcher may take this for an orderly end. */
 static bool pass_last_barrier(struct wrapper *wrapper)
 {
-    struct mdx_uplink *uplink = &wrapper->client.bootstrap.uplink;
     struct mdx_grace grace = wrapper->server_config.grace;
-    struct mdx_wait wait =
-        mdx_wait_for(MDX_CLOSING_BARRIER_MS + (grace.limits_requests ? grace.ms : 0));
-    /* Every host must have printed and cleaned up before a launcher sees a task fail. */
-    if (wrapper->end & MDX_TASK_AFTER_FAULT && mdx_client_needs_barriers(&wrapper->client))
-        return mdx_barrier(uplink, &wait) == MODEX_OK;
-    if (mdx_barrier_finish(uplink, &wait) != MODEX_OK)
-        mdx_trace("leaving without the last barrier: %s", mdx_error());
-    return true;
+    return mdx_task_pass_last_barrier(&wrapper->client.bootstrap.uplink,
+                                      wrapper->end & MDX_TASK_AFTER_FAULT &&
+                                          mdx_client_needs_barriers(&wrapper->client),
+                                      grace.limits_requests ? grace.ms : 0);
 }
 
 /* Unless the launcher ends the job itself, the job's status must stay the culprit's. Hydra ORs all
@@ -475,6 +457,8 @@ int mdx_exec_main(int argc, char **argv)
     (void)argc;
     if (!mdx_job_options_read(argv, help, &options, &code))
         return code;
+    if (options.per_host)
+        return mdx_end_like(mdx_exec_host(&options));
     if (mdx_parent_begin(&parent, false) == MODEX_OK)
         return mdx_end_like(mdx_exec_wrap(&options, &parent, NULL));
     mdx_say("%s", mdx_error());

@@ -1,4 +1,4 @@
-/* The wrapper of `modex exec`, which Slurm's plug-in uses too. */
+/* The two kinds of task under `modex exec`. Slurm's plug-in uses the first too. */
 #ifndef MDX_CLI_EXEC_H
 #define MDX_CLI_EXEC_H
 
@@ -10,5 +10,7 @@
 struct mdx_ending_of_rank mdx_exec_wrap(const struct mdx_job_options *options,
                                         const struct mdx_parent *parent,
                                         const struct mdx_adoption *adoption);
+/* The same for a task that starts all ranks of its host. */
+struct mdx_ending_of_rank mdx_exec_host(const struct mdx_job_options *job);
 
 #endif

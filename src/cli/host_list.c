@@ -1,99 +1,154 @@
 #include "cli/host_list.h"
 
 #include "base/error.h"
-#include "base/identity.h"
-#include "base/interfaces.h"
 #include "base/settings.h"
 #include "base/text.h"
+#include "cli/options.h"
 
+#include <ctype.h>
 #include <stdio.h>
-#include <strings.h>
 
-/* Whether `full` is `name` with a domain, or without. */
-static bool extends(const char *full, const char *name)
+/* A line for each of a million ranks. */
+enum { FILE_MAX = 64 << 20, READ_SIZE = 64 * 1024 };
+
+static modex_status_t read_slots(struct mdx_span text, int *slots)
 {
-    size_t length = strlen(name);
-    return strncasecmp(full, name, length) == 0 && (full[length] == '\0' || full[length] == '.');
+    return mdx_parse_int(text, 1, MDX_RANKS_MAX, slots)
+               ? MODEX_OK
+               : mdx_fail(MODEX_INVALID, "\"%s\" is no number of slots", mdx_escape(text).text);
 }
 
-/* Asks no name server, which can take long and know better. */
-static bool is_this_host(const char *name)
+/* Open MPI's "+n2" is the allocation's third host. Slurm's tasks run as the job's user. */
+static int find_host(const struct mdx_allocation *allocation, struct mdx_span name)
 {
-    struct mdx_host_name own = mdx_this_host();
-    return extends(name, "localhost") || strcmp(name, "127.0.0.1") == 0 ||
-           extends(name, own.text) || (*name && extends(own.text, name)) ||
-           mdx_is_own_address(name);
+    struct mdx_span user;
+    int number;
+    if (mdx_skip(&name, "+n"))
+        return mdx_parse_int(name, 0, allocation->count - 1, &number) ? number : -1;
+    if (mdx_read_until(&name, '@', &user) && name.size == 0)
+        return -1;
+    return mdx_allocation_find(allocation, name);
 }
 
-static modex_status_t add_slots(struct mdx_span text, int *slots)
+/* An IPv6 address has colons of its own. */
+static modex_status_t read_host(struct mdx_span word, const struct mdx_allocation *allocation,
+                                struct mdx_host_entry *entry)
 {
-    int more;
-    if (!mdx_parse_int(text, 1, MDX_RANKS_MAX - *slots, &more))
-        return mdx_fail(MODEX_INVALID, "\"%s\" is no number of slots", mdx_escape(text).text);
-    *slots += more;
-    return MODEX_OK;
+    struct mdx_span slots = word;
+    bool has_colon = mdx_contains(word, ':');
+    entry->host = find_host(allocation, mdx_read_token(&slots, ':'));
+    if (entry->host >= 0)
+        return has_colon ? read_slots(slots, &entry->slots) : MODEX_OK;
+    entry->host = mdx_contains(slots, ':') ? find_host(allocation, word) : -1;
+    return entry->host >= 0 ? MODEX_OK : mdx_allocation_refuse(allocation, word);
 }
 
-/* `count` holds if the entry has none of its own. Empty adds nothing. */
-static modex_status_t read_entry(struct mdx_span entry, struct mdx_span count, int *slots)
+struct mdx_span mdx_read_word(struct mdx_span *line)
 {
-    if (is_this_host(mdx_escape(entry).text))
-        return count.size > 0 ? add_slots(count, slots) : MODEX_OK;
-    struct mdx_span rest = entry;
-    if (is_this_host(mdx_escape(mdx_read_token(&rest, ':')).text))
-        return add_slots(rest, slots);
-    return mdx_fail(MODEX_UNSUPPORTED,
-                    "\"%s\" is not this host, %s, and modex run starts ranks on no other: put "
-                    "\"modex exec\" behind a launcher that does",
-                    mdx_escape(entry).text, mdx_this_host().text);
+    while (line->size > 0 && isspace(*line->data))
+        mdx_advance(line, 1);
+    struct mdx_span word = mdx_span(line->data, line->size > 0 && *line->data == '=');
+    if (word.size == 0)
+        while (word.size < line->size && !isspace(word.data[word.size]) &&
+               word.data[word.size] != '=')
+            word.size++;
+    mdx_advance(line, word.size);
+    return word;
 }
 
-modex_status_t mdx_host_list_read(const char *list, int *slots)
+/* A list that a script has put together often ends in a comma. */
+modex_status_t mdx_host_list_read(const char *list, const struct mdx_allocation *allocation,
+                                  struct mdx_buffer *entries)
 {
     struct mdx_span rest = mdx_text(list);
     modex_status_t status;
-    do
-        status = read_entry(mdx_read_token(&rest, ','), mdx_text("1"), slots);
-    while (status == MODEX_OK && rest.size > 0);
+    do {
+        struct mdx_host_entry entry = {0};
+        status = read_host(mdx_read_token(&rest, ','), allocation, &entry);
+        mdx_write(entries, mdx_span(&entry, sizeof entry));
+    } while (status == MODEX_OK && rest.size > 0);
+    return status == MODEX_OK ? mdx_buffer_status(entries) : status;
+}
+
+/* The last group says how ssh or Hydra reaches the host. */
+static modex_status_t read_field(struct mdx_span key, struct mdx_span *line,
+                                 struct mdx_host_entry *entry)
+{
+    struct mdx_phrase name = mdx_escape(key);
+    bool has_value = mdx_is(mdx_read_word(line), "=");
+    struct mdx_span value = mdx_read_word(line);
+    if (has_value && mdx_is_among("slots cpu count", name.text))
+        return read_slots(value, &entry->slots);
+    if (has_value && mdx_is_among("max_slots max-slots slots_max slots-max max_cpu max-cpu cpu_max "
+                                  "cpu-max max_count max-count count_max count-max",
+                                  name.text))
+        return read_slots(value, &entry->most);
+    if (has_value && mdx_is_among("user username user_name user-name port ifhn", name.text))
+        return MODEX_OK;
+    return mdx_fail(MODEX_UNSUPPORTED,
+                    "cannot follow \"%s\"; a line is HOST, HOST:SLOTS or HOST slots=SLOTS",
+                    name.text);
+}
+
+static modex_status_t read_line(struct mdx_span line, const struct mdx_allocation *allocation,
+                                struct mdx_buffer *entries)
+{
+    struct mdx_host_entry entry = {.is_from_file = true};
+    line = mdx_read_token(&line, '#');
+    const uint8_t *comment = line.size > 0 ? memmem(line.data, line.size, "//", 2) : NULL;
+    line.size = comment ? (size_t)(comment - line.data) : line.size;
+    struct mdx_span word = mdx_read_word(&line);
+    if (word.size == 0)
+        return MODEX_OK;
+    modex_status_t status = read_host(word, allocation, &entry);
+    while (status == MODEX_OK && (word = mdx_read_word(&line)).size > 0)
+        status = read_field(word, &line, &entry);
+    if (entry.slots == 0)
+        entry.slots = entry.most;
+    mdx_write(entries, mdx_span(&entry, sizeof entry));
+    return status == MODEX_OK ? mdx_buffer_status(entries) : status;
+}
+
+modex_status_t mdx_host_file_load(const char *path, struct mdx_buffer *text)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return mdx_fail_system("open it");
+    modex_status_t status = MODEX_OK;
+    while (status == MODEX_OK && !feof(file)) {
+        uint8_t *room = mdx_buffer_reserve(text, READ_SIZE);
+        size_t got = room ? fread(room, 1, READ_SIZE, file) : 0;
+        text->size += got;
+        status = ferror(file) ? mdx_fail_system("read it") : mdx_buffer_status(text);
+        if (mdx_contains(mdx_span(room, got), '\0'))
+            status = mdx_fail(MODEX_INVALID, "it is no text in ASCII or UTF-8");
+        if (text->size > FILE_MAX)
+            status = mdx_fail(MODEX_TOO_BIG, "it has more than %d MiB", FILE_MAX >> 20);
+    }
+    fclose(file);
     return status;
 }
 
-static modex_status_t read_line(char *line, int *slots, bool *named)
+modex_status_t mdx_host_file_read(const char *path, const struct mdx_allocation *allocation,
+                                  struct mdx_buffer *entries)
 {
-    static const char blanks[] = " \t\r\n";
-    char *rest;
-    line[strcspn(line, "#")] = '\0';
-    const char *host = strtok_r(line, blanks, &rest);
-    struct mdx_span count = {0};
-    if (!host)
-        return MODEX_OK;
-    *named = true;
-    for (const char *word; (word = strtok_r(NULL, blanks, &rest));) {
-        struct mdx_span field = mdx_text(word);
-        if (mdx_skip(&field, "slots="))
-            count = field;
-        else if (!mdx_skip(&field, "max_slots=") && !mdx_skip(&field, "max-slots="))
-            return mdx_fail(MODEX_UNSUPPORTED, "cannot follow \"%s\"", mdx_escape(field).text);
+    struct mdx_buffer text = {0};
+    size_t before = entries->size;
+    modex_status_t status = mdx_host_file_load(path, &text);
+    struct mdx_span rest = mdx_buffer_span(&text);
+    int line_end = mdx_contains(rest, '\n') ? '\n' : '\r';
+    mdx_skip(&rest, "\xef\xbb\xbf"); /* the byte order mark of Windows's editors */
+    for (int number = 1; status == MODEX_OK && rest.size > 0; number++) {
+        status = read_line(mdx_read_token(&rest, line_end), allocation, entries);
+        if (status != MODEX_OK)
+            mdx_error_prepend("line %d: ", number);
     }
-    return read_entry(mdx_text(host), count, slots);
-}
-
-modex_status_t mdx_host_file_read(const char *path, int *slots)
-{
-    FILE *file = fopen(path, "re");
-    modex_status_t status = file ? MODEX_OK : mdx_fail_system("open it");
-    bool named = false;
-    for (char line[4096]; status == MODEX_OK && fgets(line, sizeof line, file);)
-        status = strchr(line, '\n') || feof(file)
-                     ? read_line(line, slots, &named)
-                     : mdx_fail(MODEX_INVALID, "a line is too long, or no text");
-    if (status == MODEX_OK && ferror(file))
-        status = mdx_fail_system("read it");
-    if (status == MODEX_OK && !named)
+    if (status == MODEX_OK && entries->size == before)
         status = mdx_fail(MODEX_NOT_FOUND, "it names no host");
-    if (file)
-        fclose(file);
-    if (status != MODEX_OK)
+    if (status != MODEX_OK) {
         mdx_error_prepend("the host file \"%s\": ", mdx_escape(mdx_text(path)).text);
+        entries->size = before;
+    }
+    mdx_buffer_free(&text);
     return status;
 }

@@ -128,6 +128,24 @@ const struct mdx_option mdx_job_option_table[] = {
     {0},
 };
 
+static modex_status_t take_per_host(void *options, const struct mdx_given *given)
+{
+    return mdx_parse_count(given->flag, given->value, MDX_RANKS_MAX,
+                           &((struct mdx_job_options *)options)->per_host);
+}
+
+static modex_status_t take_bind_to(void *options, const struct mdx_given *given)
+{
+    ((struct mdx_job_options *)options)->bind_to = given->value;
+    return MODEX_OK;
+}
+
+static const struct mdx_option exec_table[] = {
+    {"per-host ppn", MDX_ONE_VALUE, take_per_host},
+    {"bind-to", MDX_ONE_VALUE, take_bind_to},
+    {0},
+};
+
 modex_status_t mdx_job_options_begin(struct mdx_job_options *options)
 {
     *options = (struct mdx_job_options){
@@ -146,12 +164,17 @@ modex_status_t mdx_job_options_parse(char **words, struct mdx_job_options *optio
     while (status == MODEX_OK && !options->wants_help && mdx_is_option(*words)) {
         struct mdx_given given;
         status = mdx_option_read(mdx_job_option_table, &words, &given);
+        if (status == MODEX_NOT_FOUND)
+            status = mdx_option_read(exec_table, &words, &given);
         if (status == MODEX_OK)
             status = given.option->take(options, &given);
     }
     options->program = words + (*words && strcmp(*words, "--") == 0);
     if (status == MODEX_OK && !options->wants_help && !options->program[0])
         return mdx_fail(MODEX_INVALID, "give a program to run");
+    if (status == MODEX_OK && options->bind_to && !options->per_host)
+        return mdx_fail(MODEX_INVALID,
+                        "--bind-to needs --per-host, since the launcher binds its own tasks");
     return status;
 }
 

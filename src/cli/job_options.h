@@ -8,10 +8,14 @@
 struct mdx_job_options {
     struct mdx_settings settings;
     struct mdx_door_choice doors;
-    char **program; /* of `modex exec` */
     bool has_grace;
     uint32_t grace_ms;
     bool wants_help;
+
+    /* Of `modex exec` alone: */
+    char **program;
+    int per_host; /* the ranks that each task starts; 0 for a wrapper of one */
+    const char *bind_to;
 };
 
 /* Their target is a struct mdx_job_options. */

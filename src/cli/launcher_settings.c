@@ -1,7 +1,6 @@
 #include "cli/launcher_settings.h"
 
 #include "base/log.h"
-#include "cli/host_list.h"
 #include "door/mca_files.h"
 #include "door/variables.h"
 
@@ -44,24 +43,13 @@ struct setting {
 static const char on_command_line[] = "the command line";
 static const char in_environment[] = "the environment";
 
-static bool is_among(const char *words, const char *word,
-                     int (*compare)(const char *, const char *, size_t))
-{
-    for (struct mdx_span rest = mdx_text(words); rest.size > 0;) {
-        struct mdx_span next = mdx_read_token(&rest, ' ');
-        if (next.size == strlen(word) && compare((const char *)next.data, word, next.size) == 0)
-            return true;
-    }
-    return false;
-}
-
 /* Its value is NULL if none of the names is set. */
 static struct mdx_mca_param look_up(const struct context *context, const char *names)
 {
     struct mdx_mca_param last = {0};
     struct mdx_span rest = mdx_buffer_span(&context->found);
     for (struct mdx_mca_param param; mdx_mca_next(&rest, &param);)
-        if (is_among(names, param.name, strncmp))
+        if (mdx_has_word(names, mdx_text(param.name)))
             last = param;
     last.value = last.value && *last.value ? last.value : NULL;
     return last;
@@ -110,7 +98,7 @@ static modex_status_t take_order(struct context *context, const char *value)
 static modex_status_t take_offload(struct context *context, const char *value)
 {
     (void)value;
-    if (!look_up(context, "I_MPI_OFFLOAD_PIN").value)
+    if (!look_up(context, "I_MPI_OFFLOAD_PIN").value && !context->options->is_step_task)
         mdx_say("I_MPI_OFFLOAD is set, but modex run pins no rank to a GPU; choose each rank's by "
                 "MPI_LOCALRANKID, and set I_MPI_OFFLOAD_PIN=0");
     return MODEX_OK;
@@ -133,13 +121,35 @@ static modex_status_t take_switch(struct context *context, const char *name)
 /* A site's default file is often empty. */
 static modex_status_t take_host_file(struct context *context, const char *value)
 {
-    modex_status_t status = mdx_host_file_read(value, &context->options->slots);
+    struct mdx_run_options *options = context->options;
+    modex_status_t status =
+        mdx_host_file_read(value, &options->allocation, &options->programs->hosts);
     return status == MODEX_NOT_FOUND ? MODEX_OK : status;
+}
+
+/* Open MPI reads it only where it finds no allocation. */
+static modex_status_t take_default_host_file(struct context *context, const char *value)
+{
+    return context->options->allocation.system ? MODEX_OK : take_host_file(context, value);
+}
+
+static modex_status_t take_per_host(struct context *context, const char *value)
+{
+    int *per_host = &context->options->per_host;
+    return *per_host > 0 || mdx_is_among("all allcores", value) ||
+                   mdx_parse_int(mdx_text(value), 1, MDX_RANKS_MAX, per_host)
+               ? MODEX_OK
+               : mdx_fail(MODEX_INVALID, "it is no number of ranks");
 }
 
 static modex_status_t take_hosts(struct context *context, const char *value)
 {
-    return mdx_host_list_read(value, &context->options->slots);
+    struct mdx_run_options *options = context->options;
+    modex_status_t status =
+        mdx_host_list_read(value, &options->allocation, &options->programs->hosts);
+    if (status != MODEX_OK)
+        mdx_buffer_free(&options->programs->hosts);
+    return status;
 }
 
 static modex_status_t take_time_limit(struct context *context, const char *value)
@@ -179,7 +189,7 @@ static modex_status_t take_exports(struct context *context, const char *value)
 }
 
 /* From the sources of Open MPI 4.1, PRRTE 3.0 and Hydra 5.0, and Intel MPI 2021.17's mpiexec. Left
- * out is what concerns only other hosts or the launcher's own daemons and traces. */
+ * out is what concerns only the launcher's own daemons and traces. */
 static const struct setting settings[] = {
     {MPIRUN, "hwloc_base_cpu_list hwloc_base_cpu_set hwloc_base_slot_list hwloc_default_cpu_list",
      UNLESS_NONE, BINDING, .take = NULL},
@@ -195,7 +205,7 @@ static const struct setting settings[] = {
     {MPIRUN, "rmaps_base_bycore", IF_TRUE, MAPPING, take_map_by, "core"},
     {MPIRUN, "rmaps_base_pattern rmaps_ppr_pattern", IF_SET, MAPPING, .take = NULL},
     {MPIRUN, "rmaps_base_n_persocket rmaps_ppr_n_persocket", IF_TRUE, MAPPING, .take = NULL},
-    {MPIRUN, "rmaps_base_no_schedule_local", IF_TRUE, MAPPING, .take = NULL},
+    {MPIRUN, "rmaps_base_no_schedule_local", IF_TRUE, OTHER, take_switch, "nolocal"},
     {MPIRUN, "rmaps_base_ranking_policy rmaps_default_ranking_policy rankby rank_by", IF_SET,
      RANKING, .take = take_rank_by},
     {MPIRUN, "rmaps_base_cpus_per_proc rmaps_base_cpus_per_rank", IF_SET, OTHER, .take = take_pe},
@@ -207,7 +217,7 @@ static const struct setting settings[] = {
      .take = NULL},
     {MPIRUN, "orte_default_dash_host prte_default_dash_host", IF_SET, HOSTS, .take = take_hosts},
     {MPIRUN, "orte_default_hostfile prte_default_hostfile", UNLESS_NONE, HOSTS,
-     .take = take_host_file},
+     .take = take_default_host_file},
     {MPIRUN, "mca_base_env_list", IF_SET, OTHER, .take = take_exports},
     {MPIRUN, "odls_base_sigkill_timeout", IF_SET, GRACE, .take = take_grace},
     {MPIRUN, "orte_fork_agent odls_base_exec_agent", IF_SET, OTHER, .take = NULL},
@@ -248,6 +258,7 @@ static const struct setting settings[] = {
     {INTEL, "I_MPI_BIND_NUMA", IF_SET, OTHER, .take = NULL},
     {INTEL, "I_MPI_HBW_POLICY", IF_SET, OTHER, .take = NULL},
     {INTEL, "I_MPI_HYDRA_HOST_FILE", IF_SET, HOSTS, .take = take_host_file},
+    {INTEL, "I_MPI_PERHOST", IF_SET, OTHER, .take = take_per_host},
     {INTEL, "I_MPI_GTOOL", IF_SET, OTHER, .take = NULL},
     {INTEL, "I_MPI_FAULT_CONTINUE", IF_TRUE, OTHER, .take = NULL},
     {INTEL, "I_MPI_JOB_TIMEOUT I_MPI_MPIEXEC_TIMEOUT", IF_SET, TIME_LIMIT, .take = take_time_limit},
@@ -261,8 +272,7 @@ static bool asks(enum condition condition, const char *value)
         return value;
     if (condition == UNLESS_NONE)
         return strcasecmp(value, "none") != 0;
-    return is_among("0 f false n no off disable disabled", value, strncasecmp) ==
-           (condition == IF_FALSE);
+    return mdx_is_among("0 f false n no off disable disabled", value) == (condition == IF_FALSE);
 }
 
 static bool is_decided(const struct mdx_run_options *options, enum topic topic)
@@ -270,17 +280,15 @@ static bool is_decided(const struct mdx_run_options *options, enum topic topic)
     return (topic == BINDING && options->placement.has_bind_to) ||
            (topic == MAPPING && options->placement.has_map_by) ||
            (topic == RANKING && options->placement.has_rank_by) ||
-           (topic == HOSTS && options->slots > 0) ||
+           (topic == HOSTS && (options->programs->hosts.size > 0 || options->is_step_task)) ||
            (topic == TIME_LIMIT && options->time_limit_ms > 0) ||
            (topic == GRACE && options->job.has_grace);
 }
 
-/* Searching all of MPICH's library takes milliseconds. */
 static bool is_for_program(struct context *context, const struct setting *setting)
 {
     if (context->launchers == (HYDRA | INTEL) && setting->launchers != ANY)
-        context->launchers =
-            mdx_library_has_string(context->options->linkage.libmpi, "I_MPI_PIN") ? INTEL : HYDRA;
+        context->launchers = mdx_is_intel_mpi(&context->options->linkage) ? INTEL : HYDRA;
     return setting->launchers & context->launchers;
 }
 
@@ -295,7 +303,7 @@ static modex_status_t refuse(const struct context *context, const struct setting
     mdx_error_append("; remove it");
     if (setting->topic != OTHER)
         mdx_error_append(", or give %s", option_for[setting->topic]);
-    if (!is_meant)
+    if (!is_meant && !context->options->is_step_task)
         mdx_say("%s", mdx_error());
     return is_meant ? MODEX_UNSUPPORTED : MODEX_OK;
 }

@@ -15,9 +15,9 @@ bool mdx_is_among(const char *words, const char *word)
     return false;
 }
 
-static bool has_name(const struct mdx_option *option, struct mdx_span wanted)
+bool mdx_has_word(const char *words, struct mdx_span wanted)
 {
-    for (struct mdx_span names = mdx_text(option->names); names.size > 0;)
+    for (struct mdx_span names = mdx_text(words); names.size > 0;)
         if (mdx_equal(mdx_read_token(&names, ' '), wanted))
             return true;
     return false;
@@ -44,7 +44,7 @@ modex_status_t mdx_option_read(const struct mdx_option *table, char ***words,
     const char *name = flag + (flag[1] == '-' ? 2 : 1);
     size_t length = strcspn(name, "=");
     for (const struct mdx_option *option = table; option->names; option++)
-        if (has_name(option, mdx_span(name, length))) {
+        if (mdx_has_word(option->names, mdx_span(name, length))) {
             *given =
                 (struct mdx_given){option, flag, .value = name[length] ? name + length + 1 : NULL};
             ++*words;

@@ -3,7 +3,7 @@
 #ifndef MDX_CLI_OPTIONS_H
 #define MDX_CLI_OPTIONS_H
 
-#include "base/attributes.h"
+#include "base/span.h"
 
 #include <modex.h>
 #include <string.h>
@@ -35,7 +35,9 @@ static inline bool mdx_is_option(const char *word)
     return word && word[0] == '-' && word[1] && strcmp(word, "--") != 0;
 }
 
-/* Whether `word` is one of `words`, which have spaces between, in either case. */
+/* Whether it is one of `words`, which have spaces between. */
+bool mdx_has_word(const char *words, struct mdx_span wanted);
+/* The same in either case. */
 bool mdx_is_among(const char *words, const char *word);
 
 /* Reads the option at `**words`, and moves past it. MODEX_NOT_FOUND if it is not in the table. */

@@ -101,8 +101,12 @@ static bool take_modifier(struct mdx_placement *placement, struct mdx_span word)
         placement->oversubscribe = true;
     else if (is(word, "nooversubscribe"))
         placement->no_oversubscribe = true;
-    else /* "span" concerns other hosts, and "noinherit" is how spawned ranks are placed */
-        return is(word, "span") || is(word, "noinherit");
+    else if (is(word, "nolocal"))
+        placement->skips_this_host = true;
+    else if (is(word, "span"))
+        placement->over_hosts = MDX_BY_SPAN;
+    else /* which is how spawned ranks are placed */
+        return is(word, "noinherit");
     return true;
 }
 
@@ -116,14 +120,17 @@ modex_status_t mdx_placement_map_by(struct mdx_placement *placement, const char 
     bool valid = !skip(&rest, "ppr:") ||
                  mdx_parse_int(mdx_read_token(&rest, ':'), 1, MDX_RANKS_MAX, &binding->per_object);
     struct mdx_span level = mdx_read_token(&rest, ':');
-    valid &= level.size == 0 || is(level, "slot") || is(level, "node") ||
+    placement->over_hosts = is(level, "node")  ? MDX_BY_HOST
+                            : is(level, "seq") ? MDX_BY_LINE
+                                               : MDX_BY_SLOT;
+    valid &= level.size == 0 || is(level, "slot") || placement->over_hosts != MDX_BY_SLOT ||
              read_level(level, &binding->map_by);
     while (valid && rest.size > 0)
         valid = take_modifier(placement, read_modifier(&rest));
     return valid ? MODEX_OK
                  : mdx_fail(MODEX_INVALID,
                             "--map-by takes [ppr:COUNT:]LEVEL[:PE=COUNT][:oversubscribe], where "
-                            "LEVEL is slot, node or one of --bind-to's, not \"%s\"",
+                            "LEVEL is slot, node, seq or one of --bind-to's, not \"%s\"",
                             mdx_escape(mdx_text(text)).text);
 }
 
@@ -132,9 +139,13 @@ modex_status_t mdx_placement_rank_by(struct mdx_placement *placement, const char
     struct mdx_span word = mdx_text(text);
     placement->has_rank_by = true;
     placement->binding.fills = is(word, "fill") || is(word, "core");
-    return placement->binding.fills || is(word, "slot") || is(word, "node")
+    placement->numbering = is(word, "node")   ? MDX_ROUND_THE_HOSTS
+                           : is(word, "span") ? MDX_AS_MAPPED
+                                              : MDX_HOST_BY_HOST;
+    return placement->binding.fills || is(word, "slot") || is(word, "node") || is(word, "span")
                ? MODEX_OK
-               : mdx_fail(MODEX_INVALID, "--rank-by takes slot, node, fill or core, not \"%s\"",
+               : mdx_fail(MODEX_INVALID,
+                          "--rank-by takes slot, node, span, fill or core, not \"%s\"",
                           mdx_escape(word).text);
 }
 

@@ -1,24 +1,27 @@
 #include "cli/run_options.h"
 
-#include "base/log.h"
-#include "cli/host_list.h"
+#include "base/error.h"
 #include "cli/launcher_settings.h"
 #include "cli/usage.h"
 #include "door/variables.h"
 
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 static const char help[] =
-    "usage: modex run -n N [OPTION...] [--] PROGRAM [ARGUMENT...] [: -n N ...]\n"
+    "usage: modex run [-n N] [OPTION...] [--] PROGRAM [ARGUMENT...] [: -n N ...]\n"
     "\n"
-    "Starts N ranks of PROGRAM on this host, and serves them libmodex, PMI-1, PMI-2\n"
-    "and PMIx, so that any MPI runs. Rank 0 reads standard input. As with mpiexec,\n"
-    "one dash does for two, and \":\" adds a program. modex-run is the same.\n"
+    "Starts N ranks of PROGRAM on this host, or on the hosts of a Slurm allocation, and\n"
+    "serves them libmodex, PMI-1, PMI-2 and PMIx, so that any MPI runs. Rank 0 reads\n"
+    "standard input. As with mpiexec, one dash does for two, and \":\" adds a program.\n"
+    "modex-run is the same, and so are modex's mpiexec and mpirun, but that their\n"
+    "--timeout is --time-limit.\n"
     "\n"
-    "  -n, -np N             the number of ranks; it may exceed the cores\n"
+    "  -n, -np N             the number of ranks (default: one for each slot)\n"
+    "  --ppn N               that many ranks on each host in turn\n"
     "  -x NAME[=VALUE]       set a variable\n"
     "  --env NAME VALUE      set one for this program\n"
     "  --genv NAME VALUE     set one for all programs\n"
@@ -26,8 +29,12 @@ static const char help[] =
     "  --wdir FOLDER         start in this folder\n"
     "  --bind-to LEVEL       none (default), hwthread, core, l2cache, l3cache, numa or\n"
     "                        socket; core:2 gives each rank two\n"
-    "  --map-by LEVEL        deal the ranks out over these; takes :PE=N and ppr:N: too\n"
-    "  --rank-by ORDER       slot numbers ranks as they are dealt, fill by their CPUs\n"
+    "  --map-by LEVEL        deal the ranks out over these, or by slot, node or seq;\n"
+    "                        takes :PE=N and ppr:N: too\n"
+    "  --rank-by ORDER       slot numbers ranks host by host, node round the hosts,\n"
+    "                        and fill by their CPUs\n"
+    "  --cpu-set LIST        use only these cores of each host\n"
+    "  --display-map         print each host's ranks\n"
     "  --report-bindings     print each rank's CPUs\n"
     "  --prepend-rank, -l    label each line as MPICH does: [0]\n"
     "  --tag-output          label each line as Open MPI does: [1,0]<stdout>:\n"
@@ -35,7 +42,7 @@ static const char help[] =
     "                        crash loses no line (default for MPI programs)\n"
     "  --no-pty              give them a pipe\n"
     "  --time-limit SECONDS  end the job when it has run that long\n"
-    "  --host LIST           hosts, which must all be this one\n"
+    "  --host LIST           use only these hosts; localhost stays on this one\n"
     "  --hostfile FILE       the same, from a file\n"
     "  --oversubscribe       allow more ranks than slots (default); --nooversubscribe\n"
     "  --allow-run-as-root   accepted, as it always holds\n";
@@ -45,7 +52,7 @@ struct reading {
     struct mdx_run_options *options;
     struct mdx_program *program; /* the current one */
     struct mdx_program all;      /* what holds for every program */
-    int per_host;
+    bool is_mpiexec;             /* by the name that we were called by */
 };
 
 /* The launchers disagree on what an option covers. All have one that leads the line cover all. */
@@ -74,7 +81,7 @@ static modex_status_t take_size(void *target, const struct mdx_given *given)
 static modex_status_t take_per_host(void *target, const struct mdx_given *given)
 {
     struct reading *reading = target;
-    return mdx_parse_count(given->flag, given->value, MDX_RANKS_MAX, &reading->per_host);
+    return mdx_parse_count(given->flag, given->value, MDX_RANKS_MAX, &reading->options->per_host);
 }
 
 /* Ranks inherit all variables, so a bare name asks for nothing. */
@@ -127,27 +134,106 @@ static struct mdx_run_options *options_of(void *reading)
     return ((struct reading *)reading)->options;
 }
 
-/* Open MPI can bind each program in its own way, and we must not seem to. */
+/* Open MPI can place each program in its own way, and we must not seem to. */
+static modex_status_t check_is_first(void *reading, const struct mdx_given *given)
+{
+    return options_of(reading)->program_count == 1
+               ? MODEX_OK
+               : mdx_fail(MODEX_UNSUPPORTED, "%s holds for all programs, so give it with the first",
+                          given->flag);
+}
+
 static modex_status_t take_placement(void *reading, const struct mdx_given *given)
 {
-    struct mdx_run_options *options = options_of(reading);
-    if (options->program_count > 1)
-        return mdx_fail(MODEX_UNSUPPORTED, "%s holds for all programs, so give it with the first",
-                        given->flag);
+    struct mdx_placement *placement = &options_of(reading)->placement;
     char which = given->option->names[0];
-    return which == 'b'   ? mdx_placement_bind_to(&options->placement, given->value)
-           : which == 'm' ? mdx_placement_map_by(&options->placement, given->value)
-                          : mdx_placement_rank_by(&options->placement, given->value);
+    modex_status_t status = check_is_first(reading, given);
+    return status != MODEX_OK ? status
+           : which == 'b'     ? mdx_placement_bind_to(placement, given->value)
+           : which == 'm'     ? mdx_placement_map_by(placement, given->value)
+                              : mdx_placement_rank_by(placement, given->value);
 }
 
-static modex_status_t take_hosts(void *reading, const struct mdx_given *given)
+/* The older options, each of which is one value of --bind-to or --map-by. */
+static modex_status_t take_shorthand(void *reading, const struct mdx_given *given)
 {
-    return mdx_host_list_read(given->value, &options_of(reading)->slots);
+    struct mdx_placement *placement = &options_of(reading)->placement;
+    struct mdx_span name = mdx_text(given->flag + strspn(given->flag, "-"));
+    struct mdx_phrase value;
+    int count = 1;
+    modex_status_t status = check_is_first(reading, given);
+    if (status == MODEX_OK && given->value)
+        status = mdx_parse_count(given->flag, given->value, MDX_RANKS_MAX, &count);
+    if (status != MODEX_OK)
+        return status;
+    if (mdx_skip(&name, "bind-to-"))
+        return mdx_placement_bind_to(placement, (const char *)name.data);
+    if (mdx_skip(&name, "by"))
+        return mdx_placement_map_by(placement, (const char *)name.data);
+    if (mdx_skip(&name, "cpus-per-"))
+        return mdx_parse_count(given->flag, given->value, MDX_CPUS_MAX, &placement->pe);
+    snprintf(value.text, sizeof value.text, "ppr:%d:socket", count);
+    return mdx_placement_map_by(placement, value.text);
 }
 
-static modex_status_t take_host_file(void *reading, const struct mdx_given *given)
+/* Unlike "ppr:N:node", it goes with any --map-by. */
+static modex_status_t take_per_node(void *reading, const struct mdx_given *given)
 {
-    return mdx_host_file_read(given->value, &options_of(reading)->slots);
+    modex_status_t status = check_is_first(reading, given);
+    return status == MODEX_OK ? mdx_parse_count(given->flag, given->value ? given->value : "1",
+                                                MDX_RANKS_MAX, &options_of(reading)->per_node)
+                              : status;
+}
+
+static modex_status_t take_cpu_set(void *reading, const struct mdx_given *given)
+{
+    options_of(reading)->cpu_set = given->value;
+    return check_is_first(reading, given);
+}
+
+static modex_status_t take_hosts(void *target, const struct mdx_given *given)
+{
+    struct reading *reading = target;
+    struct mdx_run_options *options = reading->options;
+    return options->is_step_task
+               ? MODEX_OK
+               : mdx_host_list_read(given->value, &options->allocation, &reading->program->hosts);
+}
+
+static modex_status_t take_host_file(void *target, const struct mdx_given *given)
+{
+    struct reading *reading = target;
+    struct mdx_run_options *options = reading->options;
+    options->has_machine_file |= given->option->names[0] == 'm';
+    return options->is_step_task
+               ? MODEX_OK
+               : mdx_host_file_read(given->value, &options->allocation, &reading->program->hosts);
+}
+
+/* Whatever else Open MPI can display changes nothing of the job. */
+static modex_status_t take_display(void *reading, const struct mdx_given *given)
+{
+    options_of(reading)->reports_bindings |= strcasestr(given->value, "bind") != NULL;
+    options_of(reading)->shows_map |=
+        strcasestr(given->value, "map") || strcasestr(given->value, "alloc");
+    return MODEX_OK;
+}
+
+static modex_status_t take_output(void *reading, const struct mdx_given *given)
+{
+    if (!mdx_is_among("tag", given->value))
+        return mdx_fail(MODEX_UNSUPPORTED, "%s takes only tag", given->flag);
+    options_of(reading)->output.label = MDX_LABEL_TAG;
+    return MODEX_OK;
+}
+
+static modex_status_t take_input(void *reading, const struct mdx_given *given)
+{
+    options_of(reading)->has_no_input = mdx_is_among("none", given->value);
+    return mdx_is_among("0 none", given->value)
+               ? MODEX_OK
+               : mdx_fail(MODEX_UNSUPPORTED, "%s takes 0 or none, since only rank 0 gets input",
+                          given->flag);
 }
 
 static modex_status_t take_time_limit(void *reading, const struct mdx_given *given)
@@ -180,6 +266,10 @@ void mdx_run_options_switch(struct mdx_run_options *options, struct mdx_span nam
     options->placement.oversubscribe |= mdx_is(name, "oversubscribe");
     options->placement.no_oversubscribe |= mdx_is(name, "nooversubscribe");
     options->job.settings.survive |= mdx_is(name, "disable-auto-cleanup");
+    options->placement.skips_this_host |= mdx_is(name, "nolocal");
+    options->shows_map |= mdx_is(name, "display-map");
+    if (mdx_is(name, "rr"))
+        options->per_host = 1;
     options->wants_version |= mdx_is(name, "version");
 }
 
@@ -193,7 +283,10 @@ static modex_status_t take_switch(void *reading, const struct mdx_given *given)
 
 static const struct mdx_option table[] = {
     {"n np c", MDX_ONE_VALUE, take_size},
-    {"ppn N npernode", MDX_ONE_VALUE, take_per_host},
+    {"ppn perhost grr per-host", MDX_ONE_VALUE, take_per_host},
+    {"rr", MDX_NO_VALUE, take_switch},
+    {"N npernode", MDX_ONE_VALUE, take_per_node},
+    {"pernode", MDX_NO_VALUE, take_per_node},
     {"x", MDX_ONE_VALUE, take_export},
     {"env", MDX_ASSIGNMENT, take_env},
     {"genv", MDX_ASSIGNMENT, take_genv},
@@ -202,11 +295,22 @@ static const struct mdx_option table[] = {
     {"prtemca", MDX_ASSIGNMENT, take_mca},
     {"pmixmca", MDX_ASSIGNMENT, take_mca},
     {"wdir wd", MDX_ONE_VALUE, take_folder},
-    {"bind-to", MDX_ONE_VALUE, take_placement},
-    {"map-by", MDX_ONE_VALUE, take_placement},
-    {"rank-by", MDX_ONE_VALUE, take_placement},
-    {"host hosts H", MDX_ONE_VALUE, take_hosts},
-    {"hostfile machinefile f", MDX_ONE_VALUE, take_host_file},
+    {"bind-to bindto binding", MDX_ONE_VALUE, take_placement},
+    {"map-by mapby", MDX_ONE_VALUE, take_placement},
+    {"rank-by rankby", MDX_ONE_VALUE, take_placement},
+    {"bind-to-core bind-to-socket bind-to-none bynode byslot bycore bysocket", MDX_NO_VALUE,
+     take_shorthand},
+    {"npersocket cpus-per-proc cpus-per-rank", MDX_ONE_VALUE, take_shorthand},
+    {"cpu-set cpu-list", MDX_ONE_VALUE, take_cpu_set},
+    {"host hosts H hostlist machines machinelist", MDX_ONE_VALUE, take_hosts},
+    {"hostfile f default-hostfile", MDX_ONE_VALUE, take_host_file},
+    {"machinefile", MDX_ONE_VALUE, take_host_file},
+    {"nolocal skip-launch-node", MDX_NO_VALUE, take_switch},
+    {"display-map display-devel-map display-allocation display-devel-allocation print-rank-map",
+     MDX_NO_VALUE, take_switch},
+    {"display", MDX_ONE_VALUE, take_display},
+    {"output", MDX_ONE_VALUE, take_output},
+    {"stdin", MDX_ONE_VALUE, take_input},
     {"time-limit", MDX_ONE_VALUE, take_time_limit},
     {"with-ft", MDX_ONE_VALUE, take_fault_tolerance},
     {"disable-auto-cleanup", MDX_NO_VALUE, take_switch},
@@ -219,9 +323,29 @@ static const struct mdx_option table[] = {
     {"version V", MDX_NO_VALUE, take_switch},
     {"oversubscribe", MDX_NO_VALUE, take_switch},
     {"nooversubscribe", MDX_NO_VALUE, take_switch},
-    {"allow-run-as-root envall genvall", MDX_NO_VALUE, NULL},
+    /* What always holds. */
+    {"allow-run-as-root envall genvall enable-auto-cleanup disable-recovery disable-x "
+     "hetero-nodes hetero-apps ordered-output",
+     MDX_NO_VALUE, NULL},
+    {"envlist genvlist forward-signals", MDX_ONE_VALUE, NULL},
+    /* How much the launcher says about itself. */
+    {"v verbose q quiet d debug debug-devel debug-daemons debug-daemons-file "
+     "leave-session-attached "
+     "show-progress no-aggregate-help print-all-exitcodes report-state-on-timeout get-stack-traces",
+     MDX_NO_VALUE, NULL},
+    /* How it starts and reaches its daemons. */
+    {"launcher launcher-exec bootstrap bootstrap-exec bootstrap-exec-args rmk demux iface "
+     "localhost "
+     "topolib branch-count prefix launch-agent tmpdir personality",
+     MDX_ONE_VALUE, NULL},
+    {"noprefix do-not-resolve enable-hostname-propagation disable-hostname-propagation",
+     MDX_NO_VALUE, NULL},
     {0},
 };
+
+/* These tell which launcher a line was written for, where the program does not show its MPI. */
+static const char hydras_options[] =
+    "f hosts env genv envall genvall envlist genvlist l prepend-rank launcher bootstrap rmk";
 
 /* `*shared` says that the option is one of mdx_job_option_table. */
 static modex_status_t read_option(char ***words, struct mdx_given *given, bool *shared)
@@ -264,20 +388,28 @@ static char **cut_at_colon(char **words)
     return NULL;
 }
 
-static bool only_asks(const struct mdx_run_options *options)
+static modex_status_t take_option(struct reading *reading, const struct mdx_given *given,
+                                  bool shared)
 {
-    return options->job.wants_help || options->wants_version;
+    struct mdx_run_options *options = reading->options;
+    options->has_hydras_options |=
+        mdx_is_among(hydras_options, given->flag + strspn(given->flag, "-"));
+    if (reading->is_mpiexec && strcmp(given->option->names, "timeout") == 0)
+        return take_time_limit(reading, given);
+    return given->option->take
+               ? given->option->take(shared ? (void *)&options->job : reading, given)
+               : MODEX_OK;
 }
 
 static modex_status_t read_program(struct reading *reading, char ***words)
 {
     struct mdx_run_options *options = reading->options;
-    while (!only_asks(options) && mdx_is_option(**words)) {
+    while (!mdx_run_only_asks(options) && mdx_is_option(**words)) {
         struct mdx_given given;
         bool shared;
         modex_status_t status = read_option(words, &given, &shared);
-        if (status == MODEX_OK && given.option->take)
-            status = given.option->take(shared ? (void *)&options->job : reading, &given);
+        if (status == MODEX_OK)
+            status = take_option(reading, &given, shared);
         if (status != MODEX_OK)
             return status;
     }
@@ -290,20 +422,8 @@ static modex_status_t read_program(struct reading *reading, char ***words)
 static modex_status_t complete(struct reading *reading, struct mdx_span exported,
                                struct mdx_program *program)
 {
-    struct mdx_run_options *options = reading->options;
-    int64_t size = program->size;
-    if (size == 0)
-        size = mdx_placement_implied_ranks(&options->placement);
-    if (size == 0)
-        size = reading->per_host;
-    if (size == 0)
-        return mdx_fail(MODEX_INVALID, "give the number of ranks with -n");
     if (!program->words[0])
         return mdx_fail(MODEX_INVALID, "give a program to run");
-    if (size > MDX_RANKS_MAX - options->size)
-        return mdx_fail(MODEX_INVALID, "a job has at most %d ranks", MDX_RANKS_MAX);
-    program->size = (int)size;
-    options->size += program->size;
     struct mdx_buffer variables = {0};
     mdx_write(&variables, exported);
     mdx_write(&variables, mdx_buffer_span(&reading->all.variables));
@@ -337,48 +457,17 @@ static void find_mpi(const struct reading *reading)
         options->job.doors.linkage = &options->linkage;
 }
 
-/* An mpiexec would spread the ranks over them. In a step of several tasks, each is meant to stay.
- */
-static void mention_unused_hosts(const struct mdx_run_options *options)
-{
-    int hosts = mdx_variable_number("SLURM_JOB_NUM_NODES");
-    bool is_one_of_many =
-        mdx_variable_number("SLURM_STEP_NUM_TASKS") > 1 && !mdx_variable("SLURM_PTY_PORT");
-    if (hosts > 1 && options->size > 1 && options->slots == 0 && !is_one_of_many)
-        mdx_say("all %d ranks run on this host, though the Slurm allocation has %d; \"srun modex "
-                "exec PROGRAM\" uses them all, and --host localhost:%d silences this",
-                options->size, hosts, options->size);
-}
-
-static modex_status_t place(struct mdx_run_options *options)
-{
-    const struct mdx_placement *placement = &options->placement;
-    mention_unused_hosts(options);
-    if (options->slots == 0)
-        options->slots = mdx_objects_count(placement->by_hwthread ? MDX_HWTHREAD : MDX_CORE);
-    if (placement->no_oversubscribe && !placement->oversubscribe && options->size > options->slots)
-        return mdx_fail(MODEX_INVALID,
-                        "%d ranks are more than the %d slots, and an option or MCA parameter "
-                        "forbids that; give --oversubscribe",
-                        options->size, options->slots);
-    modex_status_t status = mdx_placement_finish(&options->placement, options->size);
-    if (status != MODEX_OK && *options->placed_by.text)
-        mdx_error_append("; that follows %s, which --bind-to overrides", options->placed_by.text);
-    return status;
-}
-
 static modex_status_t finish(struct reading *reading)
 {
     struct mdx_run_options *options = reading->options;
     struct mdx_buffer exported = {0};
     find_mpi(reading);
-    options->job.doors.is_launcher = true;
     modex_status_t status =
         mdx_launcher_settings_apply(options, mdx_buffer_span(&reading->all.variables), &exported);
     for (int i = 0; status == MODEX_OK && i < options->program_count; i++)
         status = complete(reading, mdx_buffer_span(&exported), &options->programs[i]);
     mdx_buffer_free(&exported);
-    return status == MODEX_OK ? place(options) : status;
+    return status;
 }
 
 static modex_status_t read_programs(struct reading *reading, char **words)
@@ -393,22 +482,25 @@ static modex_status_t read_programs(struct reading *reading, char **words)
         reading->program = &options->programs[options->program_count++];
         status = read_program(reading, &words);
     }
-    return status != MODEX_OK || only_asks(options) ? status : finish(reading);
+    return status != MODEX_OK || mdx_run_only_asks(options) ? status : finish(reading);
 }
 
 static void free_program(struct mdx_program *program)
 {
     free(program->folder);
+    mdx_buffer_free(&program->hosts);
     mdx_buffer_free(&program->variables);
 }
 
-modex_status_t mdx_run_options_read(char **words, struct mdx_run_options *options)
+modex_status_t mdx_run_options_read(char **argv, struct mdx_run_options *options)
 {
-    struct reading reading = {.options = options};
-    *options = (struct mdx_run_options){0};
+    struct reading reading = {options,
+                              .is_mpiexec = mdx_is_among("mpiexec mpirun", basename(*argv))};
     modex_status_t status = mdx_job_options_begin(&options->job);
+    if (status == MODEX_OK && !options->is_step_task)
+        status = mdx_allocation_read(&options->allocation);
     if (status == MODEX_OK)
-        status = read_programs(&reading, words);
+        status = read_programs(&reading, argv + 1);
     free_program(&reading.all);
     return status;
 }
@@ -423,5 +515,7 @@ void mdx_run_options_free(struct mdx_run_options *options)
     for (int i = 0; i < options->program_count; i++)
         free_program(&options->programs[i]);
     free(options->programs);
+    mdx_allocation_free(&options->allocation);
+    mdx_host_map_free(&options->map);
     mdx_binding_close(&options->placement.binding);
 }

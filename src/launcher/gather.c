@@ -133,7 +133,8 @@ static modex_status_t queue(struct incoming *in, struct mdx_segmented *segmented
 {
     struct mdx_fetch *fetch = &in->fetches[in->queued];
     name_segment(fetch->key, segmented->label, index);
-    fetch->sender = (int)segmented->label.sender;
+    int sender = (int)segmented->label.sender;
+    fetch->sender = in->uplink->task_of ? in->uplink->task_of[sender] : sender;
     fetch->found = false;
     fetch->value.size = 0;
     in->owners[in->queued++] = segmented;

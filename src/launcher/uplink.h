@@ -77,6 +77,9 @@ struct mdx_uplink {
     bool needs_goodbye;         /* or the launcher kills the other ranks when this one ends */
     bool needs_closing_barrier; /* a get hangs once the value's owner has gone */
 
+    /* By rank, where one task stands for several: `rank` and `size` then count ranks. Or NULL. */
+    const int *task_of;
+
     bool released; /* closed with a goodbye while the process stays in the job */
 
     /* Kept by gather.h: */

@@ -32,6 +32,13 @@ bool mdx_asks_to_end(int signal)
     return signal == SIGHUP || signal == SIGINT || signal == SIGQUIT || signal == SIGTERM;
 }
 
+void mdx_parent_restore_signals(const struct mdx_parent *parent)
+{
+    sigset_t mask = parent->signal_mask;
+    sigaddset(&mask, SIGPIPE);
+    pthread_sigmask(SIG_SETMASK, &mask, NULL);
+}
+
 void mdx_parent_end(struct mdx_parent *parent)
 {
     free(parent->environment);

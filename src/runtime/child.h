@@ -23,6 +23,8 @@ struct mdx_parent {
 /* First of all. `new_job` as in environment.h. */
 MDX_MUST_USE modex_status_t mdx_parent_begin(struct mdx_parent *parent, bool new_job);
 bool mdx_asks_to_end(int signal);
+/* Once the ranks have ended: the reader of our output may be slow, and Ctrl-C must still work. */
+void mdx_parent_restore_signals(const struct mdx_parent *parent);
 void mdx_parent_end(struct mdx_parent *parent);
 /* Ends this process the way a rank did, or returns the status for that. */
 int mdx_end_like(struct mdx_ending_of_rank ending);

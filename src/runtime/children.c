@@ -74,8 +74,13 @@ static void take_signal(struct mdx_children *children, const struct signalfd_sig
     int signal = (int)sent->ssi_signo;
     bool from_terminal = parent->shares_group && sent->ssi_code == SI_KERNEL;
     bool from_slurm = parent->slurmstepd && sent->ssi_pid == (uint32_t)parent->slurmstepd;
+    /* Slurm signals a step's head and its tasks alike, and the head's copy then comes from us. */
+    if (sent->ssi_pid == (uint32_t)getpid() && children->request == signal)
+        return;
     sigaddset(&children->received, signal);
-    if (!from_terminal && !from_slurm) /* those signal the children too */
+    if (children->ops->carry_signal)
+        children->ops->carry_signal(children->context, signal, sent->ssi_code == SI_KERNEL);
+    else if (!from_terminal && !from_slurm) /* those signal the children too */
         signal_all(children, signal);
     /* timeout(1) sends its signal twice, so only a second Ctrl-C means haste. */
     if (children->request && signal == SIGINT && from_terminal && children->grace.limits_requests)

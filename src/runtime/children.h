@@ -28,6 +28,8 @@ struct mdx_children_ops {
     void (*asked_to_end)(void *context);
     /* May be NULL. We are about to send SIGTERM ourselves. */
     void (*terminating)(void *context);
+    /* May be NULL. Takes a signal from outside to where the ranks are, in place of a kill. */
+    void (*carry_signal)(void *context, int signal, bool from_terminal);
 };
 
 /* Stands in for fork and waitpid where the one rank is another's child, as a task of Slurm is.

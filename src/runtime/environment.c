@@ -102,7 +102,7 @@ static const char *const outer_job[] = {
 static const char *const meant_for_exec[] = {"MODEX_BACKEND=*", "MODEX_RENDEZVOUS=*",
                                              "MODEX_SECRET=*", "OMPI_ARGV=*", NULL};
 
-static bool matches(const char *const *patterns, const char *variable)
+bool mdx_variable_matches(const char *const *patterns, const char *variable)
 {
     for (; *patterns; patterns++)
         if (fnmatch(*patterns, variable, 0) == 0)
@@ -136,8 +136,8 @@ static bool is_launchers_library(const char *variable)
 
 static bool is_hidden(const char *variable, bool new_job)
 {
-    return matches(launcher_doors, variable) ||
-           matches(new_job ? outer_job : meant_for_exec, variable) ||
+    return mdx_variable_matches(launcher_doors, variable) ||
+           mdx_variable_matches(new_job ? outer_job : meant_for_exec, variable) ||
            is_outer_jobs_setting(variable, new_job) || is_launchers_library(variable);
 }
 
@@ -187,8 +187,8 @@ static bool starts_apptainer(char *const *program)
     static const char *const runtimes[] = {"apptainer", "singularity", NULL};
     static const char *const launchers[] = {"srun",     "mpirun*", "mpiexec*", "prterun", "orterun",
                                             "torchrun", "flux",    "modex*",   NULL};
-    while (*program && !matches(runtimes, basename(*program)))
-        if (matches(launchers, basename(*program++)))
+    while (*program && !mdx_variable_matches(runtimes, basename(*program)))
+        if (mdx_variable_matches(launchers, basename(*program++)))
             return false;
     return *program;
 }

@@ -14,5 +14,7 @@ MDX_MUST_USE bool mdx_environment_add(struct mdx_span variables);
  * --cleanenv, without which each rank would run as a job of its own. */
 MDX_MUST_USE bool mdx_environment_pass_into_container(char *const *program,
                                                       struct mdx_span variables);
+/* Whether NAME=VALUE matches any of the shell patterns, which end in NULL. */
+bool mdx_variable_matches(const char *const *patterns, const char *variable);
 
 #endif

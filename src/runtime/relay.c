@@ -69,24 +69,28 @@ struct mdx_relay {
     atomic_int terminals;
 };
 
+int mdx_write_out(int fd, struct mdx_span bytes)
+{
+    while (bytes.size > 0) {
+        ssize_t written = write(fd, bytes.data, bytes.size);
+        if (written >= 0)
+            mdx_advance(&bytes, (size_t)written);
+        else if (errno == EAGAIN)
+            poll(&(struct pollfd){fd, POLLOUT, 0}, 1, -1);
+        else
+            return errno;
+    }
+    return 0;
+}
+
 static void flush(struct mdx_relay *relay, struct target *target)
 {
     struct mdx_buffer *out = &target->lines.out;
-    if (out->failed) {
-        relay->write_error = ENOMEM;
-        target->broken = true;
-    }
-    for (size_t done = 0; done < out->size && !target->broken;) {
-        ssize_t written = write(target->fd, out->data + done, out->size - done);
-        if (written >= 0) {
-            done += (size_t)written;
-        } else if (errno == EAGAIN) {
-            poll(&(struct pollfd){target->fd, POLLOUT, 0}, 1, -1);
-        } else {
-            relay->write_error = errno == EPIPE ? relay->write_error : errno;
-            target->broken = true;
-        }
-    }
+    int code = out->failed      ? ENOMEM
+               : target->broken ? 0
+                                : mdx_write_out(target->fd, mdx_buffer_span(out));
+    target->broken |= code != 0;
+    relay->write_error = code && code != EPIPE ? code : relay->write_error;
     out->size = 0;
 }
 
@@ -251,11 +255,11 @@ static void *run(void *context)
     }
 }
 
-static bool are_one_file(int first, int second)
+bool mdx_output_is_one_file(void)
 {
     struct stat a;
     struct stat b;
-    return fstat(first, &a) == 0 && fstat(second, &b) == 0 && a.st_dev == b.st_dev &&
+    return fstat(STDOUT_FILENO, &a) == 0 && fstat(STDERR_FILENO, &b) == 0 && a.st_dev == b.st_dev &&
            a.st_ino == b.st_ino;
 }
 
@@ -290,7 +294,7 @@ modex_status_t mdx_relay_start(struct mdx_relay **relay, struct mdx_relay_style 
         *target = (struct target){fd, .relayed = style.label != MDX_LABEL_NONE || !isatty(fd)};
         mdx_lines_init(&target->lines);
     }
-    made->one_file = are_one_file(STDOUT_FILENO, STDERR_FILENO);
+    made->one_file = mdx_output_is_one_file();
     modex_status_t status = mdx_wakeup_create(&made->wakeup);
     if (status == MODEX_OK && (made->loop = mdx_loop_create())) {
         made->on_wakeup = event_new(made->loop, made->wakeup, EV_READ | EV_PERSIST, wake, NULL);

@@ -3,7 +3,7 @@
 #ifndef MDX_RUNTIME_RELAY_H
 #define MDX_RUNTIME_RELAY_H
 
-#include "base/attributes.h"
+#include "base/span.h"
 
 #include <modex.h>
 #include <sys/types.h>
@@ -17,6 +17,11 @@ struct mdx_relay_style {
      * so that a crash loses none. */
     bool no_pty;
 };
+
+/* Writes all, and waits for a slow reader. Returns 0 or an errno. */
+int mdx_write_out(int fd, struct mdx_span bytes);
+/* Whether our standard output and error are. */
+bool mdx_output_is_one_file(void);
 
 MDX_MUST_USE modex_status_t mdx_relay_start(struct mdx_relay **relay, struct mdx_relay_style style);
 /* Sets `streams[1]` and `streams[2]` for a process, for the caller to close. Without labels, a

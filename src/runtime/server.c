@@ -156,6 +156,8 @@ static modex_status_t start_child(struct mdx_server *server, struct rank *rank,
                                    rank->process - job->first, plan.streams, &rank->output);
     if (status == MODEX_OK)
         status = mdx_children_start(&server->children, &plan, &rank->child);
+    if (status == MODEX_OK)
+        mdx_hub_set_pid(server->hub, rank->process, rank->child.id);
     if (status == MODEX_OK && rank->output)
         mdx_relay_set_process(rank->output, rank->child.id);
     for (size_t stream = 0; stream < MDX_COUNT(plan.streams); stream++)
@@ -264,7 +266,7 @@ static modex_status_t add_first_job(struct mdx_server *server)
 
 modex_status_t mdx_server_open(struct mdx_server *server, struct mdx_hub *hub)
 {
-    static const struct mdx_children_ops ops = {take_end, take_request, NULL};
+    static const struct mdx_children_ops ops = {take_end, .asked_to_end = take_request};
     server->hub = hub;
     server->children.ops = &ops;
     server->children.context = server;

@@ -157,15 +157,6 @@ def test_intels_pinning_to_gpus_is_said_to_be_missing():
     assert not modex_run(1, "true", env={"I_MPI_OFFLOAD": 1, "I_MPI_OFFLOAD_PIN": 0}).stderr
 
 
-def test_an_allocation_of_several_hosts_is_said_to_be_unused():
-    job = f"{MODEX} run -n 2"
-    script = f"{job} true; {job} --host localhost:2 true; srun {job} true; mpiexec.mpich hostname"
-    done = in_cluster(2, "salloc", "-N2", "-n2", "sh", "-ec", script, slurm=True)
-    assert lines(done) == ["n1", "n2"]
-    (said,) = our_lines(done)
-    assert "allocation has 2" in said and "srun modex exec" in said
-
-
 @pytest.mark.parametrize("option", [[], ["-memory-alloc-kinds", "system,mpi:alloc_mem"]])
 def test_hydras_kinds_of_memory_reach_the_program(option):
     job = build_with_mpi("mpich5", ROOT / "tests/mpi/memory_kinds.c")

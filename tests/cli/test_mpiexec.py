@@ -59,6 +59,15 @@ def mpiexec(line, **options):
         (f"-hosts localhost:2,{HOST},127.0.0.1 -n 1 SHOW", "0"),
         ("-ppn 2 SHOW", "0|1"),
         ("--map-by ppr:2:node SHOW", "0|1"),
+        ("-H localhost:2 SHOW", "0|1"),
+        ("-H localhost SHOW a : -n 1 -H localhost SHOW b", "0 a|1 b"),
+        ("-pernode --stdin none SHOW", "0"),
+        ("-d -n 1 SHOW", "0"),
+        ("-n 1 -d SHOW", "0"),
+        ("-v --prefix /opt/mpi -np 1 --display-map -display-devel-map SHOW", "0"),
+        ("-bootstrap slurm -launcher ssh -rmk user -iface ib0 -perhost 2 SHOW", "0|1"),
+        ("--bind-to-socket --bysocket -np 1 --display bind,allocation SHOW", "0"),
+        ("--output tag -n 1 SHOW", "[1,0]<stdout>: 0"),
         ("-l -n 2 printf a\\nb", "[0] a|[0] b|[1] a|[1] b"),
         ("-timeout 5 -n 1 printenv MODEX_TIMEOUT", "5"),
     ],
@@ -88,12 +97,17 @@ def test_command_lines(line, output):
         ("-n 1 -wdir /dev/null SHOW", "Not a directory"),
         ("-n 1 --bind-to gpu SHOW", "gpu"),
         ("-n 1 --bind-to core:8192 SHOW", "cannot bind"),
-        ("-n 1 --map-by core:nolocal SHOW", "nolocal"),
+        ("-n 1 --map-by core:nolocal SHOW", "no host is left"),
+        ("-n 1 --map-by core:dist SHOW", "core:dist"),
+        ("-n 1 --cpu-set 8000 SHOW", "--cpu-set takes"),
+        ("-n 1 --cpu-set 0, SHOW", "--cpu-set takes"),
+        ("-n 1 --output file=x SHOW", "only tag"),
+        ("-npernode 0 SHOW", "1 to"),
+        ("SHOW", "give the number of ranks"),
         ("-n 2 -H localhost --map-by core:nooversubscribe SHOW", "more than the 1 slots"),
         ("-n 1 --bind-to user:0,x SHOW", "user:0,x"),
         ("-n 1 SHOW : -n 1 -env I_MPI_PIN_DOMAIN core SHOW", "give it for all"),
         ("-n 1 SHOW : -n 1 --bind-to core SHOW", "give it with the first"),
-        ("-d -n 1 SHOW", 'no option "-d"'),
         ("-n 1 -t SHOW", 'no option "-t"'),
         ("-n 1 -p SHOW", 'no option "-p"'),
         ("-n 1 --grace soon SHOW", "--grace"),
@@ -111,9 +125,39 @@ def test_exec_takes_no_unknown_option_for_help():
     assert run(MODEX, "exec", "-hosts", "n1", "false").returncode == 2
 
 
-def test_a_host_file(tmp_path):
-    (tmp_path / "hosts").write_text(f"# mine\r\n\nlocalhost slots=2 max_slots=4\n{HOST}:3 # too")
-    assert ok(mpiexec("-machinefile hosts -n 1 SHOW", cwd=tmp_path)) == "0\n"
+@pytest.mark.parametrize(
+    ("text", "slots"),
+    [
+        (f"# mine\r\n\nlocalhost slots=2 max_slots=4\n{HOST}:3 # too", 5),
+        ("\ufefflocalhost\r\nLOCALHOST\r\n", 2),
+        ("localhost\rlocalhost\rlocalhost\r", 3),
+        ("// mine\n\tme@localhost\tslots = 2 port=22 // two\n+n0 cpu=1", 3),
+        ("localhost max-slots=3", 3),
+        ("localhost:2 user=me ifhn=eth0", 2),
+    ],
+)
+def test_a_host_file_gives_the_number_of_ranks(text, slots, tmp_path):
+    (tmp_path / "hosts").write_bytes(text.encode())
+    assert len(lines(mpiexec("-machinefile hosts SHOW", cwd=tmp_path))) == slots
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("localhost\nlocalhost 4", 'line 2: cannot follow "4"'),
+        ("localhost localhost", 'line 1: cannot follow "localhost"'),
+        ("localhost:", "no number of slots"),
+        ("localhost slots=", "no number of slots"),
+        ("localhost binding=user:0", 'cannot follow "binding"'),
+        ("^localhost", "is not this host"),
+        ("localhost max_slots=1", "max_slots allow"),
+    ],
+)
+def test_a_host_file_that_it_cannot_follow(text, complaint, tmp_path):
+    (tmp_path / "hosts").write_text(text)
+    done = mpiexec("--hostfile hosts -n 2 SHOW", cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert complaint in done.stderr
 
 
 def test_a_second_program_that_is_absent_ends_the_job():
@@ -162,6 +206,11 @@ def test_as_cmakes_mpiexec(tmp_path):
         ("cores", "--bind-to socket", "ab ab ab"),
         ("cores", "--map-by slot:PE=1", "a b a"),
         ("cores", "--map-by core --bind-to none", "ab ab ab"),
+        ("cores", "--cpu-set 1", "b b b"),
+        ("cores", "--bind-to-core", "a b a"),
+        ("cores", "--cpus-per-proc 1", "a b a"),
+        ("sockets", "--bind-to-socket", "a b a"),
+        ("sockets", "-npersocket 2", "a a b"),
         ("sockets", "--bind-to package", "a b a"),
         ("sockets", "--map-by socket", "a b a"),
         ("sockets", "--map-by ppr:2:socket --bind-to core", "a a b"),
