@@ -4,6 +4,7 @@
 #include "core/group.h"
 #include "hub/progress.h"
 #include "runtime/program.h"
+#include "runtime/survival.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
@@ -69,8 +70,12 @@ static modex_status_t add_job(struct mdx_server *server, const struct mdx_job *j
     return MODEX_OK;
 }
 
+/* Whether a lost rank's end counts is known only now. */
 static void free_job(struct mdx_served_job *served)
 {
+    struct mdx_server *server = served->server;
+    if (!server->failed_status && mdx_hub_settings(server->hub)->survive)
+        server->failed_status = mdx_survival_status(mdx_hub_core(server->hub), served->job);
     for (size_t i = 0; i < served->program_count; i++)
         mdx_found_program_free(&served->programs[i]);
     LIST_REMOVE(served, link);
@@ -97,7 +102,7 @@ static void take_end(void *context, struct mdx_child *child, struct mdx_ending_o
         mdx_set_error("%s", failure);
         fail_to_start(server, rank, ending.code);
     }
-    if (!server->failed_status)
+    if (!server->failed_status && !mdx_hub_settings(server->hub)->survive)
         server->failed_status = mdx_ending_status(ending);
     mdx_hub_depart(server->hub, rank->process, ending);
 }

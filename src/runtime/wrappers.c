@@ -7,7 +7,9 @@
 #include "core/core.h"
 #include "core/transport.h"
 #include "hub/progress.h"
+#include "launcher/recovery.h"
 #include "runtime/streams.h"
+#include "runtime/survival.h"
 
 #include <event2/event.h>
 #include <fcntl.h>
@@ -106,9 +108,18 @@ static bool ended_well(const struct mdx_rank *rank)
            !mdx_rank_has_mpi_open(rank);
 }
 
+/* A launcher that saw a task fail might end the others, and Hydra signals them after any task's
+ * end. So in a job that survives losses, the tasks end together, each with a goodbye. */
+static bool holds_tasks(const struct wrappers *wrappers)
+{
+    return mdx_hub_settings(wrappers->hub)->survive && !mdx_hub_fault(wrappers->hub)->fatal;
+}
+
 static uint32_t choose_ending(const struct wrappers *wrappers, const struct mdx_rank *rank)
 {
     const struct mdx_fault *fault = mdx_hub_fault(wrappers->hub);
+    if (holds_tasks(wrappers))
+        return mdx_loss_is_overlooked(wrappers->core, rank) ? MDX_TASK_WITH_CODE : MDX_TASK_AS_RANK;
     if (!fault->fatal)
         return MDX_TASK_AS_RANK | (mdx_rank_has_mpi_open(rank) ? MDX_TASK_NO_GOODBYE : 0);
     if (is_request(fault))
@@ -195,7 +206,8 @@ static void progressed(void *context, struct mdx_hub *hub, const struct mdx_core
         first_job(wrappers)->ended == first_job(wrappers)->local_size && choose_last(wrappers) < 0)
         _exit(EXIT_FAILURE);
     if (core->ended > 0 && core->life != MDX_FINISHED && may_release(wrappers)) {
-        release_ended(wrappers);
+        if (!holds_tasks(wrappers))
+            release_ended(wrappers);
         keep_streams_of_present_task(wrappers);
     }
 }
@@ -269,7 +281,7 @@ static int keep_only(int listener)
 }
 
 static modex_status_t serve(const struct mdx_wrappers_config *config,
-                            struct mdx_hub_config hub_config, int listener)
+                            struct mdx_hub_config hub_config, int listener, bool is_spared)
 {
     static struct wrappers wrappers;
     wrappers = (struct wrappers){
@@ -279,7 +291,7 @@ static modex_status_t serve(const struct mdx_wrappers_config *config,
         .config = config,
         .calls = {&wrappers, .refusal = config->refusal, .opened = opened, .progressed = progressed,
                   .stop = stop, .stopped = mdx_server_stopped, .finished = mdx_server_finished,
-                  .master_port = config->doors.master_port}};
+                  .master_port = config->doors.master_port, .survives_if_linked = is_spared}};
     if (!config->grace.limits_requests)
         wrappers.server.children.grace.ms = MDX_SERVER_GRACE_MS;
     hub_config.supervisor = &wrappers.calls;
@@ -312,7 +324,8 @@ modex_status_t mdx_wrappers_fork_server(const struct mdx_wrappers_config *config
         if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != wrapper)
             _exit(EXIT_FAILURE);
         prctl(PR_SET_NAME, "modex-server");
-        modex_status_t status = serve(config, *hub, keep_only(listener));
+        bool is_spared = mdx_launcher_spares_survivors(); /* while we have its socket */
+        modex_status_t status = serve(config, *hub, keep_only(listener), is_spared);
         if (status != MODEX_OK)
             mdx_say("%s", mdx_error());
         _exit(status == MODEX_OK ? EXIT_SUCCESS : EXIT_FAILURE);
