@@ -12,8 +12,8 @@ _modex() {
     -1:*) _modex_offer "run exec doctor conform bench --help --version"; return ;;
     *:run) options="-n -x -l --env --genv --mca --wdir --bind-to --map-by --rank-by --report-bindings
         --prepend-rank --tag-output --pty --no-pty --time-limit --host --hostfile --oversubscribe
-        --allow-run-as-root $job" ;;
-    *:exec) options=$job ;;
+        --allow-run-as-root --ppn --cpu-set --display-map $job" ;;
+    *:exec) options="--per-host --bind-to $job" ;;
     *:doctor) options="--timeout --json" ;;
     *:conform) options="--only --timeout --patience --json" ;;
     *:bench) options="--sizes --repeats --incompressible --simulate --per-host --peers --json" ;;
@@ -26,6 +26,7 @@ _modex() {
         --) _command_offset $((at + 1)); return ;;
         --json | --incompressible | --torch | --survive | --help | -l | -*prepend-rank | -*tag-output | --*pty) ;;
         -*oversubscribe | -*allow-run-as-root | -*report-bindings | -*use-hwthread-cpus | -*no-spawn) ;;
+        -*display-map | -*display-allocation | -pernode | --pernode | -*nolocal | -*bind-to-*) ;;
         -env | --env | -genv | --genv | -mca | --mca) ((at += 2)) ;;
         -* | =) [[ ${COMP_WORDS[at + 1]} == = ]] || ((at++)) ;;
         *) _command_offset "$at"; return ;;
@@ -36,7 +37,8 @@ _modex() {
         case ${COMP_WORDS[COMP_CWORD - 1]} in
         --doors) _modex_offer "native pmi1 pmi2 pmix" ;;
         -*bind-to) _modex_offer "none hwthread core l2cache l3cache numa socket" ;;
-        -*map-by) _modex_offer "slot node hwthread core l2cache l3cache numa socket" ;;
+        -*map-by) _modex_offer "slot node seq hwthread core l2cache l3cache numa socket" ;;
+        -*rank-by) _modex_offer "slot node span fill" ;;
         -*wdir) compopt -o dirnames ;;
         -*hostfile) compopt -o default ;;
         --only) _modex_offer "pmi1 pmi2 pmix" ;;

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "cli/status.h"
 #include "format/node_map.h"
+#include "launcher/recovery.h"
 #include "runtime/server.h"
 
 #include <event2/event.h>
@@ -157,6 +158,7 @@ static modex_status_t create_hub(struct host_job *job)
     if (!job->task)
         return create_alone(job, &settings);
     job->supervisor.procs = mdx_buffer_span(&job->procs);
+    job->supervisor.survives_if_linked = !job->step && mdx_launcher_spares_survivors();
     job->task->client.settings = settings;
     modex_status_t status =
         mdx_host_task_join(job->task, &job->supervisor, options->map.host_of, options->size);
@@ -220,11 +222,11 @@ modex_status_t mdx_host_job_run(const struct mdx_run_options *options, struct md
     modex_status_t status = mdx_parent_begin(&job.parent, true);
     if (status == MODEX_OK)
         status = serve(&job);
-    *end = find_end(&job, status);
     if (job.on_limit)
         event_free(job.on_limit);
     mdx_timer_close(&job.limit);
     mdx_server_close(&job.server);
+    *end = find_end(&job, status);
     if (task)
         mdx_host_task_stop(task);
     else

@@ -29,6 +29,7 @@ struct output {
 struct head {
     const struct mdx_step_plan *plan;
     struct mdx_step_pipe pipe;
+    int sruns_errors;
     atomic_bool has_started; /* a task has its job, so srun no longer waits for the hosts */
 
     /* The main thread's: */
@@ -43,6 +44,7 @@ struct head {
 
     /* The other thread's, until it ends: */
     struct output outputs[2];
+    bool has_one_file; /* so all goes to the first output */
     int write_error;
     size_t input_room;    /* how much more may be sent */
     int64_t input_due_at; /* MDX_NEVER after its end */
@@ -143,8 +145,20 @@ static void pass_input(struct head *head)
     head->input_due_at = size > 0 ? 0 : MDX_NEVER;
 }
 
-/* Returns whether srun's output is still open. */
-static bool take_turn(struct head *head)
+/* No option keeps srun from this answer to --cpu-bind=none. It writes a line at a time. */
+static void pass_sruns_errors(struct head *head)
+{
+    static const char remark[] = "srun: cluster configuration lacks support for cpu binding\n";
+    uint8_t bytes[PIPE_BUF];
+    ssize_t got = read(head->sruns_errors, bytes, sizeof bytes);
+    struct mdx_span text = mdx_span(bytes, got > 0 ? (size_t)got : 0);
+    mdx_skip(&text, remark);
+    add_output(&head->outputs[!head->has_one_file], (uint32_t)head->plan->tasks, text);
+    if (got <= 0)
+        mdx_close(&head->sruns_errors);
+}
+
+static void take_turn(struct head *head)
 {
     bool reads = head->input_room > 0 && head->input_due_at <= mdx_now_ms();
     int64_t due = reads || head->input_room == 0 ? MDX_NEVER : head->input_due_at;
@@ -153,24 +167,28 @@ static bool take_turn(struct head *head)
         due = next < due ? next : due;
         flush(head, STDOUT_FILENO + (int)i);
     }
-    struct pollfd ready[] = {{head->pipe.in, POLLIN, 0}, {reads ? STDIN_FILENO : -1, POLLIN, 0}};
+    struct pollfd ready[] = {{head->pipe.in, POLLIN, 0},
+                             {reads ? STDIN_FILENO : -1, POLLIN, 0},
+                             {head->sruns_errors, POLLIN, 0}};
     int64_t now = mdx_now_ms();
     poll(ready, MDX_COUNT(ready), due == MDX_NEVER ? -1 : due > now ? (int)(due - now) : 0);
     if (ready[1].revents)
         pass_input(head);
-    bool is_open = !ready[0].revents || mdx_step_pipe_receive(&head->pipe);
+    if (ready[2].revents)
+        pass_sruns_errors(head);
+    if (ready[0].revents && !mdx_step_pipe_receive(&head->pipe))
+        mdx_close(&head->pipe.in);
     for (struct mdx_step_record record; mdx_step_pipe_next(&head->pipe, &record);)
         take_record(head, record);
-    return is_open;
 }
 
 static void *pass_streams(void *context)
 {
     struct head *head = context;
     mdx_step_pipe_send(&head->pipe, MDX_STEP_JOB, 0, head->plan->job);
-    tell_tasks(head, MDX_STEP_START, mdx_output_is_one_file());
-    while (take_turn(head))
-        continue;
+    tell_tasks(head, MDX_STEP_START, head->has_one_file);
+    while (head->pipe.in >= 0 || head->sruns_errors >= 0)
+        take_turn(head);
     for (size_t i = 0; i < MDX_COUNT(head->outputs); i++) {
         struct output *output = &head->outputs[i];
         for (int task = 0; task <= head->plan->tasks; task++)
@@ -247,6 +265,7 @@ static modex_status_t open_loop(struct head *head)
 
 static modex_status_t open_outputs(struct head *head)
 {
+    head->has_one_file = mdx_output_is_one_file();
     for (size_t i = 0; i < MDX_COUNT(head->outputs); i++) {
         struct output *output = &head->outputs[i];
         mdx_lines_init(&output->lines);
@@ -262,13 +281,18 @@ static modex_status_t start_srun(struct head *head)
 {
     int down[2] = {-1, -1};
     int up[2] = {-1, -1};
-    modex_status_t status = pipe2(down, O_CLOEXEC) == 0 && pipe2(up, O_CLOEXEC) == 0
-                                ? MODEX_OK
-                                : mdx_fail_system("open a pipe");
-    struct mdx_child_plan plan = {head->plan->srun, .streams = {down[0], up[1], -1}, .pmi = -1};
+    int errors[2] = {-1, -1};
+    modex_status_t status =
+        pipe2(down, O_CLOEXEC) == 0 && pipe2(up, O_CLOEXEC) == 0 && pipe2(errors, O_CLOEXEC) == 0
+            ? MODEX_OK
+            : mdx_fail_system("open a pipe");
+    struct mdx_child_plan plan = {head->plan->srun, .streams = {down[0], up[1], errors[1]},
+                                  .pmi = -1};
     if (status == MODEX_OK)
         status = mdx_children_start(&head->children, &plan, &head->srun);
     head->pipe = (struct mdx_step_pipe){up[0], .out = down[1]};
+    head->sruns_errors = errors[0];
+    mdx_close(&errors[1]);
     mdx_close(&down[0]);
     mdx_close(&up[1]);
     return status;
@@ -285,13 +309,16 @@ static modex_status_t conclude(const struct head *head, struct mdx_ending_of_ran
     errno = head->write_error;
     if (head->write_error)
         return mdx_fail_system("write the ranks' output");
-    if (is_whole || mdx_ending_status(*ending) != 0)
+    if (is_whole || head->children.request)
         return MODEX_OK;
+    /* srun signals the other tasks when one has failed. */
+    *ending = (struct mdx_ending_of_rank){true, ending->signal ? 0 : ending->code, 0};
     if (head->has_reached_limit)
         return mdx_fail(MODEX_TIMED_OUT, "the job has reached its time limit of %g s%s",
                         plan->time_limit_ms / 1e3,
                         head->has_started ? "" : " before Slurm has started it");
-    ending->code = mdx_ending_status(head->srun_ending);
+    int sruns_status = mdx_ending_status(head->srun_ending);
+    ending->code = ending->code ? ending->code : sruns_status;
     if (*head->srun_failure)
         return mdx_fail(MODEX_NO_LAUNCHER,
                         "%s; the job needs it to reach the allocation's other hosts, and --host "
@@ -299,12 +326,13 @@ static modex_status_t conclude(const struct head *head, struct mdx_ending_of_ran
                         head->srun_failure);
     return mdx_fail(MODEX_PEER_LOST,
                     "srun has ended with status %d, without word from %d of the job's %d hosts",
-                    ending->code, plan->tasks - head->ended, plan->tasks);
+                    sruns_status, plan->tasks - head->ended, plan->tasks);
 }
 
 static void close_head(struct head *head)
 {
     mdx_step_pipe_close(&head->pipe);
+    mdx_close(&head->sruns_errors);
     for (size_t i = 0; i < MDX_COUNT(head->outputs); i++) {
         struct output *output = &head->outputs[i];
         for (int task = 0; output->writers && task <= head->plan->tasks; task++)
@@ -323,7 +351,7 @@ static void close_head(struct head *head)
 
 modex_status_t mdx_step_run(const struct mdx_step_plan *plan, struct mdx_ending_of_rank *ending)
 {
-    struct head head = {plan, .pipe = {-1, .out = -1}};
+    struct head head = {plan, .pipe = {-1, .out = -1}, .sruns_errors = -1};
     pthread_t thread;
     *ending = (struct mdx_ending_of_rank){0};
     modex_status_t status = open_loop(&head);

@@ -36,9 +36,10 @@ def sbatch(folder, script, *shape, hosts=2, timeout=240):
     """With our mpirun first in PATH, as a site's module has it."""
     (folder / "job.sh").write_text(script)
     path = {"PATH": f"{MPIRUN.parent}:{MODEX.parent}:{os.environ['PATH']}"}
-    submit = ["sbatch", "--wait", "--output=job.out", *shape, "job.sh"]
-    done = in_cluster(hosts, *submit, slurm=True, env=path, cwd=folder, timeout=timeout)
-    assert done.returncode == 0, done.stderr + (folder / "job.out").read_text()
+    # sbatch --wait looks only after 2, 10 and 42 s.
+    submit = 'sbatch -o job.out "$@" job.sh && while squeue -h | grep -q .; do sleep 0.3; done'
+    words = ["sh", "-c", submit, "sh", *shape]
+    ok(in_cluster(hosts, *words, slurm=True, env=path, cwd=folder, timeout=timeout))
     return (folder / "job.out").read_text()
 
 
@@ -158,7 +159,7 @@ CASES = {
     "prompt": AWAIT + "{ await 6 asked; echo Ada; } | mpirun -H n2,n1 sh -c "
     "'[ $MODEX_RANK = 1 ] || { printf \"name? \"; read a; echo $a; }' >asked; cat asked",
     "reader leaves": "mpirun -H n2 yes | head -n 1",
-    "full disk": "mpirun echo a >/dev/full",
+    "full disk": "mpirun -H n2 echo a >/dev/full",
     "failure": f"mpirun sh -c '{RANK_3} && exit 3; exec sleep 100'",
     "crash": f"mpirun sh -c '{RANK_3} && kill -SEGV $$; exec sleep 100'",
     "abort": f"mpirun {program('fault')} abort 3",
@@ -169,7 +170,7 @@ CASES = {
     "echo r; while :; do sleep 0.1 & wait; done' >heard & "
     "await 8 heard; kill -USR1 $!; await 16 heard; kill -TERM $!; wait $!; echo $?; cat heard",
     "killed": AWAIT + "mpirun sh -c 'echo $$ >>pids; echo >>up; exec sleep 100' & await 4 up; "
-    "kill -9 $!; while kill -0 $(cat pids) 2>/dev/null; do sleep 0.1; done",
+    "disown; kill -9 $!; while kill -0 $(cat pids) 2>/dev/null; do sleep 0.1; done",
     "time limit": f"mpirun --timeout 3 {program('fault')} sleep100000 3",
     "no links": f"MODEX_TRANSPORT=launcher mpirun --map-by node {BUILD}/examples/hello",
     "no srun": f"PATH=/absent {MPIRUN} /bin/true",
@@ -204,7 +205,7 @@ def did(tmp_path_factory):
 )
 def test_jobs_that_end_well(did, case, output):
     assert "|".join(lines(did[case])) == output
-    assert case == "killed" or did[case].stderr == ""
+    assert did[case].stderr == ""
 
 
 def test_a_job_that_fits_this_host_needs_no_step(did):
