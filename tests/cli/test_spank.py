@@ -38,7 +38,7 @@ def at_site(text, arguments="default=on", plugin=PLUGIN, env=None, **options):
     need(PLUGIN.exists(), "Slurm's headers, for the plug-in")
     if SANITIZED:
         pytest.skip("Slurm cannot load a plug-in that needs a sanitizer")
-    env = {"CLUSTER_PLUGSTACK": f"required {plugin} {arguments}", "m": MODEX} | (env or {})
+    env = {"CLUSTER_PLUGSTACK": f"optional {plugin} {arguments}", "m": MODEX} | (env or {})
     env |= {"mpi": allreduce()} if "$mpi" in text else {}
     allocation = ["salloc", "-Q", "-N2", "--ntasks-per-node=8", "env", "-u", "SLURM_NTASKS"]
     allocation += ["-u", "SLURM_NPROCS", "-u", "SLURM_NTASKS_PER_NODE"]
@@ -148,7 +148,8 @@ def test_a_step_that_would_wait_for_its_wrappers_is_not_served(tmp_path):
     need(PLUGIN.exists(), "Slurm's headers, for the plug-in")
     source = """#include <slurm/spank.h>
         SPANK_PLUGIN(newer, 1)
-        struct spank_option spank_options[] = {{"wait-for-children"}, {0}};"""
+        int slurm_spank_init(spank_t spank, int count, char **words) { return 0; }
+        struct spank_option spank_options[] = {{"wait-for-children", 0, ""}, {0}};"""
     ok(run("cc", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "newer.so", input=source))
     done = at_site(
         """

@@ -109,7 +109,8 @@ def test_ranks_that_never_connect_or_have_ended():
 
 def test_a_lost_rank_is_not_missing():
     done = apart("""
-        $m run --survive -n 1 $fault sleep0 : -n 1 $fault sleep100000 1 : -n 1 $fault sleep100000 2 &
+        late="$fault sleep100000"
+        $m run --survive -n 1 $fault sleep0 : -n 1 $late 1 : -n 1 $late 2 >&2 &
         job=$!; await 1 ' waiting'; kill -KILL $(pid_of 2); await 1 lost
         $m status --json; kill $job; wait""")
     ranks = only_job(done)["ranks"]

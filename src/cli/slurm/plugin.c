@@ -161,20 +161,21 @@ static bool waits_for_children(int program_words)
 }
 
 /* With --wait-for-children, of Slurm 25.05, a task ends once its cgroup is empty. Its wrapper is in
- * that cgroup, and waits for the task's end. */
+ * that cgroup, and waits for the task's end. srun has copied its variables by now, and only adds to
+ * that copy, so an empty secret stands for none. */
 int slurm_spank_local_user_init(spank_t spank, int count, char *arguments[])
 {
     (void)count, (void)arguments;
     int program_words = 0;
     char **program;
     spank_get_item(spank, S_JOB_ARGV, &program_words, &program);
-    if (!getenv(MDX_SLURM_SECRET) || !waits_for_children(program_words))
+    const char *secret = getenv(MDX_SLURM_SECRET);
+    if (!secret || !*secret || !waits_for_children(program_words))
         return 0;
     slurm_error("modex: the plug-in cannot serve a step with --wait-for-children%s; put \"modex "
                 "exec\" in front of an MPI program, and give --no-modex",
                 choice == ASKED_FOR ? "" : ", which runs without it");
-    unsetenv(MDX_SLURM_SECRET);
-    return choice == ASKED_FOR ? -1 : 0;
+    return setenv(MDX_SLURM_SECRET, "", true);
 }
 
 /* ---- In slurmstepd, as root ---- */
@@ -195,9 +196,10 @@ static bool is_served(spank_t spank)
 {
     const char *pty = variable_of(spank, "SLURM_PTY_PORT");
     const char *outer_pty = variable_of(spank, OUTER_PTY);
+    const char *secret = variable_of(spank, MDX_SLURM_SECRET);
     uint32_t id;
-    return variable_of(spank, MDX_SLURM_SECRET) && outer_pty &&
-           (!pty || strcmp(pty, outer_pty) == 0) && !variable_of(spank, "SLURM_CONTAINER") &&
+    return secret && *secret && outer_pty && (!pty || strcmp(pty, outer_pty) == 0) &&
+           !variable_of(spank, "SLURM_CONTAINER") &&
            spank_get_item(spank, S_JOB_STEPID, &id) == ESPANK_SUCCESS && id < FIRST_SPECIAL_STEP;
 }
 
@@ -473,8 +475,11 @@ static void serve_task(spank_t spank)
 int slurm_spank_task_init(spank_t spank, int count, char *arguments[])
 {
     (void)count, (void)arguments;
+    const char *secret = variable_of(spank, MDX_SLURM_SECRET);
     if (step.sockets || step.error)
         serve_task(spank);
+    else if (secret && !*secret && choice == ASKED_FOR) /* srun has said why */
+        _exit(EXIT_FAILURE);
     spank_unsetenv(spank, MDX_SLURM_SECRET);
     spank_unsetenv(spank, OUTER_PTY);
     return 0;
