@@ -50,7 +50,7 @@ extern "C" {
 #define MODEX_API __attribute__((visibility("default")))
 
 #define MODEX_VERSION_MAJOR 1
-#define MODEX_VERSION_MINOR 1
+#define MODEX_VERSION_MINOR 2
 #define MODEX_VERSION_PATCH 0
 
 /** A key has 1 to MODEX_KEY_MAX bytes, any but NUL. */
@@ -167,7 +167,7 @@ MODEX_API const char *modex_error(void);
 /** The name of a status, such as "MODEX_NOT_FOUND". Static; never NULL. */
 MODEX_API const char *modex_status_name(modex_status_t status);
 
-/** The version of the library in use, such as "1.1.0". Static. */
+/** The version of the library in use, such as "1.2.0". Static. */
 MODEX_API const char *modex_version(void);
 
 /* ---- Options ------------------------------------------------------------------------------ */
