@@ -22,6 +22,7 @@ static struct {
     int lines[SETTING_COUNT];
     modex_status_t status;
     char error[MDX_ERROR_MAX];
+    char ignored[MDX_ERROR_MAX];
 } site;
 
 /* SETTING_COUNT for no setting. */
@@ -71,6 +72,15 @@ static modex_status_t read_value(struct mdx_span rest, struct mdx_span *value)
     return MODEX_OK;
 }
 
+/* Of a later release. Every copy of libmodex on a cluster reads the one file. */
+static bool could_be_setting(struct mdx_span name)
+{
+    bool could = mdx_skip(&name, "MODEX_");
+    for (size_t i = 0; could && i < name.size; i++)
+        could = strchr("ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_", name.data[i]);
+    return could;
+}
+
 static modex_status_t read_line(struct mdx_span line, int number)
 {
     struct mdx_span name;
@@ -82,6 +92,12 @@ static modex_status_t read_line(struct mdx_span line, int number)
         return mdx_fail(MODEX_INVALID, "\"%s\" is not NAME=VALUE", mdx_escape(line).text);
     mdx_skip(&name, "export ");
     size_t index = index_of(trim(name));
+    if (index == SETTING_COUNT && could_be_setting(trim(name))) {
+        size_t used = strlen(site.ignored);
+        snprintf(site.ignored + used, sizeof site.ignored - used, "%s%.*s on line %d",
+                 used ? ", " : "", MDX_SPAN_ARGS(trim(name)), number);
+        return MODEX_OK;
+    }
     if (index == SETTING_COUNT) {
         mdx_set_error("\"%s\" is not among", mdx_escape(trim(name)).text);
         for (size_t i = 0; i < SETTING_COUNT; i++)
@@ -159,6 +175,12 @@ const char *mdx_site_defaults_file(void)
 {
     load_once();
     return *site.file ? site.file : NULL;
+}
+
+const char *mdx_site_defaults_ignored(void)
+{
+    load_once();
+    return *site.ignored ? site.ignored : NULL;
 }
 
 int mdx_setting_line(const char *name)

@@ -14,6 +14,8 @@ extern const char *const mdx_setting_names[];
 MDX_MUST_USE modex_status_t mdx_site_defaults_check(void);
 /* NULL if there is none. */
 const char *mdx_site_defaults_file(void);
+/* In words, the file's MODEX_ names that are no settings in this release. NULL if it has none. */
+const char *mdx_site_defaults_ignored(void);
 
 /* The variable, even an empty one, or else the site's default. NULL if that is unset or empty. */
 const char *mdx_setting(const char *name);

@@ -1,6 +1,7 @@
 #include "door/doors.h"
 
 #include "base/log.h"
+#include "base/notice.h"
 #include "base/site_defaults.h"
 #include "core/requests.h"
 #include "core/transport.h"
@@ -93,6 +94,18 @@ static void define_site_defaults(struct mdx_buffer *variables)
         if (mdx_setting(*name))
             mdx_define(variables, "?%s=%s", *name, mdx_setting(*name));
     mdx_define(variables, "MODEX_DEFAULTS=");
+}
+
+static void name_ignored_defaults(void)
+{
+    char line[2 * MDX_ERROR_MAX];
+    if (!mdx_site_defaults_ignored())
+        return;
+    snprintf(
+        line, sizeof line,
+        "the file of defaults \"%s\" has names that are no settings of it, and are ignored: %s",
+        mdx_escape(mdx_text(mdx_site_defaults_file())).text, mdx_site_defaults_ignored());
+    mdx_notice(line);
 }
 
 static void start(void *context, int process, struct mdx_span pmix_variables)
@@ -292,6 +305,8 @@ static void open_for(void *context, const struct mdx_linkage *linkage)
     const struct mdx_door_choice *choice = &doors->choice;
     struct mdx_door_job *served = TAILQ_FIRST(&doors->jobs);
     doors->search = NULL;
+    if (served->layout.here == 0)
+        name_ignored_defaults();
     doors->pmi.serves_mpich = linkage->only_pmi;
     mdx_value_limit_choose(&doors->pmi.value_max, mdx_hub_core(doors->hub), linkage->is_mpich_5);
     if (served->layout.host_count == 1 && doors->folder)

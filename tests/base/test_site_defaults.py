@@ -46,8 +46,8 @@ def test_the_user_beats_it(site):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("\nMODEX_TIMOUT=1", 'line 2: "MODEX_TIMOUT" is not among MODEX_TIMEOUT, '),
-        ("MODEX_SECRET=0123456789abcdef", '"MODEX_SECRET" is not among'),
+        ("\nTIMEOUT=1", 'line 2: "TIMEOUT" is not among MODEX_TIMEOUT, '),
+        ("MODEX_timeout=1", '"MODEX_timeout" is not among'),
         ("MODEX_TIMEOUT: 1", 'line 1: "MODEX_TIMEOUT: 1" is not NAME=VALUE'),
         ('MODEX_TIMEOUT="1', "must end with it"),
         ("MODEX_LIBPMIX=$HOME/libpmix.so", "no shell reads this file"),
@@ -61,6 +61,15 @@ def test_a_mistake_is_named_by_the_command_and_the_library(site, text, words):
     for done in (modex_run(1, "true", env=env), run(program("api"), "sizes", 5, env=env)):
         assert done.returncode != 0
         assert words in done.stderr and str(env["MODEX_DEFAULTS"]) in done.stderr
+
+
+def test_a_name_of_a_later_release_stops_no_job(site):
+    env = site("MODEX_NEW=$(anything\nMODEX_TIMEOUT=90\nMODEX_SECRET=0123456789abcdef")
+    ignored = "MODEX_NEW on line 1, MODEX_SECRET on line 3"
+    done = modex_run(2, "sh", "-c", "echo $MODEX_TIMEOUT$MODEX_NEW", env=env)
+    assert (lines(done), done.stderr.count(ignored)) == (["90"] * 2, 1)
+    assert ok(run(program("api"), "sizes", 5, env=env)) == "ok 1\n"
+    assert ignored in run(MODEX, "doctor", env=env).stdout
 
 
 @pytest.mark.parametrize(("name", "words"), [("absent", "No such file"), (".", "Is a directory")])
@@ -85,5 +94,6 @@ def test_no_rank_reads_it_and_an_inner_job_keeps_its_values(site):
 def test_doctor_shows_what_comes_from_it(site):
     env = site("MODEX_TIMEOUT=90\nMODEX_STALL_NOTICE=5") | {"MODEX_STALL_NOTICE": 9}
     found = json.loads(run(MODEX, "doctor", "--json", env=env).stdout)
-    assert found["defaults"] == {"file": str(env["MODEX_DEFAULTS"]), "MODEX_TIMEOUT": "90"}
+    file = str(env["MODEX_DEFAULTS"])
+    assert found["defaults"] == {"file": file, "ignored": None, "MODEX_TIMEOUT": "90"}
     assert found["limits"]["timeout_seconds"] == 90

@@ -67,6 +67,8 @@ static void print_site_defaults(void)
     for (const char *const *name = mdx_setting_names; *name; name++)
         if (mdx_setting_line(*name) && mdx_setting(*name))
             print_line("", "%s=%s", *name, mdx_setting(*name));
+    if (mdx_site_defaults_ignored())
+        print_line("", "ignored, as no setting of that file: %s", mdx_site_defaults_ignored());
 }
 
 static void print_job(const struct mdx_findings *findings)
@@ -198,6 +200,7 @@ static void write_setting(struct mdx_json *json, const struct mdx_findings *find
     mdx_json_end_object(json);
     mdx_json_begin_object(json, "defaults");
     mdx_json_text(json, "file", mdx_site_defaults_file());
+    mdx_json_text(json, "ignored", mdx_site_defaults_ignored());
     for (const char *const *name = mdx_setting_names; *name; name++)
         if (mdx_setting_line(*name))
             mdx_json_text(json, *name, mdx_setting(*name));
