@@ -110,15 +110,25 @@ static void exclude(struct mdx_buffer *variables, struct mdx_span params, const 
     mdx_write_zeros(variables, 1);
 }
 
-/* By default, Open MPI refuses those providers of libfabric that need no device. UCX stays, since
- * its shared memory can serve a job. */
+static const char *provider_path(struct mdx_span environment)
+{
+    const char *path = NULL;
+    for (struct mdx_span variable; mdx_read_until(&environment, '\0', &variable);)
+        if (mdx_skip(&variable, "FI_PROVIDER_PATH="))
+            path = (const char *)variable.data;
+    return path;
+}
+
+/* By default, Open MPI refuses those providers of libfabric that need no device, except psm3, which
+ * may also be a plug-in of libfabric. UCX stays, since its shared memory can serve a job. */
 static void define_for_open_mpi(struct mdx_buffer *variables, const struct mdx_linkage *linkage,
                                 struct mdx_span environment)
 {
     static const char *const probers[][2] = {{"mtl", "ofi,psm,psm2"}, {"btl", "ofi,usnic"}};
     struct mdx_buffer params = {0};
     struct mdx_buffer overrides = {0};
-    bool known = mdx_mca_finds_sites_params(linkage->libmpi) &&
+    bool known = !linkage->has_psm3_over_tcp && !provider_path(environment) &&
+                 mdx_mca_finds_sites_params(linkage->libmpi) &&
                  mdx_mca_read(&params, MDX_MCA_OPEN_MPI, linkage->libmpi) == MODEX_OK &&
                  mdx_mca_read(&overrides, MDX_MCA_OVERRIDE, linkage->libmpi) == MODEX_OK;
     for (struct mdx_span variable; mdx_read_until(&environment, '\0', &variable);)
@@ -185,10 +195,7 @@ static void define_for_intel_mpi(struct mdx_buffer *variables, struct mdx_span e
     static const char name[] = "FI_PROVIDER_PATH=";
     char own[PATH_MAX];
     glob_t providers = {0};
-    const char *path = NULL;
-    for (struct mdx_span variable; mdx_read_until(&environment, '\0', &variable);)
-        if (mdx_skip(&variable, name))
-            path = (const char *)variable.data;
+    const char *path = provider_path(environment);
     bool found = path && find_providers(path, &providers);
     if (found && !folder)
         mdx_define(variables, "%s(a folder with those providers that need no device)", name);

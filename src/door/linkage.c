@@ -198,6 +198,8 @@ static void read_listing(FILE *listing, struct mdx_linkage *linkage)
             snprintf(linkage->libmpi, PATH_MAX, "%s", path);
         if (lists(line, "libmpi") && !mpich)
             mpich = examine_mpich(path, linkage);
+        if (lists(line, "libfabric.so"))
+            linkage->has_psm3_over_tcp |= mdx_library_has_string(path, "PSM3_TCP");
         if (lists(line, "libpmix.so.2 "))
             snprintf(linkage->libpmix, PATH_MAX, "%s", path);
     }
@@ -232,6 +234,20 @@ static void ask_loader(char *loader, char *path, struct mdx_linkage *linkage)
     linkage->only_pmi &= started && waitpid(child, &status, 0) == child && status == 0;
 }
 
+/* Where Open MPI's components are plug-ins, only that one links libfabric. */
+static void examine_ofi_plug_in(char *loader, struct mdx_linkage *linkage)
+{
+    char path[PATH_MAX];
+    struct mdx_linkage plug_in = {0};
+    const char *name = strrchr(linkage->libmpi, '/');
+    if (name &&
+        snprintf(path, sizeof path, "%.*s/openmpi/mca_mtl_ofi.so", (int)(name - linkage->libmpi),
+                 linkage->libmpi) < PATH_MAX &&
+        access(path, R_OK) == 0)
+        ask_loader(loader, path, &plug_in);
+    linkage->has_psm3_over_tcp |= plug_in.has_psm3_over_tcp;
+}
+
 /* An interpreter loads its MPI later. In a conda environment, that lies in the same prefix. */
 static void look_beside(const char *program, char libpmix[PATH_MAX])
 {
@@ -257,6 +273,8 @@ static void examine(struct mdx_span program, const char *folder, struct mdx_link
     if (*loader.text && strcmp(loader.text, loader_of("/proc/self/exe").text) == 0 &&
         realpath(path, resolved))
         ask_loader(loader.text, resolved, linkage);
+    if (linkage->is_open_mpi)
+        examine_ofi_plug_in(loader.text, linkage);
     if (!linkage->only_pmi && !*linkage->libpmix)
         look_beside(path, linkage->libpmix);
 }

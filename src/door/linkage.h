@@ -26,9 +26,10 @@ struct mdx_linkage {
     bool only_pmi;          /* it links MPICH or an offspring that speaks PMI, and no libpmix */
     char libpmix[PATH_MAX]; /* the one that it is likely to load; empty if none is known */
     bool is_open_mpi, is_intel_mpi;
-    bool is_mpich_5;       /* or later */
-    char libmpi[PATH_MAX]; /* empty if it links no MPI */
-    bool is_direct;        /* every rank's program links that itself, with no wrapper in front */
+    bool is_mpich_5;        /* or later */
+    bool has_psm3_over_tcp; /* its libfabric has that provider, which needs no fabric */
+    char libmpi[PATH_MAX];  /* empty if it links no MPI */
+    bool is_direct;         /* every rank's program links that itself, with no wrapper in front */
 };
 
 struct event_base;

@@ -160,6 +160,7 @@ def test_what_is_left_out_is_merged_and_yields(given, settings, btl):
         {"site": "pml = ^ob1\n"},
         {"env": {"OMPI_MCA_mtl_ofi_provider_include": "tcp"}},
         {"env": {"FI_PROVIDER": "tcp"}},
+        {"env": {"FI_PROVIDER_PATH": "/opt/psm3"}},
         {"env": {"PSM2_DEVICES": "self,shm"}},
         {"inside": ["--mca", "pml", "cm"]},
         {"inside": ["-x", "OPAL_SYSCONFDIR=/elsewhere"]},
@@ -169,6 +170,27 @@ def test_what_is_left_out_is_merged_and_yields(given, settings, btl):
 )
 def test_nothing_is_left_out_where_somebody_may_want_it(given, settings):
     assert given(**settings) == {}
+
+
+@pytest.mark.parametrize("user", ["libmpi.so", "openmpi/mca_mtl_ofi.so"])
+@pytest.mark.parametrize(("setting", "count"), [("PSM3_TCP_PORT_RANGE", 0), ("PSM3_RDMA", 2)])
+def test_nothing_is_left_out_where_psm3_can_use_ethernet(given, tmp_path, user, setting, count):
+    """On a mock of Open MPI, whose libfabric has that setting."""
+    lib = tmp_path / "lib"
+    (lib / "openmpi").mkdir(parents=True)
+    linking = [f"-L{lib}", f"-Wl,--no-as-needed,-rpath,{lib}"]
+
+    def library(name, *needs):
+        source = f'const char text[] = "{setting}";'
+        ok(run("cc", "-shared", "-xc", "-", "-o", lib / name, *linking, *needs, input=source))
+
+    for name in ("libfabric.so", "libopen-pal.so", "libmpi.so"):
+        library(name)
+    library(user, "-lfabric")
+    program = tmp_path / "show"
+    source = "int main(int n, char **w) { int execvp(); return execvp(w[1], w + 1); }"
+    ok(run("cc", "-xc", "-", "-o", program, *linking, "-lmpi", "-lopen-pal", input=source))
+    assert len(given(inside=[program])) == count
 
 
 def test_nothing_is_left_out_beside_a_fabric(given):
