@@ -25,6 +25,8 @@ if(TARGET modex_pmix)
         LIBRARY DESTINATION ${private_libdir} COMPONENT library)
 endif()
 install(TARGETS modex_own_pmi modex_own_pmi2 LIBRARY COMPONENT library NAMELINK_SKIP)
+install(DIRECTORY ${pmi_prefix}/lib DESTINATION ${private_libdir} COMPONENT library
+    FILES_MATCHING PATTERN libmodex*)
 install(FILES LICENSE NOTICE TYPE DOC COMPONENT library)
 
 install(TARGETS modex_program RUNTIME COMPONENT program)
@@ -36,12 +38,22 @@ install(FILES man/modex.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 COMPONENT pro
 install(FILES completions/modex.bash RENAME modex COMPONENT program
     DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 
+foreach(folder IN ITEMS BINDIR LIBDIR INCLUDEDIR)
+    file(RELATIVE_PATH relative_${folder} ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_${folder}})
+endforeach()
+file(RELATIVE_PATH module_to_prefix
+    ${CMAKE_INSTALL_FULL_DATADIR}/modulefiles/modex ${CMAKE_INSTALL_PREFIX})
+configure_file(packaging/modulefile.in modulefile @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/modulefile RENAME ${PROJECT_VERSION} COMPONENT program
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/modulefiles/modex)
+
 if(TARGET spank_modex)
     install(TARGETS spank_modex LIBRARY DESTINATION ${private_libdir} COMPONENT slurm)
 endif()
 
 install(DIRECTORY include/ TYPE INCLUDE COMPONENT development)
-install(DIRECTORY ${pmi_prefix}/lib DESTINATION ${private_libdir} COMPONENT development)
+install(DIRECTORY ${pmi_prefix}/lib DESTINATION ${private_libdir} COMPONENT development
+    FILES_MATCHING PATTERN libpmi*)
 modex_install_link(${CMAKE_INSTALL_FULL_INCLUDEDIR}/modex ${private_libdir}/include development)
 install(FILES man/modex.3 DESTINATION ${CMAKE_INSTALL_MANDIR}/man3 COMPONENT development)
 
@@ -54,8 +66,6 @@ install(FILES ${PROJECT_BINARY_DIR}/modex-config-version.cmake
 
 file(RELATIVE_PATH pc_to_prefix ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_PREFIX})
 string(REGEX REPLACE "/$" "" pc_to_prefix ${pc_to_prefix})
-file(RELATIVE_PATH pc_libdir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_LIBDIR})
-file(RELATIVE_PATH pc_includedir ${CMAKE_INSTALL_PREFIX} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 list(JOIN MODEX_NEEDS_LDFLAGS " " pc_private)
 string(APPEND pc_private " -pthread -ldl")
 configure_file(cmake/modex.pc.in pkgconfig/modex.pc @ONLY)

@@ -9,11 +9,12 @@ import tarfile
 
 import pytest
 
-from harness import BUILD, ROOT, need, ok, run
+from harness import BUILD, MODEX, ROOT, need, ok, run
 
 HELLO = ROOT / "examples/hello.c"
 GREETINGS = ["rank 0 read: hello from rank 1", "rank 1 read: hello from rank 0"]
 BUILD_SECONDS = 600
+CLIENTS = {"pmi": "pmi1_client", "pmi2": "pmi2_client"}
 
 
 def cmake(*words, **options):
@@ -28,6 +29,10 @@ def build(source, folder, *settings, **options):
 
 def greetings(modex, binary, **options):
     return sorted(ok(run(modex, "run", "-n", 2, binary, cwd="/", **options)).splitlines())
+
+
+def release():
+    return ok(run(MODEX, "--version")).split()[1]
 
 
 def needed(binary):
@@ -97,12 +102,61 @@ def test_pkg_config_static(prefix, libdir, tmp_path):
     assert greetings(prefix / "bin/modex", tmp_path / "hello") == GREETINGS
 
 
-@pytest.mark.parametrize(("shim", "client"), [("pmi", "pmi1_client"), ("pmi2", "pmi2_client")])
+@pytest.mark.parametrize(("shim", "client"), CLIENTS.items())
 def test_pkg_config_of_a_shim(prefix, libdir, tmp_path, shim, client):
     flags = pkg_config(libdir, "--cflags", "--libs", f"modex-{shim}")
     ok(run("cc", "-o", tmp_path / client, ROOT / f"tests/shim/{client}.c", *flags))
     done = run(prefix / "bin/modex", "run", "-n", 2, tmp_path / client, "any-value")
     assert ok(done) == "done: 2 ranks\n"
+
+
+@pytest.mark.parametrize("shim", CLIENTS)
+def test_the_prefix_for_mpichs_configure(prefix, libdir, tmp_path, shim):
+    """With the flags that its configure makes of --with-pmi1=PREFIX or --with-pmi2=PREFIX."""
+    ours, client = libdir / "modex", tmp_path / "client"
+    flags = [f"-I{ours}/include", f"-L{ours}/lib", f"-l{shim}", f"-Wl,-rpath,{ours}/lib"]
+    ok(run("cc", "-o", client, ROOT / f"tests/shim/{CLIENTS[shim]}.c", *flags))
+    assert f"lib{shim}" not in needed(client), "the loader could take Slurm's for it"
+    assert ok(run(prefix / "bin/modex", "run", "-n", 2, client, "spawn")) == "done: 2 ranks\n" * 2
+
+
+LOAD_MODULE = """
+eval "$("$0" sh use "$1")"
+before=$PATH
+eval "$("$0" sh load modex)"
+command -v mpirun mpiexec modex
+mpirun -n 1 sh -c 'echo $MODEX_PORTS'
+eval "$("$0" sh unload modex)"
+[ "$PATH" = "$before" ] && echo "unloaded${MODEX_DEFAULTS-}"
+"""
+
+
+@pytest.mark.parametrize("linked", [False, True])
+def test_modulefile(prefix, libdir, tmp_path, linked):
+    tool = shutil.which("modulecmd") or shutil.which("/usr/share/lmod/lmod/libexec/lmod")
+    need(tool, "Environment Modules or Lmod")
+    modules = prefix / "share/modulefiles"
+    if linked:
+        (tmp_path / "modules/modex").mkdir(parents=True)
+        (tmp_path / "modules/modex/1").symlink_to(modules / "modex" / release())
+        modules = tmp_path / "modules"
+    (prefix / "etc").mkdir(exist_ok=True)
+    (prefix / "etc/modex.conf").write_text("MODEX_PORTS=7000-7099\n")
+    (tmp_path / "mpirun").symlink_to(shutil.which("false"))
+    env = {"HOME": tmp_path, "PATH": f"{tmp_path}:/usr/bin:/bin"}
+    assert ok(run("bash", "-ec", LOAD_MODULE, tool, modules, env=env)).split() == [
+        f"{libdir}/modex/bin/mpirun",
+        f"{libdir}/modex/bin/mpiexec",
+        f"{prefix}/bin/modex",
+        "7000-7099",
+        "unloaded",
+    ]
+
+
+def test_the_recipes_have_our_version():
+    assert f"\nVersion:        {release()}\n" in (ROOT / "packaging/modex.spec").read_text()
+    (recipe,) = ROOT.glob("packaging/spack/**/package.py")
+    assert f'version("{release()}"' in recipe.read_text()
 
 
 def test_find_package(prefix, tmp_path):
@@ -184,10 +238,19 @@ for folder in /usr /var/lib/dpkg; do
     mkdir -p $layer/upper $layer/work
     mount -t overlay -o lowerdir=$folder,upperdir=$layer/upper,workdir=$layer/work overlay $folder
 done
-dpkg --install --no-triggers --log=/dev/null *.deb >&2
+"$@" >&2
 cc -o hello hello.c $(pkg-config --cflags --libs modex)
 /usr/bin/modex run -n 2 ./hello
 """
+
+
+def greetings_after(*install, folder):
+    can_mount = os.geteuid() == 0 and run("unshare", "--mount", "true").returncode == 0
+    need(can_mount, "root and mount namespaces, to install packages")
+    (folder / "layers").mkdir()
+    shutil.copy(HELLO, folder)
+    done = run("unshare", "--mount", "sh", "-ec", INSTALL_AND_RUN, "sh", *install, cwd=folder)
+    return sorted(ok(done).splitlines())
 
 
 def test_debian_packages(tmp_path):
@@ -201,10 +264,26 @@ def test_debian_packages(tmp_path):
     assert "libzstd1" in depends["libmodex1"] and "libsodium-dev" in depends["libmodex-dev"]
     assert "libmodex1 (=" in depends["modex"] and "libmodex1 (=" in depends["libmodex-dev"]
     assert not re.search("pmi|mpi|slurm", "".join(depends.values()))
+    dpkg = ["dpkg", "--install", "--no-triggers", "--log=/dev/null", *tmp_path.glob("*.deb")]
+    assert greetings_after(*dpkg, folder=tmp_path) == GREETINGS
 
-    can_mount = os.geteuid() == 0 and run("unshare", "--mount", "true").returncode == 0
-    need(can_mount, "root and mount namespaces, to install packages")
-    (tmp_path / "layers").mkdir()
-    shutil.copy(HELLO, tmp_path)
-    done = run("unshare", "--mount", "sh", "-ec", INSTALL_AND_RUN, cwd=tmp_path)
-    assert sorted(ok(done).splitlines()) == GREETINGS
+
+def test_rpm_packages(source, tmp_path):
+    """Unoptimised, for speed. The dependencies are dpkg's here, so rpm cannot see them."""
+    need(shutil.which("rpmbuild") and (BUILD / "lib/modex/spank_modex.so").exists(), "rpm, Slurm")
+    need((BUILD / "lib/modex/libmodex-pmix.so").exists(), "PMIx")
+    macros = [f"-D_topdir {tmp_path}", f"-D_dbpath {tmp_path}/db", "-Doptflags -O0", "-D_lib lib"]
+    ok(run("rpmbuild", "-tb", "--nodeps", *macros, f"{source}.tar.gz", timeout=BUILD_SECONDS))
+    rpms = {rpm.name.rsplit("-", 2)[0]: rpm for rpm in tmp_path.glob("RPMS/*/*.rpm")}
+    assert rpms.keys() == {"modex", "modex-libs", "modex-devel", "modex-slurm"}
+    rpm = ["rpm", *macros]
+    for package, name in [
+        ("modex", "/modex/bin/mpirun"),
+        ("modex", f"/modulefiles/modex/{release()}"),
+        ("modex-libs", "/modex/libmodex-pmix.so"),
+        ("modex-slurm", "/modex/spank_modex.so"),
+    ]:
+        assert f"{name}\n" in ok(run(*rpm, "-qpl", rpms[package]))
+    assert "libpmi" not in ok(run(*rpm, "-qp", "--provides", "--requires", *rpms.values()))
+    install = [*rpm, "--install", "--nodeps", "--noscripts", "--force-debian", *rpms.values()]
+    assert greetings_after(*install, folder=tmp_path) == GREETINGS

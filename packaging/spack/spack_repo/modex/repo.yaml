@@ -1,0 +1,3 @@
+repo:
+  namespace: modex
+  api: v2.0
