@@ -487,7 +487,7 @@ static struct obstacle obstacle_to_note(const struct mdx_core *core,
         return (struct obstacle){MODEX_PEER_LOST, "a rank of the handle is lost"};
     if (rank && rank->job->ended > 0 && rank->job->ended >= rank->job->local_size - 1)
         return (struct obstacle){MODEX_PEER_LOST, "the others have ended"};
-    return (struct obstacle){MODEX_OK};
+    return (struct obstacle){0};
 }
 
 /* A loss is told only once it is in the job's order, so that the asker can list it. */
@@ -505,7 +505,7 @@ static struct obstacle obstacle_to_card(const struct mdx_core *core,
         return (struct obstacle){MODEX_PEER_LOST, "is in modex_shrink"};
     if (is_finalizing(core, request->process, request->scope))
         return (struct obstacle){MODEX_NOT_FOUND, "is in modex_finalize"};
-    return (struct obstacle){MODEX_OK};
+    return (struct obstacle){0};
 }
 
 /* So that a card or a name crosses the network once, however many ranks wait for it at a time. */
@@ -607,7 +607,7 @@ static bool end_hopeless_wait(struct mdx_core *core, struct mdx_held_request *he
     const struct mdx_request *request = &held->request;
     struct obstacle obstacle = request->kind == MDX_NOTE_AWAIT   ? obstacle_to_note(core, request)
                                : request->kind == MDX_CARD_AWAIT ? obstacle_to_card(core, request)
-                                                                 : (struct obstacle){MODEX_OK};
+                                                                 : (struct obstacle){0};
     if (obstacle.status == MODEX_OK)
         return false;
     struct mdx_found found;
