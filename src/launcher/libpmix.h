@@ -16,10 +16,11 @@
     X(server_register_nspace) X(server_deregister_nspace) X(server_register_client)            \
     X(server_deregister_client) X(server_setup_fork) X(server_dmodex_request)                  \
     X(Data_pack) X(Data_unpack) X(Notify_event) X(Register_event_handler)                      \
-    X(Initialized) X(Job_control_nb)
+    X(Deregister_event_handler) X(Initialized) X(Job_control_nb) X(Query_info_nb)
 
 /* Those that 3.2 lacks, and so its headers too: name, result, parameters. NULL where absent. */
 #define MDX_PMIX_OPTIONAL_FUNCTIONS(X)                                                         \
+    X(Query_info, pmix_status_t, pmix_query_t *, size_t, pmix_info_t **, size_t *)             \
     X(Value_destruct, void, pmix_value_t *)                                                    \
     X(Compute_distances, pmix_status_t, void *, void *, const pmix_info_t *, size_t, void *,   \
       size_t *)                                                                                \

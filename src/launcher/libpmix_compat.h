@@ -71,6 +71,10 @@ typedef pmix_status_t (*pmix_server_grp_fn_t)(pmix_group_operation_t operation, 
 #define PMIX_LOG_VAL "pmix.log.val"
 #endif
 
+#ifndef PMIX_DEBUG_STOP_IN_APP
+#define PMIX_DEBUG_STOP_IN_APP "pmix.dbg.notify"
+#endif
+
 #ifndef PMIX_QUERY_RESOLVE_NODE
 #define PMIX_QUERY_RESOLVE_NODE "pmix.qry.node"
 #endif

@@ -4,6 +4,7 @@
 #define MDX_PMIX_SHIM_CALLS_H
 
 #include "launcher/libpmix_compat.h"
+#include "launcher/loaded_mpi.h"
 
 /* clang-format off */
 #define MDX_SETTINGS const pmix_info_t *settings, size_t setting_count
@@ -39,16 +40,16 @@
        void *context),                                                                             \
       (entries, count, settings, setting_count, done, context))                                    \
     X(Query_info,                                                                                  \
-      (const pmix_query_t *queries, size_t count, pmix_info_t **results, size_t *result_count),    \
+      (pmix_query_t *queries, size_t count, pmix_info_t **results, size_t *result_count),          \
       (queries, count, results, result_count))                                                     \
     X(Query_info_nb,                                                                               \
-      (const pmix_query_t *queries, size_t count, pmix_info_cbfunc_t informed, void *context),     \
+      (pmix_query_t *queries, size_t count, pmix_info_cbfunc_t informed, void *context),           \
       (queries, count, informed, context))                                                         \
     X(Job_control_nb, (MDX_MEMBERS, MDX_SETTINGS, pmix_info_cbfunc_t informed, void *context),     \
       (members, count, settings, setting_count, informed, context))                                \
     X(Register_event_handler,                                                                      \
-      (const pmix_status_t *codes, size_t count, MDX_SETTINGS, pmix_notification_fn_t handler,     \
-       mdx_registered_fn registered, void *context),                                               \
+      (pmix_status_t *codes, size_t count, pmix_info_t *settings, size_t setting_count,            \
+       pmix_notification_fn_t handler, mdx_registered_fn registered, void *context),               \
       (codes, count, settings, setting_count, handler, registered, context))                       \
     X(Deregister_event_handler, (size_t number, pmix_op_cbfunc_t done, void *context),             \
       (number, done, context))                                                                     \
@@ -79,7 +80,7 @@ typedef pmix_status_t mdx_fence_nb_fn(MDX_MEMBERS, MDX_SETTINGS, pmix_op_cbfunc_
 enum { MDX_STAND_ASIDE = 1 };
 
 struct mdx_pmix_calls {
-    pmix_status_t (*Init)(pmix_proc_t *me);
+    pmix_status_t (*Init)(enum mdx_mpi_family family, pmix_proc_t *me);
     bool (*Initialized)(void);
     const char *(*Get_attribute_string)(const char *name);
     mdx_fence_nb_fn *Fence_nb;

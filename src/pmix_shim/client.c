@@ -135,14 +135,11 @@ const void *mdx_pmix_find_in_mpi(const char *variable)
 }
 
 /* Every rank of a job comes to the same verdict, before any has joined. */
-static modex_status_t check_program(void)
+static modex_status_t check_program(enum mdx_mpi_family family, const struct mdx_settings *settings)
 {
-    struct mdx_settings settings;
-    modex_status_t status = mdx_settings_read(&settings);
-    if (status != MODEX_OK)
-        return status;
-    mdx_pmix.timeout_ms = settings.timeout_ms;
-    if (settings.survive)
+    if (family != MDX_OPEN_MPI_5)
+        return mdx_fail(MODEX_UNSUPPORTED, "it serves Open MPI 5, and this is an older one");
+    if (settings->survive)
         return mdx_fail(MODEX_UNSUPPORTED, SURVIVES);
     const bool *tolerates_faults = mdx_pmix_find_in_mpi("ompi_ftmpi_enabled");
     if (tolerates_faults && *tolerates_faults)
@@ -195,10 +192,20 @@ static void take_name(void)
         mdx_pmix_name_job(id, mdx_pmix.me.nspace);
 }
 
-static pmix_status_t start(void)
+static pmix_status_t start(enum mdx_mpi_family family)
 {
-    if (check_program() != MODEX_OK)
+    /* One host's file of defaults may be bad. To stand aside there would split the job. */
+    struct mdx_settings settings;
+    if (mdx_settings_read(&settings) != MODEX_OK) {
+        mdx_say("%s", mdx_error());
+        return PMIX_ERR_INIT;
+    }
+    mdx_pmix.timeout_ms = settings.timeout_ms;
+    if (check_program(family, &settings) != MODEX_OK)
         return decline();
+    /* A rank reads the host's topology from us, and must still see its own cgroup. Open MPI sets
+     * variables in its init too, but libmodex's threads must not be there yet. */
+    setenv("HWLOC_THISSYSTEM_ALLOWED_RESOURCES", "1", false);
     if (join() != MODEX_OK) {
         mdx_say("%s", mdx_error());
         return PMIX_ERR_INIT;
@@ -221,10 +228,10 @@ static pmix_status_t start(void)
     return PMIX_SUCCESS;
 }
 
-static pmix_status_t init(pmix_proc_t *me)
+static pmix_status_t init(enum mdx_mpi_family family, pmix_proc_t *me)
 {
     pthread_mutex_lock(&init_lock);
-    pmix_status_t status = users > 0 ? PMIX_SUCCESS : start();
+    pmix_status_t status = users > 0 ? PMIX_SUCCESS : start(family);
     users += status == PMIX_SUCCESS;
     if (status == PMIX_SUCCESS && me)
         *me = mdx_pmix.me;

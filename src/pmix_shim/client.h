@@ -18,6 +18,7 @@ extern struct mdx_pmix_client {
     uint32_t timeout_ms; /* the user's */
     bool is_supervised;  /* by "modex run" or "modex exec" */
     bool has_server;     /* libpmix is connected to the launcher, for libmodex */
+    bool is_debugged;    /* that launcher is to hold the ranks in MPI_Init for a debugger */
 
     pthread_mutex_t lock; /* of the rest, of the cards, and of calls on `job` */
     pthread_cond_t changed;

@@ -7,7 +7,6 @@
 
 #include "base/library.h"
 #include "base/span.h"
-#include "launcher/loaded_mpi.h"
 
 #include <limits.h>
 #include <stdatomic.h>
@@ -180,10 +179,11 @@ static const struct mdx_pmix_calls *load_client(void)
 
 EXPORT(pmix_status_t, Init, (pmix_proc_t * me, pmix_info_t *settings, size_t setting_count))
 {
-    if (!stands_aside && !is_libpmix(CALLER) &&
-        (client || mdx_find_mpi().family == MDX_OPEN_MPI_5)) {
+    enum mdx_mpi_family family =
+        stands_aside || is_libpmix(CALLER) ? MDX_NO_MPI : mdx_find_mpi().family;
+    if (family == MDX_OPEN_MPI_5 || family == MDX_OPEN_MPI_4) {
         const struct mdx_pmix_calls *calls = client ? client : load_client();
-        pmix_status_t status = calls ? calls->Init(me) : PMIX_ERR_INIT;
+        pmix_status_t status = calls ? calls->Init(family, me) : PMIX_ERR_INIT;
         if (status != MDX_STAND_ASIDE) {
             client = calls;
             return status;

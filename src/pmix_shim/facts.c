@@ -25,12 +25,13 @@ static struct {
     char **localities;                       /* by local index */
 } known;
 
-/* A launcher's own PMIx server is asked first for these: they name its files, or tell of devices.
- */
+/* A launcher's own PMIx server is asked first for these: they name its files, or tell of devices
+ * or of its options. */
 static const char *const launchers_keys[] = {
     PMIX_TMPDIR,           PMIX_NSDIR,        PMIX_PROCDIR,          PMIX_CREDENTIAL,
     PMIX_DEVICE_DISTANCES, PMIX_PACKAGE_RANK, PMIX_HWLOC_SHMEM_FILE, PMIX_HWLOC_SHMEM_ADDR,
-    PMIX_HWLOC_SHMEM_SIZE, PMIX_HWLOC_XML_V2, PMIX_LOCAL_TOPO};
+    PMIX_HWLOC_SHMEM_SIZE, PMIX_HWLOC_XML_V2, PMIX_LOCAL_TOPO,       PMIX_PSET_NAME,
+    PMIX_DEBUG_STOP_IN_APP};
 
 static pmix_status_t ask_launcher(pmix_rank_t rank, const char *key, pmix_value_t *value)
 {
@@ -46,12 +47,10 @@ static pmix_status_t ask_launcher(pmix_rank_t rank, const char *key, pmix_value_
     return value->type == PMIX_STRING && !value->data.string ? PMIX_ERR_NOT_FOUND : PMIX_SUCCESS;
 }
 
-static bool launcher_has_topology(void)
+static bool launcher_has(const char *key)
 {
     pmix_value_t value;
-    if (ask_launcher(PMIX_RANK_WILDCARD, PMIX_HWLOC_SHMEM_FILE, &value) != PMIX_SUCCESS &&
-        ask_launcher(PMIX_RANK_WILDCARD, PMIX_HWLOC_XML_V2, &value) != PMIX_SUCCESS &&
-        ask_launcher(PMIX_RANK_WILDCARD, PMIX_LOCAL_TOPO, &value) != PMIX_SUCCESS)
+    if (ask_launcher(PMIX_RANK_WILDCARD, key, &value) != PMIX_SUCCESS)
         return false;
     mdx_pmix.lib.Value_destruct(&value);
     return true;
@@ -217,12 +216,14 @@ static modex_status_t learn_localities(void)
         if (card.size > 0 && !(known.localities[i] = strndup((const char *)card.data, card.size)))
             return mdx_no_memory();
     }
-    bool wants_xml = modex_local_rank(mdx_pmix.job) == 0 && !launcher_has_topology();
+    bool wants_xml = modex_local_rank(mdx_pmix.job) == 0 && !launcher_has(PMIX_HWLOC_SHMEM_FILE) &&
+                     !launcher_has(PMIX_HWLOC_XML_V2) && !launcher_has(PMIX_LOCAL_TOPO);
     return mdx_pmix_share_topology(known.job.description.ranks, wants_xml, known.localities);
 }
 
 modex_status_t mdx_pmix_learn_facts(void)
 {
+    mdx_pmix.is_debugged = launcher_has(PMIX_DEBUG_STOP_IN_APP);
     modex_status_t status = exchange();
     if (status == MODEX_OK)
         status = describe();

@@ -100,14 +100,24 @@ pmix_status_t mdx_serve_Publish(const pmix_info_t *entries, size_t count)
     return status;
 }
 
+/* Only the wait is cut short. A removal that had timed out would still be carried out. */
+static modex_status_t ask_briefly(modex_t *side, const char *name, bool wait, modex_bytes_t *bytes)
+{
+    modex_status_t status = wait ? modex_set_timeout(side, MDX_RETRY_MS / 1e3) : MODEX_OK;
+    if (status == MODEX_OK)
+        status = modex_name_lookup_bytes(side, name, wait, bytes);
+    modex_set_timeout(side, mdx_pmix.timeout_ms / 1e3);
+    return status;
+}
+
 /* Of those who find a name that is to be read once, the one that removes it has it. */
 static pmix_status_t take(modex_t *side, const char *name, bool wait, pmix_value_t *value)
 {
     pmix_status_t status;
     do {
-        modex_bytes_t bytes;
+        modex_bytes_t bytes = {0};
         bool read_once = false;
-        status = mdx_pmix_status(modex_name_lookup_bytes(side, name, wait, &bytes), "PMIx_Lookup");
+        status = mdx_pmix_status(ask_briefly(side, name, wait, &bytes), "PMIx_Lookup");
         if (status == PMIX_SUCCESS)
             status = read_value(mdx_span(bytes.data, bytes.size), value, &read_once);
         if (status != PMIX_SUCCESS || !read_once)
@@ -158,8 +168,6 @@ pmix_status_t mdx_serve_Lookup(pmix_pdata_t *names, size_t count, MDX_SETTINGS)
     pmix_status_t status = read_range(settings, setting_count, &for_job_only);
     if (status == PMIX_SUCCESS)
         status = mdx_pmix_status(mdx_pmix_open_side_handle(&side), "PMIx_Lookup");
-    if (status == PMIX_SUCCESS && waits)
-        status = mdx_pmix_status(modex_set_timeout(side, MDX_RETRY_MS / 1e3), "PMIx_Lookup");
     for (size_t i = 0; (status == PMIX_SUCCESS || status == PMIX_ERR_NOT_FOUND) && i < count; i++) {
         status = look_up(side, &names[i], waits, timeout_ms ? timeout_ms : mdx_pmix.timeout_ms);
         found += status == PMIX_SUCCESS;

@@ -1,4 +1,5 @@
-/* PMIx's queries. As at the door, a job has no process sets beyond those of MPI itself. */
+/* PMIx's queries. A launcher's own server answers them. Without one, as at the door, a job has no
+ * process sets beyond those of MPI itself. */
 #include "pmix_shim/client.h"
 
 #include "pmix_shim/value.h"
@@ -29,12 +30,14 @@ static void free_results(pmix_info_t *results, size_t count)
     free(results);
 }
 
-pmix_status_t mdx_serve_Query_info(const pmix_query_t *queries, size_t count, pmix_info_t **results,
+pmix_status_t mdx_serve_Query_info(pmix_query_t *queries, size_t count, pmix_info_t **results,
                                    size_t *result_count)
 {
     struct mdx_buffer list = {0};
     if (!mdx_pmix.job)
         return PMIX_ERR_INIT;
+    if (mdx_pmix.has_server && mdx_pmix.lib.Query_info)
+        return mdx_pmix.lib.Query_info(queries, count, results, result_count);
     if (!queries || !results || !result_count)
         return PMIX_ERR_BAD_PARAM;
     for (size_t i = 0; i < count; i++)
@@ -58,9 +61,11 @@ static void release(void *results)
     free_results(results, count);
 }
 
-pmix_status_t mdx_serve_Query_info_nb(const pmix_query_t *queries, size_t count,
+pmix_status_t mdx_serve_Query_info_nb(pmix_query_t *queries, size_t count,
                                       pmix_info_cbfunc_t informed, void *context)
 {
+    if (mdx_pmix.job && mdx_pmix.has_server)
+        return mdx_pmix.lib.Query_info_nb(queries, count, informed, context);
     pmix_info_t *results = NULL;
     size_t result_count = 0;
     pmix_status_t status = informed ? mdx_serve_Query_info(queries, count, &results, &result_count)

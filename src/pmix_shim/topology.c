@@ -137,8 +137,9 @@ pmix_status_t mdx_serve_Get_cpuset(void *cpuset, uint8_t whose)
     return status;
 }
 
-/* Only now, and without a discovery of its own. A server that is named in the environment is this
- * rank's only under our own supervisor; without one, libpmix works alone. */
+/* Only now, and with our topology, which spares libpmix before 6 a discovery. A server that is
+ * named in the environment is this rank's only under our own supervisor; without one, libpmix
+ * works alone. */
 static void open_libpmix(void)
 {
     char source[] = "hwloc";

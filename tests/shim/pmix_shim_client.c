@@ -169,6 +169,7 @@ static void distances(void)
     pmix_cpuset_t cpus = {0};
     pmix_device_distance_t *found = NULL;
     size_t count = 0;
+    EXPECT(getenv("HWLOC_THISSYSTEM_ALLOWED_RESOURCES"));
     OK(PMIx_Get_cpuset(&cpus, PMIX_CPUBIND_THREAD));
     OK(PMIx_Load_topology(&topology));
     EXPECT(cpus.bitmap && topology.topology);

@@ -53,6 +53,12 @@ def test_sessions_names_and_intercommunicators(launcher):
     assert quiet(done) == "3 sessions, port-17, 2 + 2 ranks\n"
 
 
+@pytest.mark.parametrize("launcher", ["hydra5", "hydra-intel", "mpirun4", "srun-none"])
+def test_a_graph_is_reordered_across_hosts(launcher):
+    done = under(launcher, *shimmed("reorder"), hosts=(0, 1, 0, 1), env=QUICK)
+    assert quiet(done) == "reordered\n"
+
+
 def test_the_launcher_may_be_preloaded_too_and_the_defaults_serve():
     """With UCX and libfabric, and libpmix at work in the same process."""
     done = under("prterun", *plain("allreduce"), env={"LD_PRELOAD": SHIM, "MODEX_LOG": 1})
@@ -93,6 +99,7 @@ def test_a_program_sees_what_it_sees_under_its_own_launcher():
     assert len(theirs) > 40
     assert seen(own, shimmed) == theirs
     assert seen(["mpiexec.mpich"], shimmed) == theirs
+    assert seen([MODEX, "run"], shimmed) == theirs
 
 
 # What libpmix tells of itself and its server, and what differs between two runs of the door too.
@@ -139,6 +146,23 @@ def test_slurm_without_pmix_would_leave_the_others_waiting(ending):
     assert any("rank 3" in line for line in our_lines(done))
 
 
-def test_open_mpi_4_is_left_alone():
+def test_open_mpi_4_is_left_to_its_launcher_aloud():
     job = ["env", f"LD_PRELOAD={SHIM}", build_with_mpi("ompi4", ROOT / "tests/mpi/allreduce.c")]
-    assert quiet(under("mpirun4", *job, hosts=(0, 0), env={"OMPI_MCA_pml": "ob1"})) == "2 1 1\n"
+    done = under("mpirun4", *job, hosts=(0, 0), env={"OMPI_MCA_pml": "ob1"})
+    assert ok(done) == "2 1 1\n"
+    assert our_lines(done) == [
+        "the PMIx shim leaves this program to the launcher's PMIx server: it serves Open MPI 5, "
+        "and this is an older one"
+    ]
+
+
+def test_the_launchers_process_sets():
+    def seen(start):
+        job = start("process_sets", "of1", "of2")
+        first, second = (["-n", n, "--pset", f"of{n}", *job] for n in (1, 2))
+        own = [PEERS / "ompi5/bin/mpirun", "--host", "localhost:3", "--bind-to", "none"]
+        return quiet(in_cluster(1, *own, *first, ":", *second, env=QUICK))
+
+    theirs = seen(plain)
+    assert "of2" in theirs
+    assert seen(shimmed) == theirs

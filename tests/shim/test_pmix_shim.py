@@ -189,6 +189,14 @@ def test_an_unknown_libpmix_is_refused_by_name(libpmix_7):
     assert "has version 7.0.0" in our_lines(done)[0]
 
 
+def test_bad_defaults_fail_the_init_and_are_named(tmp_path):
+    """Were the launcher's server to take over on one host, the others would wait for it."""
+    (tmp_path / "defaults").write_text("nonsense\n")
+    done = modex_run(2, "env", f"MODEX_DEFAULTS={tmp_path}/defaults", client())
+    assert lines(done) == ["refused"] * 2
+    assert [f"{tmp_path}/defaults" in line for line in our_lines(done)] == [True] * 2
+
+
 def test_a_job_that_survives_lost_ranks_is_left_to_the_door():
     done = run(MODEX, "run", "--survive", "-n", 2, client("pmix_client"), env=KEEPS)
     assert lines(done) == ["0 1 0,1", "1 1 0,1"]
