@@ -98,7 +98,8 @@ static void load_libpmix(struct mdx_findings *findings)
 
 static modex_status_t join(struct mdx_findings *findings)
 {
-    const struct modex_options options = {true, findings->timeout_ms, .request.sole_client = true};
+    const struct modex_options options = {
+        .has_timeout = true, .timeout_ms = findings->timeout_ms, .request.sole_client = true};
     int64_t start = mdx_now_ns();
     modex_status_t status = modex_init_with(&findings->job, &options);
     findings->init_ms = (double)(mdx_now_ns() - start) / 1e6;
