@@ -9,11 +9,12 @@ _modex() {
     [[ ${COMP_WORDS[0]} == *modex-run ]] && command=run first=1
     local job="--timeout --grace --survive --universe-size --torch --no-spawn --doors --pmi-value-max"
     case $((COMP_CWORD - first)):$command in
-    -1:*) _modex_offer "run exec doctor conform bench --help --version"; return ;;
+    -1:*) _modex_offer "run exec status doctor conform bench --help --version"; return ;;
     *:run) options="-n -x -l --env --genv --mca --wdir --bind-to --map-by --rank-by --report-bindings
         --prepend-rank --tag-output --pty --no-pty --time-limit --host --hostfile --oversubscribe
-        --allow-run-as-root --ppn --cpu-set --display-map $job" ;;
+        --allow-run-as-root --ppn --cpu-set --display-map --app --output-filename $job" ;;
     *:exec) options="--per-host --bind-to $job" ;;
+    *:status) options="--json" ;;
     *:doctor) options="--timeout --json" ;;
     *:conform) options="--only --timeout --patience --json" ;;
     *:bench) options="--sizes --repeats --incompressible --simulate --per-host --peers --json" ;;
@@ -26,7 +27,7 @@ _modex() {
         --) _command_offset $((at + 1)); return ;;
         --json | --incompressible | --torch | --survive | --help | -l | -*prepend-rank | -*tag-output | --*pty) ;;
         -*oversubscribe | -*allow-run-as-root | -*report-bindings | -*use-hwthread-cpus | -*no-spawn) ;;
-        -*display-map | -*display-allocation | -pernode | --pernode | -*nolocal | -*bind-to-*) ;;
+        -*display-map | -*display-allocation | -pernode | --pernode | -*nolocal | -*bind-to-* | -*merge-*) ;;
         -env | --env | -genv | --genv | -mca | --mca) ((at += 2)) ;;
         -* | =) [[ ${COMP_WORDS[at + 1]} == = ]] || ((at++)) ;;
         *) _command_offset "$at"; return ;;
@@ -40,7 +41,7 @@ _modex() {
         -*map-by) _modex_offer "slot node seq hwthread core l2cache l3cache numa socket" ;;
         -*rank-by) _modex_offer "slot node span fill" ;;
         -*wdir) compopt -o dirnames ;;
-        -*hostfile) compopt -o default ;;
+        -*hostfile | -*app | -*configfile) compopt -o default ;;
         --only) _modex_offer "pmi1 pmi2 pmix" ;;
         esac
     elif [[ ${COMP_WORDS[COMP_CWORD]} == -* || $command == bench ]]; then

@@ -5,11 +5,15 @@
 #include "base/settings.h"
 #include "base/text.h"
 #include "cli/host_list.h"
+#include "cli/text_file.h"
+#include "launcher/ancestry.h"
 #include "launcher/nesting.h"
 
 #include <ctype.h>
+#include <netdb.h>
 #include <stdio.h>
 #include <strings.h>
+#include <unistd.h>
 
 enum { HOSTS_MAX = 1 << 16 };
 
@@ -30,14 +34,20 @@ static int look_up(const struct mdx_allocation *allocation, struct mdx_span name
     return entry ? (int)mdx_load32(entry->value.data) : -1;
 }
 
+static bool is_known(const struct mdx_allocation *allocation, struct mdx_span name)
+{
+    int number = look_up(allocation, name, false);
+    return number >= 0 && strcasecmp(key_of(name, false).text,
+                                     mdx_allocation_host(allocation, number)->name.text) == 0;
+}
+
 /* A host that comes again gets more slots. */
 static modex_status_t add_host(struct mdx_allocation *allocation, struct mdx_span name, int slots)
 {
     struct mdx_host host = {.slots = slots};
     uint8_t number[sizeof(uint32_t)];
-    int known = look_up(allocation, name, false);
-    if (known >= 0 && mdx_is(name, mdx_allocation_host(allocation, known)->name.text)) {
-        int *total = &mdx_allocation_host(allocation, known)->slots;
+    if (name.size <= HOST_NAME_MAX && is_known(allocation, name)) {
+        int *total = &mdx_allocation_host(allocation, look_up(allocation, name, false))->slots;
         *total = (int)mdx_min((size_t)*total + (size_t)slots, MDX_RANKS_MAX);
         return MODEX_OK;
     }
@@ -76,8 +86,11 @@ static modex_status_t expand(struct mdx_allocation *allocation, const char *pref
     struct mdx_span plain = mdx_read_token(&pattern, '[');
     int length = snprintf(name.text, sizeof name.text, "%s%.*s", prefix, MDX_SPAN_ARGS(plain));
     if (!has_ranges || length > HOST_NAME_MAX)
-        return add_host(allocation, mdx_text(name.text), 0);
-    modex_status_t status = mdx_read_until(&pattern, ']', &ranges) ? MODEX_OK : no_host_list();
+        return is_known(allocation, mdx_text(name.text))
+                   ? mdx_fail(MODEX_INVALID, "it names a host twice")
+                   : add_host(allocation, mdx_text(name.text), 0);
+    modex_status_t status =
+        mdx_read_until(&pattern, ']', &ranges) && ranges.size > 0 ? MODEX_OK : no_host_list();
     while (status == MODEX_OK && ranges.size > 0) {
         struct mdx_span end = mdx_read_token(&ranges, ',');
         struct mdx_span start = mdx_read_token(&end, '-');
@@ -144,21 +157,42 @@ static modex_status_t read_slurm(struct mdx_allocation *allocation)
     return status;
 }
 
-/* Its launcher has put it on this host, and others like it elsewhere. A shell that salloc or
- * "srun --pty" has started does not count. Slurm numbers the former's step from the top. */
+/* ---- Whether a launcher has put this process on its host, and others like it elsewhere ---- */
+
+/* SLURM_PTY_PORT alone may be inherited, by a step that such a shell has started. */
+static bool is_shell_of_srun(pid_t task)
+{
+    char path[sizeof "/proc/-2147483648/fd/0"];
+    char input[sizeof "/dev/pts/"] = "";
+    snprintf(path, sizeof path, "/proc/%d/fd/0", (int)task);
+    return mdx_variable("SLURM_PTY_PORT") && readlink(path, input, sizeof input - 1) > 0 &&
+           strcmp(input, "/dev/pts/") == 0;
+}
+
+/* Those that Slurm's task began with do not count: a batch script has the variables of the rank
+ * that submitted it, and a shell the PMI of its own step. */
+static bool has_variables_of_rank(pid_t task)
+{
+    static const char *const signs[] = {
+        "MODEX_MARK",           "PMI_RANK",           "PMIX_RANK", "PALS_RANKID",
+        "OMPI_COMM_WORLD_RANK", "TORCHELASTIC_RUN_ID"};
+    struct mdx_ancestor start = {.pid = task};
+    bool is_known = task > 0 && mdx_process_read(task, "environ", &start.environment);
+    bool has = false;
+    for (size_t i = 0; i < MDX_COUNT(signs); i++)
+        has |= mdx_variable(signs[i]) &&
+               !(is_known && mdx_ancestor_shares(&start, (const char *const[]){signs[i], NULL}));
+    mdx_ancestor_free(&start);
+    return has;
+}
+
+/* The steps of a batch script and of salloc's shell have numbers that are no int, or negative. */
 static bool is_launchers_task(void)
 {
-    static const char *const signs[] = {"MODEX_MARK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID",
-                                        "TORCHELASTIC_RUN_ID"};
-    if (mdx_slurm_step_is_inherited())
-        return false;
-    bool is_shell = mdx_variable("SLURM_PTY_PORT") ||
-                    (mdx_variable("SLURM_STEP_ID") && mdx_variable_number("SLURM_STEP_ID") < 0);
-    /* The shell has the PMI variables of its own step. */
-    for (size_t i = 0; i < (is_shell ? 1 : MDX_COUNT(signs)); i++)
-        if (mdx_variable(signs[i]))
-            return true;
-    return mdx_variable("OMPI_COMM_WORLD_RANK") || (!is_shell && mdx_variable("SLURM_STEP_ID"));
+    pid_t task = mdx_variable_number("SLURM_TASK_PID");
+    return has_variables_of_rank(mdx_variable("SLURM_JOB_ID") ? task : 0) ||
+           (mdx_variable_number("SLURM_STEP_ID") >= 0 && !is_shell_of_srun(task) &&
+            !mdx_slurm_step_is_inherited());
 }
 
 /* ---- Others, so that a job which is meant for several of their hosts is not run on one ---- */
@@ -196,7 +230,7 @@ static modex_status_t read_others(struct mdx_allocation *allocation)
         struct mdx_buffer file = {0};
         if (value && !sources[i].is_file)
             status = read_pairs(allocation, mdx_text(value), false);
-        else if (value && mdx_host_file_load(value, &file) == MODEX_OK)
+        else if (value && mdx_text_file_load(value, &file) == MODEX_OK)
             status = read_pairs(allocation, mdx_buffer_span(&file), true);
         if (status != MODEX_OK)
             mdx_error_prepend("cannot follow %s: ", sources[i].variable);
@@ -251,10 +285,25 @@ modex_status_t mdx_allocation_read(struct mdx_allocation *allocation)
     return add_host(allocation, mdx_text(*own.text ? own.text : "localhost"), 0);
 }
 
+/* Slurm knows its hosts by name. */
+static int find_address(const struct mdx_allocation *allocation, const char *text)
+{
+    struct addrinfo *address;
+    char name[NI_MAXHOST];
+    if (getaddrinfo(text, NULL, &(struct addrinfo){.ai_flags = AI_NUMERICHOST}, &address) != 0)
+        return -1;
+    int code =
+        getnameinfo(address->ai_addr, address->ai_addrlen, name, sizeof name, NULL, 0, NI_NAMEREQD);
+    freeaddrinfo(address);
+    return code == 0 ? find_name(allocation, mdx_text(name)) : -1;
+}
+
 int mdx_allocation_find(const struct mdx_allocation *allocation, struct mdx_span name)
 {
     int number = allocation->system ? find_name(allocation, name) : -1;
-    return number < 0 && is_this_host(mdx_escape(name).text) ? allocation->here : number;
+    if (number >= 0 || is_this_host(mdx_escape(name).text))
+        return number >= 0 ? number : allocation->here;
+    return allocation->is_slurm ? find_address(allocation, mdx_escape(name).text) : -1;
 }
 
 modex_status_t mdx_allocation_refuse(const struct mdx_allocation *allocation, struct mdx_span name)

@@ -65,6 +65,7 @@ static void report_binding(void *context, int rank)
 static struct mdx_relay_style choose_style(const struct mdx_run_options *options)
 {
     struct mdx_relay_style style = options->output;
+    style.files.size = options->size;
     for (int i = 0; i < options->program_count && !options->pty_is_chosen && !style.no_pty; i++)
         style.no_pty = mdx_program_minds_terminals(options->programs[i].words[0]);
     return style;
@@ -184,11 +185,13 @@ static void prepare_server(struct host_job *job)
 
 static modex_status_t serve(struct host_job *job)
 {
+    size_t descriptors = MDX_DESCRIPTORS_PER_CHILD;
+    for (int index = 0; index < 2; index++)
+        descriptors += mdx_has_output_file(&job->options->output.files, index);
     list_procs(job);
     modex_status_t status = mdx_buffer_status(&job->procs);
     if (status == MODEX_OK)
-        status = mdx_server_reserve((int)(job->procs.size / sizeof(struct mdx_proc)),
-                                    MDX_DESCRIPTORS_PER_CHILD);
+        status = mdx_server_reserve((int)(job->procs.size / sizeof(struct mdx_proc)), descriptors);
     if (status == MODEX_OK)
         status = mdx_relay_start(&job->server.relay, choose_style(job->options));
     if (status == MODEX_OK)

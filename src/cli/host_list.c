@@ -4,12 +4,9 @@
 #include "base/settings.h"
 #include "base/text.h"
 #include "cli/options.h"
+#include "cli/text_file.h"
 
 #include <ctype.h>
-#include <stdio.h>
-
-/* A line for each of a million ranks. */
-enum { FILE_MAX = 64 << 20, READ_SIZE = 64 * 1024 };
 
 static modex_status_t read_slots(struct mdx_span text, int *slots)
 {
@@ -37,8 +34,10 @@ static modex_status_t read_host(struct mdx_span word, const struct mdx_allocatio
     struct mdx_span slots = word;
     bool has_colon = mdx_contains(word, ':');
     entry->host = find_host(allocation, mdx_read_token(&slots, ':'));
+    bool is_all = mdx_is(slots, "*") || mdx_is(slots, "auto");
+    entry->means_all |= is_all;
     if (entry->host >= 0)
-        return has_colon ? read_slots(slots, &entry->slots) : MODEX_OK;
+        return has_colon && !is_all ? read_slots(slots, &entry->slots) : MODEX_OK;
     entry->host = mdx_contains(slots, ':') ? find_host(allocation, word) : -1;
     return entry->host >= 0 ? MODEX_OK : mdx_allocation_refuse(allocation, word);
 }
@@ -93,7 +92,7 @@ static modex_status_t read_field(struct mdx_span key, struct mdx_span *line,
 static modex_status_t read_line(struct mdx_span line, const struct mdx_allocation *allocation,
                                 struct mdx_buffer *entries)
 {
-    struct mdx_host_entry entry = {.is_from_file = true};
+    struct mdx_host_entry entry = {.means_all = true};
     line = mdx_read_token(&line, '#');
     const uint8_t *comment = line.size > 0 ? memmem(line.data, line.size, "//", 2) : NULL;
     line.size = comment ? (size_t)(comment - line.data) : line.size;
@@ -109,37 +108,15 @@ static modex_status_t read_line(struct mdx_span line, const struct mdx_allocatio
     return status == MODEX_OK ? mdx_buffer_status(entries) : status;
 }
 
-modex_status_t mdx_host_file_load(const char *path, struct mdx_buffer *text)
-{
-    FILE *file = fopen(path, "re");
-    if (!file)
-        return mdx_fail_system("open it");
-    modex_status_t status = MODEX_OK;
-    while (status == MODEX_OK && !feof(file)) {
-        uint8_t *room = mdx_buffer_reserve(text, READ_SIZE);
-        size_t got = room ? fread(room, 1, READ_SIZE, file) : 0;
-        text->size += got;
-        status = ferror(file) ? mdx_fail_system("read it") : mdx_buffer_status(text);
-        if (mdx_contains(mdx_span(room, got), '\0'))
-            status = mdx_fail(MODEX_INVALID, "it is no text in ASCII or UTF-8");
-        if (text->size > FILE_MAX)
-            status = mdx_fail(MODEX_TOO_BIG, "it has more than %d MiB", FILE_MAX >> 20);
-    }
-    fclose(file);
-    return status;
-}
-
 modex_status_t mdx_host_file_read(const char *path, const struct mdx_allocation *allocation,
                                   struct mdx_buffer *entries)
 {
     struct mdx_buffer text = {0};
     size_t before = entries->size;
-    modex_status_t status = mdx_host_file_load(path, &text);
+    modex_status_t status = mdx_text_file_load(path, &text);
     struct mdx_span rest = mdx_buffer_span(&text);
-    int line_end = mdx_contains(rest, '\n') ? '\n' : '\r';
-    mdx_skip(&rest, "\xef\xbb\xbf"); /* the byte order mark of Windows's editors */
     for (int number = 1; status == MODEX_OK && rest.size > 0; number++) {
-        status = read_line(mdx_read_token(&rest, line_end), allocation, entries);
+        status = read_line(mdx_read_text_line(&rest), allocation, entries);
         if (status != MODEX_OK)
             mdx_error_prepend("line %d: ", number);
     }

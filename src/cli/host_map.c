@@ -10,8 +10,8 @@ struct share {
     int host, slots;
     int most; /* 0 for no limit */
     int mentions;
-    bool is_bare, is_from_file; /* as its first mention */
-    int ranks;                  /* of the program that is being mapped */
+    bool is_bare, means_all; /* as its first mention */
+    int ranks;               /* of the program that is being mapped */
 };
 
 struct shares {
@@ -38,13 +38,16 @@ static void add_mention(struct shares *shares, int *last, struct mdx_host_entry 
     int *number = &last[entry.host];
     bool joins = rule == MDX_FOLLOW_LIST ? *number == shares->count : rule != MDX_ONE_FOR_EACH_LINE;
     if (!*number || !joins) {
-        shares->at[shares->count++] = (struct share){entry.host, .is_bare = entry.slots == 0,
-                                                     .is_from_file = entry.is_from_file};
+        shares->at[shares->count++] =
+            (struct share){entry.host, .is_bare = entry.slots == 0, .means_all = entry.means_all};
         *number = shares->count;
     }
     struct share *share = &shares->at[*number - 1];
     share->slots = add_up(share->slots, entry.slots > 0 ? entry.slots : 1);
-    share->most = add_up(share->most, entry.most);
+    /* A mention without a limit lifts it. */
+    share->most = entry.most > 0 && (share->most > 0 || share->mentions == 0)
+                      ? add_up(share->most, entry.most)
+                      : 0;
     share->mentions++;
 }
 
@@ -58,11 +61,16 @@ static int slots_of(const struct share *share, const struct mdx_allocation *allo
         return rules.per_host > 0 ? rules.per_host : 1;
     if (rules.rule == MDX_FOLLOW_HOSTS && share->is_bare)
         return all;
-    if (rules.rule != MDX_FILL_HOSTS || !share->is_from_file)
+    if (rules.rule != MDX_FILL_HOSTS || !share->means_all)
         return share->slots;
     return (share->is_bare && share->mentions == 1) || (is_allocated && share->slots > all)
                ? all
                : share->slots;
+}
+
+static int compare_hosts(const void *a, const void *b)
+{
+    return ((const struct share *)a)->host - ((const struct share *)b)->host;
 }
 
 /* Free `shares->at`, after a failure too. */
@@ -91,6 +99,8 @@ static modex_status_t find_shares(struct shares *shares, const struct mdx_alloca
     }
     if (!has_memory)
         return mdx_no_memory();
+    if (rules.keeps_allocations_order)
+        qsort(shares->at, (size_t)shares->count, sizeof *shares->at, compare_hosts);
     return shares->slots > 0 ? MODEX_OK
                              : mdx_fail(MODEX_INVALID, "no host is left for the ranks%s",
                                         rules.skips_this_host ? " without this one" : "");
@@ -124,19 +134,26 @@ static void follow(struct mdx_host_map *map, const struct shares *shares, int en
                 give_rank(map, &shares->at[i]);
 }
 
+enum bound { SLOTS, SLOTS_FOR_EACH_PROGRAM, MAX_SLOTS };
+
+static bool has_room(const struct mdx_host_map *map, const struct share *share, enum bound bound)
+{
+    int used = map->used[share->host];
+    if (share->most > 0 && used >= share->most)
+        return false;
+    return bound == MAX_SLOTS || (bound == SLOTS ? used : share->ranks) < share->slots;
+}
+
 /* Goes round the hosts until there is no rank or no room left. */
 static void deal(struct mdx_host_map *map, const struct shares *shares, int end, int turn,
-                 bool beyond_slots)
+                 enum bound bound)
 {
     for (int before = -1; map->size < end && map->size > before;) {
         before = map->size;
-        for (int i = 0; i < shares->count; i++) {
-            struct share *share = &shares->at[i];
-            int room = !beyond_slots ? share->slots : share->most ? share->most : MDX_RANKS_MAX;
-            for (int given = 0; given < turn && map->size < end && map->used[share->host] < room;
+        for (struct share *share = shares->at; share < shares->at + shares->count; share++)
+            for (int given = 0; given < turn && map->size < end && has_room(map, share, bound);
                  given++)
                 give_rank(map, share);
-        }
     }
 }
 
@@ -155,8 +172,10 @@ static modex_status_t fill(struct mdx_host_map *map, const struct shares *shares
                            struct mdx_map_rules rules)
 {
     int first = map->size;
-    deal(map, shares, end, rules.turn ? rules.turn : MDX_RANKS_MAX, false);
-    deal(map, shares, end, 1, true);
+    if (!rules.ignores_slots)
+        deal(map, shares, end, rules.turn ? rules.turn : MDX_RANKS_MAX,
+             rules.per_host > 0 ? SLOTS_FOR_EACH_PROGRAM : SLOTS);
+    deal(map, shares, end, 1, MAX_SLOTS);
     if (map->size < end)
         return mdx_fail(MODEX_INVALID, "%d ranks are more than the host file's max_slots allow",
                         end);

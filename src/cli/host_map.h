@@ -24,6 +24,8 @@ struct mdx_map_rules {
     /* For MDX_FILL_HOSTS: */
     int turn; /* how many ranks a host gets before the next does; 0 for all that it has slots for */
     enum mdx_numbering numbering;
+    bool ignores_slots;           /* as Open MPI does by node, where it may oversubscribe */
+    bool keeps_allocations_order; /* and not the list's, as Open MPI 4 does */
 };
 
 /* All zero is an empty one. */

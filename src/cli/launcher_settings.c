@@ -288,7 +288,7 @@ static bool is_decided(const struct mdx_run_options *options, enum topic topic)
 static bool is_for_program(struct context *context, const struct setting *setting)
 {
     if (context->launchers == (HYDRA | INTEL) && setting->launchers != ANY)
-        context->launchers = mdx_is_intel_mpi(&context->options->linkage) ? INTEL : HYDRA;
+        context->launchers = context->options->linkage.is_intel_mpi ? INTEL : HYDRA;
     return setting->launchers & context->launchers;
 }
 

@@ -36,7 +36,7 @@ static bool read_level(struct mdx_span word, enum mdx_level *level)
     } levels[] = {{"socket", MDX_PACKAGE},    {"package", MDX_PACKAGE}, {"numa", MDX_NUMA},
                   {"l3cache", MDX_L3},        {"l2cache", MDX_L2},      {"core", MDX_CORE},
                   {"hwthread", MDX_HWTHREAD}, {"cache3", MDX_L3},       {"cache2", MDX_L2},
-                  {"sock", MDX_PACKAGE}};
+                  {"sock", MDX_PACKAGE},      {"l1cache", MDX_CORE}};
     for (size_t i = 0; i < MDX_COUNT(levels); i++)
         if (is(word, levels[i].name)) {
             *level = levels[i].level;

@@ -2,6 +2,7 @@
 #include "cli/commands.h"
 
 #include "base/log.h"
+#include "cli/app_file.h"
 #include "cli/host_job.h"
 #include "cli/run_placing.h"
 #include "cli/run_step.h"
@@ -39,21 +40,25 @@ int mdx_run_main(int argc, char **argv)
         return mdx_run_step_task();
     struct mdx_run_options options = {0};
     struct mdx_ending_of_rank ending = {0};
-    size_t size = ((size_t)argc + 1) * sizeof *argv;
-    char **words = malloc(size); /* which the options cut up */
-    modex_status_t status =
-        words ? plan_job(memcpy((void *)words, (void *)argv, size), &options) : mdx_no_memory();
+    struct mdx_command_line line = {0};
+    struct mdx_buffer words = {0}; /* a copy, which the options cut up */
+    modex_status_t status = mdx_app_file_expand(argv, &line);
+    mdx_write(&words, mdx_buffer_span(&line.words));
+    if (status == MODEX_OK)
+        status = words.failed ? mdx_no_memory() : plan_job((void *)words.data, &options);
     if (status != MODEX_OK && status != MODEX_NO_MEMORY) {
         ending.code = mdx_usage_error("run", mdx_error());
     } else if (options.job.wants_help) {
         mdx_run_options_help();
     } else if (options.wants_version) {
         mdx_version_main(argc, argv);
-    } else if (status != MODEX_OK || run_job(&options, argv, &ending) != MODEX_OK) {
+    } else if (status != MODEX_OK ||
+               run_job(&options, (void *)line.words.data, &ending) != MODEX_OK) {
         mdx_say("%s", mdx_error());
         ending.code = ending.code ? ending.code : EXIT_FAILURE;
     }
     mdx_run_options_free(&options);
-    free((void *)words);
+    mdx_buffer_free(&words);
+    mdx_command_line_free(&line);
     return mdx_end_like(ending);
 }

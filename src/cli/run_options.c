@@ -38,6 +38,9 @@ static const char help[] =
     "  --report-bindings     print each rank's CPUs\n"
     "  --prepend-rank, -l    label each line as MPICH does: [0]\n"
     "  --tag-output          label each line as Open MPI does: [1,0]<stdout>:\n"
+    "  --output-filename FOLDER\n"
+    "                        also write FOLDER/1/rank.N/stdout and stderr\n"
+    "  --app FILE            read the programs from a file, one on each line\n"
     "  --pty                 give ranks a terminal for redirected output, so that a\n"
     "                        crash loses no line (default for MPI programs)\n"
     "  --no-pty              give them a pipe\n"
@@ -53,6 +56,7 @@ struct reading {
     struct mdx_program *program; /* the current one */
     struct mdx_program all;      /* what holds for every program */
     bool is_mpiexec;             /* by the name that we were called by */
+    bool has_app_file;           /* whose lines follow the other words */
 };
 
 /* The launchers disagree on what an option covers. All have one that leads the line cover all. */
@@ -75,6 +79,8 @@ static modex_status_t assign(struct mdx_program *program, const char *prefix, co
 static modex_status_t take_size(void *target, const struct mdx_given *given)
 {
     struct reading *reading = target;
+    if (reading->is_mpiexec && strcmp(given->value, "0") == 0) /* as if it were left out */
+        return MODEX_OK;
     return mdx_parse_count("-n", given->value, MDX_RANKS_MAX, &reading->program->size);
 }
 
@@ -115,9 +121,37 @@ static modex_status_t take_mca(void *target, const struct mdx_given *given)
                   given->value);
 }
 
-static modex_status_t take_folder(void *reading, const struct mdx_given *given)
+/* Hydra tells MPICH's TCP transport too. */
+static modex_status_t take_interface(void *target, const struct mdx_given *given)
 {
-    struct mdx_program *program = scope_of(reading);
+    struct reading *reading = target;
+    return assign(&reading->all, "", "MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", given->value);
+}
+
+static void prepend_path(struct mdx_program *program, const char *name, const char *prefix,
+                         const char *folder)
+{
+    const char *rest = mdx_variable(name);
+    mdx_define(&program->variables, "%s=%s/%s%s%s", name, prefix, folder, rest ? ":" : "",
+               rest ? rest : "");
+}
+
+/* Open MPI lets the ranks find its installation there. */
+static modex_status_t take_prefix(void *target, const struct mdx_given *given)
+{
+    struct reading *reading = target;
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/lib64/libmpi.so", given->value);
+    prepend_path(&reading->all, "PATH", given->value, "bin");
+    prepend_path(&reading->all, "LD_LIBRARY_PATH", given->value,
+                 access(path, F_OK) == 0 ? "lib64" : "lib");
+    return mdx_buffer_status(&reading->all.variables);
+}
+
+static modex_status_t take_folder(void *target, const struct mdx_given *given)
+{
+    struct reading *reading = target;
+    struct mdx_program *program = *given->option->names == 'g' ? &reading->all : scope_of(reading);
     struct stat file;
     free(program->folder);
     program->folder = realpath(given->value, NULL);
@@ -162,6 +196,10 @@ static modex_status_t take_shorthand(void *reading, const struct mdx_given *give
     struct mdx_phrase value;
     int count = 1;
     modex_status_t status = check_is_first(reading, given);
+    if (status == MODEX_OK && mdx_skip(&name, "ppr")) {
+        snprintf(value.text, sizeof value.text, "ppr:%s", given->value);
+        return mdx_placement_map_by(placement, value.text);
+    }
     if (status == MODEX_OK && given->value)
         status = mdx_parse_count(given->flag, given->value, MDX_RANKS_MAX, &count);
     if (status != MODEX_OK)
@@ -221,10 +259,65 @@ static modex_status_t take_display(void *reading, const struct mdx_given *given)
 
 static modex_status_t take_output(void *reading, const struct mdx_given *given)
 {
-    if (!mdx_is_among("tag", given->value))
-        return mdx_fail(MODEX_UNSUPPORTED, "%s takes only tag", given->flag);
-    options_of(reading)->output.label = MDX_LABEL_TAG;
+    for (struct mdx_span rest = mdx_text(given->value); rest.size > 0;) {
+        struct mdx_phrase word = mdx_escape(mdx_read_token(&rest, ','));
+        if (!mdx_is_among("tag merge merge-stderr-to-stdout", word.text))
+            return mdx_fail(MODEX_UNSUPPORTED,
+                            "%s takes only tag and merge; --output-filename FOLDER writes files",
+                            given->flag);
+        mdx_run_options_switch(
+            options_of(reading),
+            mdx_text(mdx_is_among("tag", word.text) ? "tag-output" : "merge-stderr-to-stdout"));
+    }
     return MODEX_OK;
+}
+
+static modex_status_t take_output_folder(void *reading, const struct mdx_given *given)
+{
+    struct mdx_output_files *files = &options_of(reading)->output.files;
+    const char *colon = strrchr(given->value, ':');
+    files->copies = !colon || !mdx_is_among(":nocopy", colon);
+    files->folder = mdx_text(given->value);
+    files->folder.size -= files->copies ? 0 : strlen(colon);
+    return files->folder.size > 0 ? MODEX_OK
+                                  : mdx_fail(MODEX_INVALID, "%s needs a folder", given->flag);
+}
+
+/* Hydra gathers all output on one host. Several of ours must not write one file. */
+static modex_status_t take_output_pattern(void *reading, const struct mdx_given *given)
+{
+    bool has_rank = false;
+    bool is_known = true;
+    for (const char *at = given->value; is_known && (at = strchr(at, '%')); at += 2) {
+        has_rank |= at[1] == 'r';
+        is_known = at[1] && strchr("rgh%", at[1]);
+    }
+    options_of(reading)->output.files.patterns[*given->option->names == 'e'] = given->value;
+    return has_rank && is_known
+               ? MODEX_OK
+               : mdx_fail(MODEX_UNSUPPORTED,
+                          "%s takes a name with %%r, and perhaps %%g and %%h; for one file, "
+                          "redirect modex's own output",
+                          given->flag);
+}
+
+/* mdx_app_file_expand has read it. */
+static modex_status_t take_app_file(void *target, const struct mdx_given *given)
+{
+    struct reading *reading = target;
+    if (reading->has_app_file || reading->options->program_count > 1)
+        return mdx_fail(MODEX_INVALID, "give %s once, in place of all programs", given->flag);
+    reading->has_app_file = true;
+    return MODEX_OK;
+}
+
+static modex_status_t refuse(void *reading, const struct mdx_given *given)
+{
+    (void)reading;
+    return mdx_fail(MODEX_UNSUPPORTED,
+                    "cannot follow %s; leave it out, or give it to the MPI's own launcher, with "
+                    "\"modex exec\" before the program",
+                    given->flag);
 }
 
 static modex_status_t take_input(void *reading, const struct mdx_given *given)
@@ -261,6 +354,7 @@ void mdx_run_options_switch(struct mdx_run_options *options, struct mdx_span nam
         options->output.no_pty = mdx_is(name, "no-pty");
         options->pty_is_chosen = true;
     }
+    options->output.merges |= mdx_is(name, "merge-stderr-to-stdout");
     options->reports_bindings |= mdx_is(name, "report-bindings");
     options->placement.by_hwthread |= mdx_is(name, "use-hwthread-cpus");
     options->placement.oversubscribe |= mdx_is(name, "oversubscribe");
@@ -295,14 +389,18 @@ static const struct mdx_option table[] = {
     {"prtemca", MDX_ASSIGNMENT, take_mca},
     {"pmixmca", MDX_ASSIGNMENT, take_mca},
     {"wdir wd", MDX_ONE_VALUE, take_folder},
+    {"gwdir", MDX_ONE_VALUE, take_folder},
+    {"prefix app-prefix", MDX_ONE_VALUE, take_prefix},
+    {"iface", MDX_ONE_VALUE, take_interface},
+    {"app configfile", MDX_ONE_VALUE, take_app_file},
     {"bind-to bindto binding", MDX_ONE_VALUE, take_placement},
     {"map-by mapby", MDX_ONE_VALUE, take_placement},
     {"rank-by rankby", MDX_ONE_VALUE, take_placement},
     {"bind-to-core bind-to-socket bind-to-none bynode byslot bycore bysocket", MDX_NO_VALUE,
      take_shorthand},
-    {"npersocket cpus-per-proc cpus-per-rank", MDX_ONE_VALUE, take_shorthand},
+    {"ppr npersocket cpus-per-proc cpus-per-rank", MDX_ONE_VALUE, take_shorthand},
     {"cpu-set cpu-list", MDX_ONE_VALUE, take_cpu_set},
-    {"host hosts H hostlist machines machinelist", MDX_ONE_VALUE, take_hosts},
+    {"host hosts H hostlist machine machines machinelist", MDX_ONE_VALUE, take_hosts},
     {"hostfile f default-hostfile", MDX_ONE_VALUE, take_host_file},
     {"machinefile", MDX_ONE_VALUE, take_host_file},
     {"nolocal skip-launch-node", MDX_NO_VALUE, take_switch},
@@ -310,6 +408,10 @@ static const struct mdx_option table[] = {
      MDX_NO_VALUE, take_switch},
     {"display", MDX_ONE_VALUE, take_display},
     {"output", MDX_ONE_VALUE, take_output},
+    {"output-filename output-directory", MDX_ONE_VALUE, take_output_folder},
+    {"outfile-pattern outfile", MDX_ONE_VALUE, take_output_pattern},
+    {"errfile-pattern errfile", MDX_ONE_VALUE, take_output_pattern},
+    {"merge-stderr-to-stdout", MDX_NO_VALUE, take_switch},
     {"stdin", MDX_ONE_VALUE, take_input},
     {"time-limit", MDX_ONE_VALUE, take_time_limit},
     {"with-ft", MDX_ONE_VALUE, take_fault_tolerance},
@@ -320,26 +422,36 @@ static const struct mdx_option table[] = {
     {"no-pty", MDX_NO_VALUE, take_switch},
     {"report-bindings", MDX_NO_VALUE, take_switch},
     {"use-hwthread-cpus", MDX_NO_VALUE, take_switch},
-    {"version V", MDX_NO_VALUE, take_switch},
+    {"version V info", MDX_NO_VALUE, take_switch},
     {"oversubscribe", MDX_NO_VALUE, take_switch},
     {"nooversubscribe", MDX_NO_VALUE, take_switch},
     /* What always holds. */
-    {"allow-run-as-root envall genvall enable-auto-cleanup disable-recovery disable-x "
-     "hetero-nodes hetero-apps ordered-output",
+    {"allow-run-as-root envall genvall fwd-environment enable-auto-cleanup disable-recovery "
+     "disable-x hetero-nodes hetero-apps ordered-output",
      MDX_NO_VALUE, NULL},
     {"envlist genvlist forward-signals", MDX_ONE_VALUE, NULL},
     /* How much the launcher says about itself. */
-    {"v verbose q quiet d debug debug-devel debug-daemons debug-daemons-file "
-     "leave-session-attached "
-     "show-progress no-aggregate-help print-all-exitcodes report-state-on-timeout get-stack-traces",
+    {"v verbose q quiet d debug debug-devel debug-daemons debug-daemons-file profile "
+     "leave-session-attached show-progress no-aggregate-help print-all-exitcodes "
+     "report-state-on-timeout get-stack-traces",
      MDX_NO_VALUE, NULL},
     /* How it starts and reaches its daemons. */
-    {"launcher launcher-exec bootstrap bootstrap-exec bootstrap-exec-args rmk demux iface "
-     "localhost "
-     "topolib branch-count prefix launch-agent tmpdir personality",
+    {"launcher launcher-exec bootstrap bootstrap-exec bootstrap-exec-args rmk demux localhost "
+     "topolib branch-count launch-agent tmpdir personality spawn-timeout",
      MDX_ONE_VALUE, NULL},
-    {"noprefix do-not-resolve enable-hostname-propagation disable-hostname-propagation",
+    {"noprefix no-app-prefix do-not-resolve enable-hostname-propagation "
+     "disable-hostname-propagation pmi-port uniform-nodes",
      MDX_NO_VALUE, NULL},
+    /* What would change the job in a way that we do not serve. */
+    {"rankfile rf rankmap order-nodes max-vm-size membind gpus-per-proc g gpu-subdevs-per-proc "
+     "tune "
+     "am amca path gpath preload-files xterm prepend-pattern output-from stream-buffering "
+     "initial-errhandler memory-alloc-kinds runtime-options rtos nameserver ompi-server dvm pset "
+     "report-uri report-pid gtool",
+     MDX_ONE_VALUE, refuse},
+    {"envnone genvnone timestamp-output xml preload-binary enable-x enable-recovery continuous "
+     "do-not-launch check_mpi trace aps",
+     MDX_NO_VALUE, refuse},
     {0},
 };
 
@@ -377,15 +489,36 @@ static bool has_rank_count(char **words)
     return false;
 }
 
-/* Ends the program's words, and returns those of the next program, or NULL. */
-static char **cut_at_colon(char **words)
+static bool is_colon(const char *word)
 {
-    for (; *words && strcmp(*words, "--") != 0; words++)
-        if (strcmp(*words, ":") == 0 && has_rank_count(words + 1)) {
+    return word && strcmp(word, ":") == 0;
+}
+
+/* Ends the program's words, and returns those of the next program, or NULL. For the MPIs' launchers
+ * no colon is an argument. */
+static char **cut_at_colon(char **words, bool at_any)
+{
+    for (; *words && (at_any || strcmp(*words, "--") != 0); words++)
+        if (is_colon(*words) && (at_any || has_rank_count(words + 1))) {
             *words = NULL;
             return words + 1;
         }
     return NULL;
+}
+
+const char *mdx_run_options_app_file(char **argv, bool *has_program)
+{
+    const char *path = NULL;
+    char **words = argv + 1;
+    struct mdx_given given;
+    bool shared;
+    while (mdx_is_option(*words))
+        if (read_option(&words, &given, &shared) != MODEX_OK)
+            return NULL;
+        else if (given.option->take == take_app_file)
+            path = given.value;
+    *has_program = *words;
+    return path;
 }
 
 static modex_status_t take_option(struct reading *reading, const struct mdx_given *given,
@@ -412,9 +545,11 @@ static modex_status_t read_program(struct reading *reading, char ***words)
             status = take_option(reading, &given, shared);
         if (status != MODEX_OK)
             return status;
+        /* Hydra lets the options for all programs stand by themselves. */
+        *words += is_colon(**words) && options->program_count == 1 && reading->program->size == 0;
     }
     reading->program->words = *words + (**words && strcmp(**words, "--") == 0);
-    *words = cut_at_colon(*words);
+    *words = cut_at_colon(*words, reading->is_mpiexec || reading->has_app_file);
     return MODEX_OK;
 }
 

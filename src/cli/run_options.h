@@ -44,6 +44,8 @@ struct mdx_run_options {
 /* `argv` begins with the command's name, and is cut at the colons. The options begin as zero. Free
  * them after a failure too. */
 MDX_MUST_USE modex_status_t mdx_run_options_read(char **argv, struct mdx_run_options *options);
+/* The value of --app, or NULL, and then whether a program follows the options. */
+const char *mdx_run_options_app_file(char **argv, bool *has_program);
 /* Acts on an option that takes no value, by its first name. */
 void mdx_run_options_switch(struct mdx_run_options *options, struct mdx_span name);
 void mdx_run_options_help(void);
@@ -57,12 +59,6 @@ static inline bool mdx_run_only_asks(const struct mdx_run_options *options)
 static inline uint32_t mdx_run_grace_ms(const struct mdx_run_options *options)
 {
     return options->job.has_grace ? options->job.grace_ms : MDX_SERVER_GRACE_MS;
-}
-
-/* Searching all of MPICH's library takes milliseconds. */
-static inline bool mdx_is_intel_mpi(const struct mdx_linkage *linkage)
-{
-    return mdx_library_has_string(linkage->libmpi, "I_MPI_PIN");
 }
 
 #endif

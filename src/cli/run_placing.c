@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/log.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
 /* A program with no hosts of its own has those of the first. */
@@ -25,7 +26,7 @@ static enum mdx_map_rule choose_rule(const struct mdx_run_options *options)
     if (!is_hydras && !options->per_host)
         return MDX_FILL_HOSTS;
     return options->programs[0].hosts.size > 0 && !options->has_machine_file &&
-                   options->allocation.system && mdx_is_intel_mpi(linkage)
+                   options->allocation.system && linkage->is_intel_mpi
                ? MDX_FOLLOW_HOSTS
                : MDX_FOLLOW_LIST;
 }
@@ -43,6 +44,12 @@ static struct mdx_map_rules choose_rules(const struct mdx_run_options *options)
     if (placement->over_hosts != MDX_BY_SLOT && !per_object)
         rules.turn =
             placement->over_hosts == MDX_BY_SPAN ? mdx_objects_count(placement->binding.map_by) : 1;
+    /* Reading the library is spared where there is only this host. */
+    rules.keeps_allocations_order = rules.rule == MDX_FILL_HOSTS && options->allocation.count > 1 &&
+                                    options->linkage.is_open_mpi &&
+                                    mdx_library_has_string(options->linkage.libmpi, "libopen-rte");
+    rules.ignores_slots =
+        placement->over_hosts == MDX_BY_HOST && !per_object && placement->oversubscribe;
     return rules;
 }
 
@@ -181,15 +188,32 @@ static modex_status_t keep_to_cpu_set(const struct mdx_run_options *options)
     return status;
 }
 
-modex_status_t mdx_run_choose_cpus(struct mdx_run_options *options)
+static int count_ranks_here(const struct mdx_run_options *options)
 {
     int ranks = 0;
     for (int rank = 0; rank < options->size; rank++)
         ranks += options->map.host_of[rank] == options->here;
+    return ranks;
+}
+
+modex_status_t mdx_run_check_pattern(const struct mdx_run_options *options)
+{
+    int64_t implied = mdx_placement_implied_ranks(&options->placement);
+    int ranks = count_ranks_here(options);
+    return implied == 0 || implied == ranks
+               ? MODEX_OK
+               : mdx_fail(MODEX_UNSUPPORTED,
+                          "the ppr of --map-by gives %" PRId64 " ranks here, but %d where mpirun "
+                          "runs, whose CPUs differ; give ppr:COUNT:node",
+                          implied, ranks);
+}
+
+modex_status_t mdx_run_choose_cpus(struct mdx_run_options *options)
+{
     modex_status_t status = options->cpu_set ? keep_to_cpu_set(options) : MODEX_OK;
     if (status != MODEX_OK)
         return status;
-    status = mdx_placement_finish(&options->placement, ranks);
+    status = mdx_placement_finish(&options->placement, count_ranks_here(options));
     if (status != MODEX_OK && *options->placed_by.text)
         mdx_error_append("; that follows %s, which --bind-to overrides", options->placed_by.text);
     return status;

@@ -10,5 +10,7 @@ MDX_MUST_USE modex_status_t mdx_run_choose_hosts(struct mdx_run_options *options
 bool mdx_run_leaves_host(const struct mdx_run_options *options);
 /* For the ranks that the map has `here`. */
 MDX_MUST_USE modex_status_t mdx_run_choose_cpus(struct mdx_run_options *options);
+/* In a step's task, where no -n was given: "ppr" must mean here what it did on the head's host. */
+MDX_MUST_USE modex_status_t mdx_run_check_pattern(const struct mdx_run_options *options);
 
 #endif

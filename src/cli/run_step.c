@@ -22,15 +22,28 @@ static const char *const needed_by_srun[] = {"SLURM_JOB_ID=*",       "SLURM_JOBI
                                              "SLURM_CONF*",          "SLURM_*CLUSTER*",
                                              "SLURM_JWT=*",          "SLURM_SACK_*",
                                              "SLURM_NODE_ALIASES=*", "SLURM_SPANK*",
-                                             "SLURM_HET_SIZE=*",     "SLURM_*_GROUP_*",
+                                             "SLURM_HET_SIZE=*",     "SLURM_JOB_ID_*_GROUP_*",
                                              "SLURM_STEPMGR=*",      "SLURM_NETWORK=*",
                                              "SLURM_DEBUG*",         NULL};
 /* What srun says of our step's shape. The ranks get the batch job's, as on one host. */
-static const char *const of_our_step[] = {
-    "SLURM_NTASKS*",          "SLURM_NPROCS=*",        "SLURM_NNODES=*",       "SLURM_NODELIST=*",
-    "SLURM_TASKS_PER_NODE=*", "SLURM_JOB_NUM_NODES=*", "SLURM_DISTRIBUTION=*", "SLURM_ARBITRARY_*",
-    "SLURM_CPU_BIND*",        "SLURM_MPI_TYPE=*",      "SLURM_OVERLAP=*",      "SLURM_EXPORT_ENV=*",
-    "SLURM_KILL_BAD_EXIT=*",  "SLURM_NO_KILL=*",       "SRUN_DEBUG=*",         NULL};
+static const char *const of_our_step[] = {"SLURM_NTASKS*",
+                                          "SLURM_NPROCS=*",
+                                          "SLURM_NNODES=*",
+                                          "SLURM_NODELIST=*",
+                                          "SLURM_TASKS_PER_NODE=*",
+                                          "SLURM_JOB_NUM_NODES=*",
+                                          "SLURM_DISTRIBUTION=*",
+                                          "SLURM_ARBITRARY_*",
+                                          "SLURM_CPU_BIND*",
+                                          "SLURM_MPI_TYPE=*",
+                                          "SLURM_OVERLAP=*",
+                                          "SLURM_EXPORT_ENV=*",
+                                          "SLURM_KILL_BAD_EXIT=*",
+                                          "SLURM_NO_KILL=*",
+                                          "SRUN_DEBUG=*",
+                                          "SLURM_GPUS_PER_SOCKET=*",
+                                          "SLURM_EXTERNAL_LAUNCHER=*",
+                                          NULL};
 
 /* Moves the variables that match, but for the `kept` ones, from the environment to `taken`. */
 static void take_variables(const char *const *patterns, const char *const *kept,
@@ -60,6 +73,24 @@ static modex_status_t restore_variables(struct mdx_span variables)
     modex_status_t status = mdx_buffer_status(&scratch);
     mdx_buffer_free(&scratch);
     return status;
+}
+
+static bool counts_gpus_by_task_or_job(void)
+{
+    const char *per_task = mdx_variable("SLURM_TRES_PER_TASK");
+    return mdx_variable("SLURM_GPUS_PER_TASK") || mdx_variable("SLURM_GPUS") ||
+           (per_task && strstr(per_task, "gpu"));
+}
+
+/* A step that names no GPUs inherits the job's count, which would give a host those of one task.
+ * Slurm cannot count a step's by socket, and then gives it all that the job has there. From 23.11
+ * an external launcher's step gets all devices of any kind, but loses its --no-kill. */
+static modex_status_t ask_for_all_gpus(bool survives)
+{
+    return setenv("SLURM_GPUS_PER_SOCKET", "1", true) == 0 &&
+                   (survives || setenv("SLURM_EXTERNAL_LAUNCHER", "1", true) == 0)
+               ? MODEX_OK
+               : mdx_no_memory();
 }
 
 /* ---- The head ---- */
@@ -132,6 +163,7 @@ modex_status_t mdx_run_step(const struct mdx_run_options *options, char *const *
     char count[sizeof "--ntasks=-2147483648"];
     char *self = realpath("/proc/self/exe", NULL);
     modex_status_t status = self ? MODEX_OK : mdx_fail_system("find the modex program");
+    bool needs_gpus = counts_gpus_by_task_or_job();
     add_arguments(&job, argv);
     struct mdx_step_plan plan = {.tasks = describe_job(options, &job, &hosts),
                                  .time_limit_ms = options->time_limit_ms,
@@ -143,6 +175,8 @@ modex_status_t mdx_run_step(const struct mdx_run_options *options, char *const *
     mdx_write_zeros(&line, sizeof(char *));
     plan.srun = (void *)line.data;
     plan.job = mdx_buffer_span(&job);
+    if (status == MODEX_OK && needs_gpus)
+        status = ask_for_all_gpus(plan.survives);
     if (status == MODEX_OK)
         status = job.failed || hosts.failed || line.failed ? mdx_no_memory()
                                                            : mdx_step_run(&plan, ending);
@@ -238,8 +272,11 @@ int mdx_run_step_task(void)
     modex_status_t status = read_arguments(&job, &argv);
     if (status == MODEX_OK)
         status = mdx_run_options_read(argv, &options);
+    bool fills_hosts = status == MODEX_OK && options.program_count == 1 && !options.programs->size;
     if (status == MODEX_OK)
         status = read_map(&job, &options, &tasks);
+    if (status == MODEX_OK && fills_hosts)
+        status = mdx_run_check_pattern(&options);
     if (status == MODEX_OK)
         status = restore_variables(job);
     if (status == MODEX_OK)

@@ -129,6 +129,7 @@ static void protect_if_libpmixs(int fd)
 static pmix_status_t init_library(void)
 {
 #ifdef PMIX_TOPO
+    /* libpmix 4.2.3 to 5 take an empty one; version 6 ignores it, and discovers. */
     static char source[] = "hwloc";
     pmix_topology_t none = {source, NULL};
     pmix_info_t topology =

@@ -33,7 +33,8 @@ struct target {
 };
 
 struct source {
-    int fd; /* -1 once closed */
+    int fd;   /* -1 once closed */
+    int file; /* of its own, or -1 */
     bool is_terminal, paused;
     struct event *readable;
     struct target *target;
@@ -100,6 +101,7 @@ static void close_source(struct mdx_relay *relay, struct source *source)
     if (source->readable)
         event_del(source->readable);
     mdx_close(&source->fd);
+    mdx_close(&source->file);
     relay->terminals -= source->is_terminal;
     relay->open_count--;
 }
@@ -120,6 +122,12 @@ static bool take(struct mdx_relay *relay, struct source *source)
     ssize_t got = read(source->fd, bytes, sizeof bytes);
     if (got < 0 && errno == EAGAIN)
         return false;
+    if (got > 0 && source->file >= 0) {
+        int code = mdx_write_out(source->file, mdx_span(bytes, (size_t)got));
+        relay->write_error = code ? code : relay->write_error;
+        if (!relay->style.files.copies)
+            return true;
+    }
     if (got <= 0)
         close_source(relay, source);
     else if (source->target->broken)
@@ -291,10 +299,12 @@ modex_status_t mdx_relay_start(struct mdx_relay **relay, struct mdx_relay_style 
     TAILQ_INIT(&made->added);
     for (int fd = STDOUT_FILENO; fd <= STDERR_FILENO; fd++) {
         struct target *target = &made->targets[fd - STDOUT_FILENO];
-        *target = (struct target){fd, .relayed = style.label != MDX_LABEL_NONE || !isatty(fd)};
+        bool is_changed = style.label != MDX_LABEL_NONE || style.merges ||
+                          mdx_has_output_file(&style.files, fd - STDOUT_FILENO);
+        *target = (struct target){fd, .relayed = is_changed || !isatty(fd)};
         mdx_lines_init(&target->lines);
     }
-    made->one_file = mdx_output_is_one_file();
+    made->one_file = style.merges || mdx_output_is_one_file();
     modex_status_t status = mdx_wakeup_create(&made->wakeup);
     if (status == MODEX_OK && (made->loop = mdx_loop_create())) {
         made->on_wakeup = event_new(made->loop, made->wakeup, EV_READ | EV_PERSIST, wake, NULL);
@@ -355,6 +365,7 @@ static void prepare_source(struct mdx_relay *relay, struct mdx_relayed *relayed,
     struct source *source = &relayed->sources[index];
     struct mdx_writer *writer = &source->writer;
     *source = (struct source){.fd = -1,
+                              .file = -1,
                               .target = &relay->targets[relay->one_file ? 0 : index],
                               .owner = relayed,
                               .writer.prompts = job == 1 && rank == 0};
@@ -365,6 +376,14 @@ static void prepare_source(struct mdx_relay *relay, struct mdx_relayed *relayed,
                  index == 0 ? "stdout" : "stderr");
 }
 
+static bool keeps_errors_apart(const struct mdx_relay *relay)
+{
+    const struct mdx_relay_style *style = &relay->style;
+    return !style->merges &&
+           (!relay->one_file || style->label == MDX_LABEL_TAG ||
+            mdx_has_output_file(&style->files, 0) || mdx_has_output_file(&style->files, 1));
+}
+
 static modex_status_t open_sources(struct mdx_relay *relay, struct mdx_relayed *made,
                                    int streams[3])
 {
@@ -373,7 +392,7 @@ static modex_status_t open_sources(struct mdx_relay *relay, struct mdx_relayed *
         status = open_source(relay, &made->sources[0], STDOUT_FILENO, &streams[STDOUT_FILENO]);
     if (status != MODEX_OK || !relay->targets[1].relayed)
         return status;
-    if (!relay->one_file || relay->style.label == MDX_LABEL_TAG)
+    if (keeps_errors_apart(relay))
         return open_source(relay, &made->sources[1], STDERR_FILENO, &streams[STDERR_FILENO]);
     /* One channel keeps the order of a rank's output and errors. */
     streams[STDERR_FILENO] = fcntl(streams[STDOUT_FILENO], F_DUPFD_CLOEXEC, 0);
@@ -390,6 +409,10 @@ modex_status_t mdx_relay_connect(struct mdx_relay *relay, int job, int rank, int
     prepare_source(relay, made, 0, job, rank);
     prepare_source(relay, made, 1, job, rank);
     modex_status_t status = open_sources(relay, made, streams);
+    for (int i = 0; status == MODEX_OK && i < (int)MDX_COUNT(made->sources); i++)
+        if (made->sources[i].fd >= 0 && mdx_has_output_file(&relay->style.files, i))
+            status =
+                mdx_output_file_open(&relay->style.files, i, job, rank, &made->sources[i].file);
     pthread_mutex_lock(&relay->lock);
     TAILQ_INSERT_TAIL(&relay->added, made, link);
     pthread_mutex_unlock(&relay->lock);

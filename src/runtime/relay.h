@@ -3,7 +3,7 @@
 #ifndef MDX_RUNTIME_RELAY_H
 #define MDX_RUNTIME_RELAY_H
 
-#include "base/span.h"
+#include "runtime/output_files.h"
 
 #include <modex.h>
 #include <sys/types.h>
@@ -16,6 +16,8 @@ struct mdx_relay_style {
     /* Standard output is otherwise a pseudo-terminal, to which C libraries write each line at once,
      * so that a crash loses none. */
     bool no_pty;
+    bool merges; /* errors into output */
+    struct mdx_output_files files;
 };
 
 /* Writes all, and waits for a slow reader. Returns 0 or an errno. */

@@ -41,6 +41,7 @@ struct head {
     char srun_failure[MDX_ERROR_MAX];
     struct mdx_timer limit, overdue;
     bool has_reached_limit;
+    struct event *on_suspend;
 
     /* The other thread's, until it ends: */
     struct output outputs[2];
@@ -49,7 +50,7 @@ struct head {
     size_t input_room;    /* how much more may be sent */
     int64_t input_due_at; /* MDX_NEVER after its end */
     int ended;
-    bool has_aborted;
+    bool has_aborted, first_has_ended;
     struct mdx_ending_of_rank ending; /* the first that was no success */
     uint32_t cause_task;
     struct mdx_buffer cause;
@@ -100,6 +101,7 @@ static void take_end(struct head *head, uint32_t task, const uint8_t body[3])
         head->ending = (struct mdx_ending_of_rank){true, body[0], body[1]};
     if (body[2] && !head->has_aborted)
         tell_tasks(head, MDX_STEP_SIGNAL, SIGTERM);
+    head->first_has_ended |= task == 0;
     head->has_aborted |= body[2] != 0;
     if (++head->ended == head->plan->tasks)
         dismiss_tasks(head);
@@ -222,6 +224,28 @@ static void carry_signal(void *context, int signal, bool from_terminal)
         tell_tasks(head, MDX_STEP_SIGNAL, is_hasty ? SIGKILL : signal);
 }
 
+/* Ctrl-Z. */
+static void suspend(int signal, short events, void *context)
+{
+    (void)signal, (void)events;
+    const struct head *head = context;
+    bool has_tasks = head->has_started;
+    if (has_tasks)
+        tell_tasks(head, MDX_STEP_SIGNAL, SIGSTOP);
+    raise(SIGSTOP);
+    if (has_tasks)
+        tell_tasks(head, MDX_STEP_SIGNAL, SIGCONT);
+}
+
+static modex_status_t catch_suspend(struct head *head)
+{
+    struct sigaction action;
+    if (sigaction(SIGTSTP, NULL, &action) == 0 && action.sa_handler == SIG_IGN)
+        return MODEX_OK;
+    head->on_suspend = evsignal_new(head->loop, SIGTSTP, suspend, head);
+    return head->on_suspend && event_add(head->on_suspend, NULL) == 0 ? MODEX_OK : mdx_no_memory();
+}
+
 static void reach_limit(void *context)
 {
     struct head *head = context;
@@ -260,6 +284,8 @@ static modex_status_t open_loop(struct head *head)
     if (status == MODEX_OK && head->plan->time_limit_ms &&
         !mdx_timer_set(&head->limit, head->plan->time_limit_ms))
         status = mdx_no_memory();
+    if (status == MODEX_OK)
+        status = catch_suspend(head);
     return status == MODEX_OK ? mdx_children_open(&head->children, head->loop) : status;
 }
 
@@ -301,7 +327,7 @@ static modex_status_t start_srun(struct head *head)
 static modex_status_t conclude(const struct head *head, struct mdx_ending_of_rank *ending)
 {
     const struct mdx_step_plan *plan = head->plan;
-    bool is_whole = head->ended == plan->tasks || (plan->survives && head->ended > 0);
+    bool is_whole = head->ended == plan->tasks || (plan->survives && head->first_has_ended);
     *ending = head->children.request ? (struct mdx_ending_of_rank){true, 0, head->children.request}
                                      : head->ending;
     if (head->cause.size > 0)
@@ -344,6 +370,8 @@ static void close_head(struct head *head)
     mdx_children_close(&head->children);
     mdx_timer_close(&head->limit);
     mdx_timer_close(&head->overdue);
+    if (head->on_suspend)
+        event_free(head->on_suspend);
     if (head->loop)
         event_base_free(head->loop);
     mdx_parent_end(&head->parent);

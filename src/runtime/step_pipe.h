@@ -2,7 +2,7 @@
 #ifndef MDX_RUNTIME_STEP_PIPE_H
 #define MDX_RUNTIME_STEP_PIPE_H
 
-#include "runtime/step_record.h"
+#include "format/step_record.h"
 
 struct mdx_step_pipe {
     int in, out;

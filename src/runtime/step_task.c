@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 enum { READ_SIZE = 64 * 1024 };
@@ -39,8 +40,31 @@ _Noreturn static void end_now(struct mdx_step_task *task, struct mdx_host_end en
     _exit(EXIT_SUCCESS);
 }
 
+/* Slurm gives the task a process group, which the ranks share. The hub stops with them, so that no
+ * time-out runs. A process outside the group wakes it when the head speaks again, or has gone. */
+static void suspend(const struct mdx_step_task *task)
+{
+    pid_t group = getpgrp();
+    if (task->pipe.used < task->pipe.received.size)
+        return;
+    pid_t waker = fork();
+    if (waker == 0) {
+        if (setpgid(0, 0) == 0 && killpg(group, SIGSTOP) == 0) {
+            poll(&(struct pollfd){task->pipe.in, POLLIN, 0}, 1, -1);
+            killpg(group, SIGCONT);
+        }
+        _exit(EXIT_SUCCESS);
+    }
+    if (waker > 0)
+        waitpid(waker, NULL, 0);
+}
+
 static void take_signal(struct mdx_step_task *task, int signal)
 {
+    if (signal == SIGSTOP) {
+        suspend(task);
+        return;
+    }
     if (signal == SIGKILL || (!task->is_serving && mdx_asks_to_end(signal)))
         end_now(task, (struct mdx_host_end){.ending = {true, 0, signal}}, "");
     if (task->is_serving)

@@ -20,6 +20,7 @@ from harness import (
     build_with_mpi,
     in_cluster,
     lines,
+    need,
     ok,
     our_lines,
     program,
@@ -32,14 +33,14 @@ HOST = socket.gethostname()
 WHERE = "sh -c 'echo ${PMI_RANK:-$OMPI_COMM_WORLD_RANK} $(hostname)'"
 
 
-def sbatch(folder, script, *shape, hosts=2, timeout=240):
+def sbatch(folder, script, *shape, hosts=2, timeout=240, **variables):
     """With our mpirun first in PATH, as a site's module has it."""
     (folder / "job.sh").write_text(script)
     path = {"PATH": f"{MPIRUN.parent}:{MODEX.parent}:{os.environ['PATH']}"}
     # sbatch --wait looks only after 2, 10 and 42 s.
     submit = 'sbatch -o job.out "$@" job.sh && while squeue -h | grep -q .; do sleep 0.3; done'
     words = ["sh", "-c", submit, "sh", *shape]
-    ok(in_cluster(hosts, *words, slurm=True, env=path, cwd=folder, timeout=timeout))
+    ok(in_cluster(hosts, *words, slurm=True, env=path | variables, cwd=folder, timeout=timeout))
     return (folder / "job.out").read_text()
 
 
@@ -77,6 +78,7 @@ HOST_FILES = {
     "colons": "n2:1\nn1:2\n",
 }
 LAUNCHERS = {
+    "ompi4": ["mpirun.openmpi", "--bind-to", "none"],
     "ompi5": [PEERS / "ompi5/bin/mpirun", "--bind-to", "none"],
     "mpich5": [PEERS / "mpich5/bin/mpiexec.hydra"],
     "impi": [PEERS / "impi/bin/mpiexec.hydra"],
@@ -88,7 +90,7 @@ PLACEMENTS = [
     ("ompi5", "-n 5 --map-by node --rank-by slot @", "11223"),
     ("ompi5", "-n 5 --rank-by node @", "12121"),
     ("ompi5", "-n 11 --oversubscribe @", "11111222333"),
-    ("ompi5", "-n 9 --map-by node:oversubscribe @", "123123121"),
+    ("ompi5", "-n 9 --map-by node:oversubscribe @", "123123123"),
     ("ompi5", "-n 5 --map-by socket @", "11122"),
     ("ompi5", "--map-by ppr:1:node @", "123"),
     ("ompi5", "-N 2 -n 5 @", "11223"),
@@ -100,10 +102,14 @@ PLACEMENTS = [
     ("ompi5", "-H n3:2,n2 @", "332"),
     ("ompi5", "-n 2 @ : -n 3 @", "11122"),
     ("ompi5", "-n 1 -H n3 @ : -n 2 -H n2:2 @", "322"),
+    ("ompi5", "-N 2 -n 1 @ : -n 2 @", "111"),
+    ("ompi4", "--hostfile bare @", "11133"),
+    ("ompi4", "--map-by node --app programs", "12123"),
+    ("mpich5", "-ppn 1 -configfile programs", "12312"),
+    ("mpich5", "-n 1 @ : @", "11122331"),
     ("mpich5", "@", "1112233"),
     ("mpich5", "-n 9 @", "111223311"),
     ("mpich5", "-ppn 2 @", "112233"),
-    ("mpich5", "-ppn 1 -n 2 @ : -n 3 @", "12312"),
     ("mpich5", "-f bare -n 3 @", "313"),
     ("mpich5", "-f colons -n 5 @", "21121"),
     ("mpich5", "-f repeated -ppn 2 @", "221122"),
@@ -119,7 +125,9 @@ def placed(tmp_path_factory):
         (folder / name).write_text(text)
     cases = {}
     for mpi, line, _ in PLACEMENTS:
-        words = line.replace("@", str(build_with_mpi(mpi, ROOT / "tests/mpi/where.c")))
+        where = build_with_mpi(mpi, ROOT / "tests/mpi/where.c")
+        (folder / f"{mpi}.programs").write_text(f"# two\n-n 2 {where}\n\n-n 3 {where}\n")
+        words = line.replace("@", str(where)).replace("programs", f"{mpi}.programs")
         cases["ours", mpi, line] = f"mpirun {words}"
         cases["theirs", mpi, line] = f"{shlex.join(map(str, LAUNCHERS[mpi]))} {words}"
     return run_cases(folder, cases, "-N3", "-n7", hosts=3)
@@ -143,12 +151,20 @@ CASES = {
     "other host": f"mpirun --host n2:2 {WHERE}",
     "in a step": f"srun -n2 -N2 mpirun -n 2 {WHERE}",
     "in a rank": f"mpirun -pernode mpirun -n 2 {WHERE}",
+    "in a shell": "script -qec 'srun --pty -n1 bash shell.sh' /dev/null >/dev/null; cat in-shell",
+    "address": f"mpirun -H 192.0.2.2:* {WHERE}",
+    "files": "mpirun -pernode --output-filename log:nocopy --merge-stderr-to-stdout "
+    "sh -c 'hostname >&2' && grep -r n log",
+    "suspended": AWAIT + "set -m; mpirun sh -c 'echo $$ >>ids; echo >>began; "
+    "until [ -e go ]; do sleep 0.1; done' & set +m; await 4 began; kill -TSTP $!; "
+    "while ps -o s= -p $! $(cat ids) | grep -qv '[TD]'; do sleep 0.1; done; "
+    "touch go; kill -CONT $!; while kill -0 $! 2>/dev/null; do sleep 0.1; done",
     "at once": "mpirun sh -c 'echo >>met; until [ $(wc -l <met) = 8 ]; do sleep 0.1; done' & "
     "mpirun sh -c 'echo >>met; until [ $(wc -l <met) = 8 ]; do sleep 0.1; done' && wait $!",
     "map": "mpirun --display-map --map-by node true",
     "stranger": "mpirun -H n1,n9 true",
     "programs": "mpirun -n 3 -env A 1 sh -c 'echo $MODEX_RANK $A' : -n 1 -wdir /usr pwd",
-    "arguments": "mpirun -pernode -- printf '[%s]\\n' : 'a  b' '' '$HOME'",
+    "arguments": "modex run -pernode -- printf '[%s]\\n' : 'a  b' '' '$HOME'",
     "variables": "SLURM_LABELIO=1 SLURM_EXPORT_ENV=NONE A=1 mpirun -pernode sh -c "
     "'echo $A $SLURM_NTASKS $SLURM_TASKS_PER_NODE $SLURMD_NODENAME $SLURM_PROCID$SLURM_MPI_TYPE'",
     "streams": "mpirun -l -pernode sh -c 'echo out; echo errors >&2'",
@@ -181,6 +197,10 @@ CASES = {
 def did(tmp_path_factory):
     folder = tmp_path_factory.mktemp("did")
     (folder / "bytes").write_bytes(random.Random(1).randbytes(1_000_000))
+    (folder / "shell.sh").write_text(
+        "mpirun -pernode hostname >in-shell\n"
+        "srun --overlap -N1 -n1 -w n2 mpirun -ppn 1 printenv MODEX_SIZE >>in-shell\n"
+    )
     return run_cases(folder, CASES, "-N2", "-n4")
 
 
@@ -193,6 +213,9 @@ def did(tmp_path_factory):
         ("other host", "0 n2|1 n2"),
         ("in a step", "0 n1|0 n2|1 n1|1 n2"),
         ("in a rank", "0 n1|0 n2|1 n1|1 n2"),
+        ("in a shell", "1|n1|n2"),
+        ("address", "0 n2|1 n2"),
+        ("files", "log/1/rank.0/stdout:n1|log/1/rank.1/stdout:n2"),
         ("at once", ""),
         ("programs", "/usr|0 1|1 1|2 1"),
         ("arguments", "[$HOME]|[$HOME]|[:]|[:]|[]|[]|[a  b]|[a  b]"),
@@ -257,6 +280,10 @@ def test_signals_reach_every_rank_and_leave_it_time(did):
     assert (ok(did["signals"]).split(), did["signals"].stderr) == (["143", *"rrrruuuutttt"], "")
 
 
+def test_ctrl_z_stops_every_rank(did):
+    assert (did["suspended"].returncode, our_lines(did["suspended"])) == (0, [])
+
+
 def test_the_time_limit_says_who_is_missing(did):
     done = did["time limit"]
     assert done.returncode == 1
@@ -280,11 +307,21 @@ done
     assert sbatch(tmp_path, script) == "4 6 2\n" * len(MPIS)
 
 
-def test_from_a_login_host():
-    script = f"{MPIRUN} {WHERE} && ! {MPIRUN} -H localhost,n1 true"
-    done = in_cluster(2, "salloc", "-N2", "-n3", "sh", "-c", script, slurm=True)
+def test_ranks_have_all_of_their_hosts_gpus(tmp_path):
+    script = "#!/bin/sh\nmpirun sh -c 'echo $(hostname) $CUDA_VISIBLE_DEVICES'\n"
+    output = sbatch(tmp_path, script, "-N2", "-n5", "--gpus-per-task=1", CLUSTER_GPUS=3)
+    assert sorted(output.splitlines()) == ["n1 0,1,2"] * 3 + ["n2 0,1"] * 2
+
+
+def test_from_a_login_host_and_in_a_batch_job_that_a_rank_submits(tmp_path):
+    (tmp_path / "next.sh").write_text(f"#!/bin/sh\n{MPIRUN} {WHERE}\n")
+    first = f"{MPIRUN} {WHERE} && ! {MPIRUN} -H localhost,n1 true && "
+    first += f"{MPIRUN} -n 1 sbatch -Q -N2 -n2 -o next.out next.sh"
+    script = 'salloc -N2 -n3 sh -c "$0" && while squeue -h | grep -q .; do sleep 0.3; done'
+    done = in_cluster(2, "sh", "-c", script, first, slurm=True, cwd=tmp_path)
     assert hosts_of(done) == "112"
     assert '"head" is no host of this Slurm allocation' in done.stderr
+    assert sorted((tmp_path / "next.out").read_text().splitlines()) == ["0 n1", "1 n2"]
 
 
 # ---- Without Slurm ----
@@ -311,7 +348,15 @@ def test_slurms_lists(hosts, slots, expected):
 
 @pytest.mark.parametrize(
     ("hosts", "slots"),
-    [("a[1-", "1"), ("a[2-1]", "1"), ("a[0-999999999]", "1"), ("a,b", "1"), ("a", "1(x9)")],
+    [
+        ("a[1-", "1"),
+        ("a[2-1]", "1"),
+        ("a[0-999999999]", "1"),
+        ("a,b", "1"),
+        ("a", "1(x9)"),
+        ("a[0-999999999][]", "1"),
+        ("a" + "[0,0]" * 50, "1"),
+    ],
 )
 def test_damaged_lists_are_refused(hosts, slots):
     done = shown_map("", SLURM_JOB_NODELIST=hosts, SLURM_TASKS_PER_NODE=slots)
@@ -350,3 +395,15 @@ def test_a_deadlock_inside_the_mpi_ends_at_the_limit(name, option, env):
 def test_without_slots_open_mpi_gets_a_rank_for_each_core():
     where = build_with_mpi("ompi4", ROOT / "tests/mpi/where.c")
     assert lines(in_cluster(1, MPIRUN, where)) == lines(in_cluster(1, "mpirun.openmpi", where))
+
+
+def test_a_host_refuses_a_pattern_that_was_counted_on_other_cpus(tmp_path):
+    """This srun runs each task with fewer CPUs than mpirun has."""
+    need(len(os.sched_getaffinity(0)) > 1, "two CPUs")
+    first = min(os.sched_getaffinity(0))
+    srun = tmp_path / "srun"
+    srun.write_text(f"#!/bin/sh\nSLURM_PROCID=0 exec taskset -c {first} {MODEX} run --step-task\n")
+    srun.chmod(0o755)
+    slurm = {"SLURM_JOB_NODELIST": "other", "SLURM_TASKS_PER_NODE": 2}
+    done = shown_map("--map-by ppr:1:hwthread", PATH=f"{tmp_path}:{os.environ['PATH']}", **slurm)
+    assert (done.returncode, "give ppr:COUNT:node" in done.stderr) == (2, True)

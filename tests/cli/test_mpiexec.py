@@ -12,6 +12,7 @@ import pytest
 
 from harness import (
     APART,
+    BUILD,
     MODEX,
     ROOT,
     build_with_mpi,
@@ -68,6 +69,10 @@ def mpiexec(line, **options):
         ("-bootstrap slurm -launcher ssh -rmk user -iface ib0 -perhost 2 SHOW", "0|1"),
         ("--bind-to-socket --bysocket -np 1 --display bind,allocation SHOW", "0"),
         ("--output tag -n 1 SHOW", "[1,0]<stdout>: 0"),
+        ("-H localhost:auto --ppr 1:node SHOW", "0"),
+        ("-genv A 1 : -n 1 SHOW", "0 1"),
+        ("-n 1 -gwdir /usr pwd : -n 1 pwd", "/usr|/usr"),
+        ("-iface ib0 -n 1 printenv MPIR_CVAR_NEMESIS_TCP_NETWORK_IFACE", "ib0"),
         ("-l -n 2 printf a\\nb", "[0] a|[0] b|[1] a|[1] b"),
         ("-timeout 5 -n 1 printenv MODEX_TIMEOUT", "5"),
     ],
@@ -102,6 +107,13 @@ def test_command_lines(line, output):
         ("-n 1 --cpu-set 8000 SHOW", "--cpu-set takes"),
         ("-n 1 --cpu-set 0, SHOW", "--cpu-set takes"),
         ("-n 1 --output file=x SHOW", "only tag"),
+        ("-n 1 --rankfile ranks SHOW", "cannot follow --rankfile"),
+        ("-n 1 -outfile-pattern out SHOW", "with %r"),
+        ("-n 1 -outfile-pattern out.%r.% SHOW", "with %r"),
+        ("--app /dev/null", "names no program"),
+        ("--app /dev/null SHOW", "names a program too"),
+        ("--app /absent", "No such file"),
+        ("-n 1 SHOW : -n 1 --app /dev/null SHOW", "in place of all programs"),
         ("-npernode 0 SHOW", "1 to"),
         ("SHOW", "give the number of ranks"),
         ("-n 2 -H localhost --map-by core:nooversubscribe SHOW", "more than the 1 slots"),
@@ -158,6 +170,54 @@ def test_a_host_file_that_it_cannot_follow(text, complaint, tmp_path):
     done = mpiexec("--hostfile hosts -n 2 SHOW", cwd=tmp_path)
     assert (done.returncode, done.stdout) == (2, "")
     assert complaint in done.stderr
+
+
+def test_under_the_launchers_names_every_colon_adds_a_program():
+    line = "-H localhost:2 -np 0 echo a -- : -H localhost echo b"
+    assert lines(run(BUILD / "lib/modex/bin/mpirun", *line.split())) == ["a --", "a --", "b"]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_file_of_programs(end, tmp_path):
+    text = ["\ufeff# all", "-genv A 1", "", "-n 2\tprintenv A # two", "-H localhost echo a#b"]
+    (tmp_path / "programs").write_bytes(end.join(text).encode())
+    assert lines(mpiexec("-l -configfile programs", cwd=tmp_path)) == ["[0] 1", "[1] 1", "[2] a#b"]
+
+
+def test_a_prefix_leads_the_ranks_paths():
+    env = {"PATH": "/bin", "LD_LIBRARY_PATH": ""}
+    done = mpiexec("--prefix /mpi -n 1 printenv PATH LD_LIBRARY_PATH", env=env)
+    assert ok(done) == "/mpi/bin:/bin\n/mpi/lib\n"
+
+
+@pytest.mark.parametrize(
+    ("options", "output", "errors", "files"),
+    [
+        ("--merge-stderr-to-stdout", "o\ne\n", "", {}),
+        (
+            "--output-filename a/b",
+            "o\n",
+            "e\n",
+            {"a/b/1/rank.0/stdout": "o\n", "a/b/1/rank.0/stderr": "e\n"},
+        ),
+        ("--output-filename a:nocopy --output merge", "", "", {"a/1/rank.0/stdout": "o\ne\n"}),
+        ("-outfile-pattern %g.%r%%", "", "e\n", {"0.0%": "o\n"}),
+        ("-errfile-pattern %h.%r", "o\n", "", {f"{HOST}.0": "e\n"}),
+    ],
+)
+def test_output_goes_to_files(options, output, errors, files, tmp_path):
+    for _ in range(2):
+        done = run(
+            MODEX, "run", *options.split(), "-n", 1, "sh", "-c", "echo o; echo e >&2", cwd=tmp_path
+        )
+    assert (ok(done), done.stderr) == (output, errors)
+    found = [path for path in tmp_path.rglob("*") if path.is_file()]
+    assert {str(path.relative_to(tmp_path)): path.read_text() for path in found} == files
+
+
+def test_a_file_for_output_that_cannot_be_made_ends_the_job():
+    done = mpiexec("--output-filename /dev/null -n 2 SHOW")
+    assert (done.returncode, "Not a directory" in done.stderr) == (1, True)
 
 
 def test_a_second_program_that_is_absent_ends_the_job():

@@ -1,7 +1,7 @@
 /* What `modex run` and its tasks in a Slurm step tell each other, through srun's standard input and
  * output. Each record is a line that Slurm keeps whole; see protocol/step.md. No I/O here. */
-#ifndef MDX_RUNTIME_STEP_RECORD_H
-#define MDX_RUNTIME_STEP_RECORD_H
+#ifndef MDX_FORMAT_STEP_RECORD_H
+#define MDX_FORMAT_STEP_RECORD_H
 
 #include "base/buffer.h"
 

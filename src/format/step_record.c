@@ -1,4 +1,4 @@
-#include "runtime/step_record.h"
+#include "format/step_record.h"
 
 #include "format/base85.h"
 
