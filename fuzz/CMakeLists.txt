@@ -46,3 +46,8 @@ target_sources(fuzz_status PRIVATE
 # It chooses addresses from its input, so the call that would use one is replaced.
 target_link_options(fuzz_hub PRIVATE LINKER:--wrap=mdx_listen)
 target_link_options(fuzz_hub PRIVATE LINKER:--wrap=mdx_hub_end_ranks)
+
+set(placing allocation.c host_list.c host_map.c options.c text_file.c)
+list(TRANSFORM placing PREPEND ../src/cli/)
+target_sources(fuzz_hosts PRIVATE ${placing})
+target_link_options(fuzz_hosts PRIVATE LINKER:--wrap=getnameinfo)
