@@ -15,11 +15,15 @@
     X(server_init) X(server_finalize)                                                          \
     X(server_register_nspace) X(server_deregister_nspace) X(server_register_client)            \
     X(server_deregister_client) X(server_setup_fork) X(server_dmodex_request)                  \
-    X(Data_pack) X(Data_unpack) X(Notify_event) X(Register_event_handler)                      \
-    X(Deregister_event_handler) X(Initialized) X(Job_control_nb) X(Query_info_nb)
+    X(Data_pack) X(Data_unpack) X(Notify_event)                                                \
+    X(Initialized) X(Job_control_nb) X(Query_info_nb)
 
-/* Those that 3.2 lacks, and so its headers too: name, result, parameters. NULL where absent. */
+/* Those that 3.2 lacks, or declares without a result: name, result, parameters. NULL where
+ * absent. */
 #define MDX_PMIX_OPTIONAL_FUNCTIONS(X)                                                         \
+    X(Register_event_handler, pmix_status_t, pmix_status_t *, size_t, pmix_info_t *, size_t,   \
+      pmix_notification_fn_t, void (*)(pmix_status_t, size_t, void *), void *)                 \
+    X(Deregister_event_handler, pmix_status_t, size_t, pmix_op_cbfunc_t, void *)               \
     X(Query_info, pmix_status_t, pmix_query_t *, size_t, pmix_info_t **, size_t *)             \
     X(Value_destruct, void, pmix_value_t *)                                                    \
     X(Compute_distances, pmix_status_t, void *, void *, const pmix_info_t *, size_t, void *,   \
