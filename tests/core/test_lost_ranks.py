@@ -217,26 +217,38 @@ def test_random_kills_on_one_host(tmp_path):
         list(pool.map(one_job, range(JOBS // 2)))
 
 
-def test_random_kills_on_three_hosts(tmp_path):
+def draw_hosts(seed):
+    """Each rank's host and its words. Every other job loses whole hosts, but not that of rank 0."""
+    dice, size, victims = draw_job(seed)
+    hosts = [dice.randint(1, 4) for _ in range(size)]
+    others = sorted(set(hosts) - {hosts[0]})
+    doomed = dice.sample(others, dice.randint(1, len(others))) if others and seed % 2 else []
+    if doomed:
+        victims = [rank for rank in range(size) if hosts[rank] in doomed]
+    wrapper = dice.choice(["", f"{MODEX} exec"])
+    task = f"{wrapper} {SURVIVOR} random {seed} {' '.join(map(str, victims))}"
+    return hosts, doomed, victims, task
+
+
+def test_random_kills_on_four_hosts(tmp_path):
     """All in one cluster, which takes longer to make than a job does to run."""
-    seeds = range(JOBS // 2, JOBS)
+    jobs = {seed: draw_hosts(seed) for seed in range(JOBS // 2, JOBS)}
     script = []
-    for seed in seeds:
-        dice, size, victims = draw_job(seed)
-        wrapper = dice.choice(["", f"{MODEX} exec"])
-        task = f"{wrapper} {SURVIVOR} random {seed} {' '.join(map(str, victims))}"
+    for seed, (hosts, doomed, _, task) in jobs.items():
         (tmp_path / str(seed)).mkdir()
-        for rank in range(size):
-            place = f"MODEX_RANK={rank} MODEX_SIZE={size} MODEX_RENDEZVOUS={tmp_path}/{seed}"
-            start = f"$CLUSTER_RSH n{dice.randint(1, 3)} env MODEX_SURVIVE=1 {place} {task}"
-            script.append(f"{start} >>{tmp_path}/{seed}.out 2>>{tmp_path}/{seed}.err &")
+        for rank, host in enumerate(hosts):
+            place = f"MODEX_RANK={rank} MODEX_SIZE={len(hosts)} MODEX_RENDEZVOUS={tmp_path}/{seed}"
+            start = f"$CLUSTER_RSH n{host} env MODEX_SURVIVE=1 {place}"
+            if host in doomed:  # its ranks may see their hub die, and complain
+                script.append(f"{start} KILL_HUB=1 {task} >/dev/null 2>&1 &")
+            else:
+                script.append(f"{start} {task} >>{tmp_path}/{seed}.out 2>>{tmp_path}/{seed}.err &")
         script.append("wait")
     (tmp_path / "script").write_text("\n".join(script))
-    done = in_cluster(3, "sh", tmp_path / "script", env=SECRET, timeout=60 + 2 * JOBS)
-    for seed in seeds:
-        _, size, victims = draw_job(seed)
+    done = in_cluster(4, "sh", tmp_path / "script", env=SECRET, timeout=60 + 2 * JOBS)
+    for seed, (hosts, doomed, victims, _) in jobs.items():
         done.stdout, done.stderr = (
             (tmp_path / f"{seed}.{stream}").read_text() for stream in ("out", "err")
         )
-        check_team(done, size, victims)
-        assert len(losses(done)) == len(victims), f"seed {seed}: {done.stderr}"
+        check_team(done, len(hosts), victims)
+        assert len(losses(done)) == len(doomed or victims), f"seed {seed}: {done.stderr}"

@@ -1,8 +1,11 @@
 /* Scenarios of a job that survives losses. Each rank that gets through prints one line. */
 #include "scenario.h"
 
+#include "../../src/client/private.h"
+
 #include <poll.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -65,13 +68,30 @@ static void go_on_until(modex_t *job, long size)
         OK(modex_finalize(team));
 }
 
+/* The job's own socket may be from before the hub had a process. */
+static pid_t find_hub(modex_t *job)
+{
+    modex_t *self;
+    struct ucred hub;
+    OK(modex_subset(job, (int[]){modex_rank(job)}, 1, NULL, &self));
+    CHECK(getsockopt(modex_private_hub_socket(self), SOL_SOCKET, SO_PEERCRED, &hub,
+                     &(socklen_t){sizeof hub}) == 0);
+    OK(modex_finalize(self));
+    return hub.pid;
+}
+
+static pid_t doomed_hub;
+
 static void die(int unused)
 {
     (void)unused;
+    if (doomed_hub > 0)
+        kill(doomed_hub, SIGKILL);
     raise(SIGKILL);
 }
 
-/* SEED VICTIM...: each dies within a few milliseconds, wherever it then is. */
+/* SEED VICTIM...: each dies within a few milliseconds, wherever it then is. With KILL_HUB set, it
+ * takes its host's hub along. */
 static void random_deaths(modex_t *job, char **arguments)
 {
     int victims = 0;
@@ -79,6 +99,8 @@ static void random_deaths(modex_t *job, char **arguments)
         victims++;
     unsigned seed = (unsigned)number(arguments[0]) * 100 + (unsigned)modex_rank(job);
     if (is_listed(arguments + 1, modex_rank(job))) {
+        if (getenv("KILL_HUB"))
+            doomed_hub = find_hub(job);
         signal(SIGALRM, die);
         setitimer(ITIMER_REAL, &(struct itimerval){.it_value.tv_usec = 1 + rand_r(&seed) % 8000},
                   NULL);
