@@ -70,7 +70,8 @@ static int take_option(int value, const char *argument, int remote)
 /* A step or job that a task starts must not find that task's PMI and PMIx. */
 static bool undo_changes(void)
 {
-    char *names = getenv(CHANGED) ? strdup(getenv(CHANGED)) : NULL;
+    const char *changed = getenv(CHANGED);
+    char *names = changed ? strdup(changed) : NULL;
     if (!names)
         return false;
     for (char *rest = names, *name; (name = strtok_r(rest, " ", &rest));) {

@@ -121,7 +121,7 @@ static void mark(const struct mdx_snapshot *snapshot, uint8_t *marks, const stru
     uint64_t step = run->ranks.step;
     for (uint64_t member = 0; member < run->ranks.count;) {
         size_t index = find_rank_from(snapshot, first + member * step);
-        if (index == snapshot->rank_count || snapshot->ranks[index].fact.rank.job != run->ranks.job)
+        if (index >= snapshot->rank_count || snapshot->ranks[index].fact.rank.job != run->ranks.job)
             return;
         uint64_t distance = key_of_rank(&snapshot->ranks[index]) - first;
         member = distance / step;
