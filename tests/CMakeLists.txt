@@ -53,7 +53,7 @@ foreach(name IN ITEMS failing_malloc jumping_clock)
 endforeach()
 
 if(MODEX_HAVE_PMIX)
-    foreach(name IN ITEMS pmix_client pmix_dump pmix_dynamic)
+    foreach(name IN ITEMS pmix_client pmix_dump pmix_dynamic pmix_survivor)
         add_executable(${name} ${name}.c)
         modex_compile(${name})
         target_include_directories(${name} PRIVATE ../src)

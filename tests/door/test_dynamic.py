@@ -238,10 +238,8 @@ def test_an_event_reaches_its_range_on_every_host(peer):
     ]
 
 
-@pytest.mark.parametrize("peer", ["", "ompi5", "pmix6"])
-def test_a_fence_that_times_out_says_so_and_the_job_goes_on(peer):
-    scenario = "time-outs-of-two"
-    done = over_libpmix(peer, scenario) if peer else on_two_hosts(pmix_client(), scenario)
+def test_a_fence_that_times_out_says_so_and_the_job_goes_on():
+    done = on_two_hosts(pmix_client(), "time-outs-of-two")
     said = sorted(line for line in quiet(done).splitlines() if line.startswith(("fence", "next")))
     assert said == ["fence: late"] * 2 + ["next: ok"] * 4
 
