@@ -123,7 +123,7 @@ static void end_connection(const struct mdx_upcall *upcall, pmix_status_t status
     upcall->done(status, upcall->context);
 }
 
-/* Every host knows every job, and any failure ends them all. So both only wait for the members. */
+/* Every host knows every job, and hears of every failure. So both only wait for the members. */
 static pmix_status_t on_connection(const pmix_proc_t members[], size_t count,
                                    const pmix_info_t settings[], size_t setting_count,
                                    pmix_op_cbfunc_t done, void *context)

@@ -25,7 +25,7 @@ pmix_status_t pmix_bfrops_base_pack_status(void *types, void *buffer, const void
     const pmix_status_t *status = statuses;
     if (!original)
         original = (pack_function *)mdx_find_function(RTLD_NEXT, __func__);
-    if (count == 1 && *status<MARK && * status> MARK + INT16_MIN)
+    if (count == 1 && MARK + INT16_MIN < *status && *status < MARK)
         repeated = *status - MARK;
     pack_function *pack = original;
     return pack(types, buffer, count == 1 && repeated ? &repeated : status, count, type);
