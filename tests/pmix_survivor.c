@@ -1,7 +1,8 @@
 /* pmix_survivor HOW RANK...: those ranks end, and the others say what PMIx tells them of it and
  * how their collectives go on. HOW is "kill", an exit status, "early" for an exit before PMIx_Init,
- * "inside" for a kill while the others wait in a fence, "task" for a kill of the rank's parent, or
- * "time-out" for a kill after which a fence times out. BRIEF=1 leaves out what PRRTE hangs in. */
+ * "inside" for a kill while the others wait in a fence, "task" for a kill of the rank's parent,
+ * "time-out" for a kill after which a fence times out, or "late" for a kill after PMIx_Finalize.
+ * BRIEF=1 leaves out what PRRTE hangs in. */
 #include "launcher/libpmix_compat.h"
 
 #include <semaphore.h>
@@ -133,8 +134,10 @@ int main(int argc, char **argv)
     if (PMIx_Get(&job, PMIX_JOB_SIZE, NULL, 0, &size) != PMIX_SUCCESS ||
         size->data.uint32 > RANKS_MAX)
         return EXIT_FAILURE;
+    uint32_t total = size->data.uint32;
     size_t count = 0;
-    for (pmix_rank_t i = 0; i < size->data.uint32; i++) {
+    free(size);
+    for (pmix_rank_t i = 0; i < total; i++) {
         everyone[i] = peer(i);
         if (!is_victim(argv + 2, i))
             survivors[count++] = everyone[i];
@@ -142,8 +145,13 @@ int main(int argc, char **argv)
     pmix_status_t codes[] = {PMIX_ERR_PROC_ABORTED_BY_SIG, PMIX_ERR_PROC_TERM_WO_SYNC};
     PMIx_Register_event_handler(codes, 2, NULL, 0, hear, NULL, NULL);
     PMIx_Fence(NULL, 0, NULL, 0);
+    bool is_late = strcmp(argv[1], "late") == 0;
+    if (is_late && PMIx_Finalize(NULL, 0) != PMIX_SUCCESS)
+        return EXIT_FAILURE;
     if (dies)
         die(argv[1]);
+    if (is_late)
+        return EXIT_SUCCESS;
     if (strcmp(argv[1], "inside") == 0)
         exchange("inside", survivors, count);
     for (int lost = 2; lost < argc; lost++)
@@ -154,11 +162,10 @@ int main(int argc, char **argv)
     make_group("group", survivors, count);
     exchange("job", survivors, count);
     if (!getenv("BRIEF")) {
-        show("listed", PMIx_Fence(everyone, size->data.uint32, NULL, 0));
+        show("listed", PMIx_Fence(everyone, total, NULL, 0));
         make_group("whole", &job, 1);
         pmix_proc_t lost = peer((pmix_rank_t)strtoul(argv[2], NULL, 10));
         show("absent", PMIx_Get(&lost, "job", NULL, 0, &(pmix_value_t *){NULL}) == PMIX_SUCCESS);
     }
-    free(size);
     return PMIx_Finalize(NULL, 0) != PMIX_SUCCESS;
 }

@@ -43,8 +43,10 @@ void mdx_rank_enter_door(struct mdx_core *core, int process, enum mdx_door door)
 void mdx_rank_leave_door(struct mdx_core *core, int process, enum mdx_door door)
 {
     struct mdx_rank *rank = mdx_local_rank(core, process);
-    if (rank)
-        set_open(rank, door, false);
+    if (!rank)
+        return;
+    rank->finalized_pmix |= door == MDX_DOOR_PMIX;
+    set_open(rank, door, false);
 }
 
 void mdx_rank_hang_up(struct mdx_core *core, int process, enum mdx_door door)

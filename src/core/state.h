@@ -54,6 +54,7 @@ struct mdx_rank {
     int64_t since_us;          /* when it hung up, or else when it ended */
     bool joined;               /* has ever come through a door */
     bool open[MDX_DOOR_COUNT]; /* and has not finalized it */
+    bool finalized_pmix;       /* at any time */
     bool lost_unjoined;        /* so `joined` is set only to end the wait for it */
     bool signalled;            /* has been asked from outside to end */
     bool noticed;              /* its end has been said, though it is no fault */

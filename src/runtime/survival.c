@@ -13,11 +13,15 @@ static bool all_were_killed(const struct mdx_core *core)
     return killed == core->layout.size;
 }
 
-/* A rank that has never joined may be any program, and so its death counts. */
+/* A rank that has never joined may be any program, and so its death counts. mpirun also overlooks
+ * a death after finalize, which is no loss. */
 bool mdx_loss_is_overlooked(const struct mdx_core *core, const struct mdx_rank *rank)
 {
-    return rank->standing != MDX_IN_JOB && rank->ending.signal && rank->joined &&
-           !rank->open[MDX_DOOR_PMI] && !all_were_killed(core);
+    if (!rank->ending.signal || rank->open[MDX_DOOR_PMI])
+        return false;
+    if (rank->standing == MDX_IN_JOB)
+        return rank->finalized_pmix && !rank->signalled && !core->failure.fault.fatal;
+    return rank->joined && !rank->lost_unjoined && !all_were_killed(core);
 }
 
 int mdx_survival_status(const struct mdx_core *core, const struct mdx_job *job)

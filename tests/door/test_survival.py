@@ -173,6 +173,15 @@ def test_a_job_whose_ranks_are_all_killed_fails():
     assert under("srun-none", *SURVIVE, *job, "kill", 0, 1, hosts=(0, 1)).returncode == 137
 
 
+def test_a_kill_after_finalize_is_overlooked_as_by_mpirun():
+    job, env = pmix_survivor("ompi5")
+    assert in_cluster(2, *MPIRUN, *job, "late", 1, env=env).returncode == 0
+    done = modex_run(2, "--with-ft", "ulfm", *job, "late", 1, env=env)
+    assert (done.returncode, named(done)) == (0, [1])
+    assert under("hydra4", *SURVIVE, *job, "late", 1, env=env).returncode == 0
+    assert modex_run(2, *job, "late", 1, env=env).returncode == 137
+
+
 def test_a_death_before_init_counts():
     done = modex_run(2, "--survive", "sh", "-c", "[ $MODEX_RANK = 0 ] && kill -9 $$; echo 1")
     assert (outcome(done), named(done)) == ((137, ["1"]), [0])
