@@ -304,7 +304,7 @@ static modex_status_t serve(void)
     if (status == MODEX_OK)
         status = mdx_pmix_server_start(&mdx_helper.server, &job.layout, &upcalls.module);
     if (status == MODEX_OK && survives)
-        status = mdx_pmix_watch_clients();
+        mdx_pmix_watch_clients();
     if (status == MODEX_OK)
         status = open_job(&job);
     return status == MODEX_OK ? serve_hub() : status;

@@ -48,13 +48,19 @@ static void on_broken_connection(size_t handler, pmix_status_t code, const pmix_
         done(PMIX_EVENT_ACTION_COMPLETE, NULL, 0, NULL, NULL, context);
 }
 
-modex_status_t mdx_pmix_watch_clients(void)
+static void check_registration(pmix_status_t status, size_t handler, void *nothing)
+{
+    (void)handler, (void)nothing;
+    if (mdx_pmix_check(&mdx_helper.server, status, "PMIx_Register_event_handler") != MODEX_OK)
+        mdx_helper_tell((struct mdx_pmix_message){MDX_PMIX_FAILED, .body = mdx_text(mdx_error())});
+}
+
+/* Version 3.2 gives its result only to a callback. */
+void mdx_pmix_watch_clients(void)
 {
     static pmix_status_t code = PMIX_ERR_LOST_CONNECTION;
-    pmix_status_t handler = mdx_helper.server.lib.Register_event_handler(
-        &code, 1, NULL, 0, on_broken_connection, NULL, NULL);
-    return mdx_pmix_check(&mdx_helper.server, handler < 0 ? handler : PMIX_SUCCESS,
-                          "PMIx_Register_event_handler");
+    mdx_helper.server.lib.Register_event_handler(&code, 1, NULL, 0, on_broken_connection,
+                                                 check_registration, NULL);
 }
 
 int mdx_pmix_stand_in_main(void)

@@ -12,7 +12,7 @@
 
 /* For a job that survives: before libpmix's server starts, and after. */
 void mdx_pmix_prepare_for_losses(void);
-MDX_MUST_USE modex_status_t mdx_pmix_watch_clients(void);
+void mdx_pmix_watch_clients(void);
 
 /* Takes an MDX_PMIX_LOST. */
 MDX_MUST_USE modex_status_t mdx_pmix_take_loss(const struct mdx_pmix_message *loss);
