@@ -80,7 +80,7 @@ cmake --build build %{?_smp_mflags}
 
 %install
 for component in library program development %{?with_slurm:slurm}; do
-    DESTDIR=%{buildroot} cmake --install build --component $component
+    DESTDIR=%{buildroot} cmake --install build --prefix %{_prefix} --component $component
 done
 
 %post libs -p /sbin/ldconfig

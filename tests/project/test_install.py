@@ -268,12 +268,18 @@ def test_debian_packages(tmp_path):
     assert greetings_after(*dpkg, folder=tmp_path) == GREETINGS
 
 
-def test_rpm_packages(source, tmp_path):
-    """Unoptimised, for speed. The dependencies are dpkg's here, so rpm cannot see them."""
-    need(shutil.which("rpmbuild") and (BUILD / "lib/modex/spank_modex.so").exists(), "rpm, Slurm")
-    need((BUILD / "lib/modex/libmodex-pmix.so").exists(), "PMIx")
-    macros = [f"-D_topdir {tmp_path}", f"-D_dbpath {tmp_path}/db", "-Doptflags -O0", "-D_lib lib"]
-    ok(run("rpmbuild", "-tb", "--nodeps", *macros, f"{source}.tar.gz", timeout=BUILD_SECONDS))
+def test_rpm_packages(prefix, libdir, tmp_path):
+    """From the spec's %install on, with our build. Only dpkg knows of the dependencies here."""
+    need(shutil.which("rpmbuild") and (libdir / "modex/spank_modex.so").exists(), "rpm and Slurm")
+    need((libdir / "modex/libmodex-pmix.so").exists(), "PMIx")
+    unpacked = tmp_path / f"BUILD/modex-{release()}"
+    unpacked.mkdir(parents=True)
+    (unpacked / "build").symlink_to(BUILD)
+    macros = [f"-D_topdir {tmp_path}", f"-D_dbpath {tmp_path}/db", "-D_binary_payload w0.gzdio"]
+    macros.append(f"-D_libdir /usr/{libdir.relative_to(prefix)}")
+    for stage in ("-bi", "-bb"):
+        words = [stage, "--short-circuit", "--nodeps", *macros, ROOT / "packaging/modex.spec"]
+        ok(run("rpmbuild", *words, timeout=BUILD_SECONDS))
     rpms = {rpm.name.rsplit("-", 2)[0]: rpm for rpm in tmp_path.glob("RPMS/*/*.rpm")}
     assert rpms.keys() == {"modex", "modex-libs", "modex-devel", "modex-slurm"}
     rpm = ["rpm", *macros]
