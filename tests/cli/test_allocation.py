@@ -182,6 +182,8 @@ CASES = {
     "absent": "mpirun no-such-program",
     "cannot bind": "mpirun --bind-to core:8192 true",
     "host dies": f"mpirun sh -c '{RANK_3} && kill -9 $PPID; exec sleep 100'",
+    "survives": f"mpirun --survive sh -c '{RANK_3} && kill -9 $$; echo $MODEX_RANK'",
+    "first host dies": "mpirun --survive -pernode sh -c '[ $MODEX_RANK = 1 ] || kill -9 $PPID'",
     "signals": AWAIT + 'mpirun sh -c \'trap "echo u" USR1; trap "sleep 0.5; echo t; exit" TERM; '
     "echo r; while :; do sleep 0.1 & wait; done' >heard & "
     "await 8 heard; kill -USR1 $!; await 16 heard; kill -TERM $!; wait $!; echo $?; cat heard",
@@ -271,9 +273,15 @@ def test_a_failure_gives_its_status_and_one_line(did, case, status, line):
     assert re.fullmatch(f"modex: {line}\n", did[case].stderr)
 
 
-def test_the_job_ends_when_a_hosts_modex_is_killed(did):
-    assert did["host dies"].returncode in (1, 128 + signal.SIGKILL)
-    assert our_lines(did["host dies"])
+@pytest.mark.parametrize("case", ["host dies", "first host dies"])
+def test_the_job_ends_when_a_hosts_modex_is_killed(did, case):
+    assert did[case].returncode in (1, 128 + signal.SIGKILL)
+    assert our_lines(did[case])
+
+
+def test_the_others_survive_a_lost_rank(did):
+    assert sorted(did["survives"].stdout.split()) == ["0", "1", "2"]
+    assert ["rank 3 on n2" in line for line in our_lines(did["survives"])] == [True]
 
 
 def test_signals_reach_every_rank_and_leave_it_time(did):
