@@ -39,7 +39,7 @@ def discovery_sources(done):
 
 
 def in_cpuset(cpu):
-    """The words behind which hwloc finds itself in a cgroup with that one CPU, in version 1 or 2."""
+    """A prefix that shows hwloc a cgroup with that one CPU, of version 1 or 2."""
     script = """
         mount -t tmpfs tmpfs /sys/fs/cgroup
         for top in /sys/fs/cgroup /sys/fs/cgroup/cpuset; do
@@ -218,7 +218,8 @@ def test_the_same_transports_are_chosen(mpi, launcher):
     theirs = under(launcher, allreduce(mpi), hosts=(0, 0), env=env)
     ours = in_cluster(1, MODEX, "run", "-n", 2, allreduce(mpi), env=env)
     said = [ok(done) + done.stderr for done in (theirs, ours)]
-    choice = r"Using \w+ btl|component \w+ selected|of component \w+ returned success|libfabric provider: \S+"
+    choice = r"Using \w+ btl|component \w+ selected|of component \w+ returned success"
+    choice += r"|libfabric provider: \S+"
     assert set(re.findall(choice, said[0])) == set(re.findall(choice, said[1])) != set()
     probe = "registering provider: (psm3|verbs)" if mpi == "impi" else "loaded component (psm2|ofi)"
     assert [bool(re.search(probe, text)) for text in said] == [True, False]
