@@ -16,7 +16,7 @@ static const char shared_help[] =
     "  --torch               also set torchrun's variables: RANK, WORLD_SIZE,\n"
     "                        LOCAL_RANK, MASTER_ADDR, MASTER_PORT and the rest\n"
     "  --doors LIST          serve only these of native,pmi1,pmi2,pmix (default: all)\n"
-    "  --pmi-value-max SIZE  the value limit that PMI-1 advertises (default: 1024)\n"
+    "  --pmi-value-max SIZE  PMI-1's value limit (default: 1024; 16K for MPICH 5)\n"
     "  --universe-size N     how many processes MPI_UNIVERSE_SIZE says there is room for\n"
     "  --no-spawn            refuse every request to start more processes\n"
     "  -h, --help            show this help\n"
@@ -148,8 +148,7 @@ static const struct mdx_option exec_table[] = {
 
 modex_status_t mdx_job_options_begin(struct mdx_job_options *options)
 {
-    *options = (struct mdx_job_options){
-        .doors = {true, true, true, true, .pmi_value_max = CLASSIC_VALUE_MAX}};
+    *options = (struct mdx_job_options){.doors = {true, true, true, true, .pmi_value_max = 0}};
     return mdx_settings_read(&options->settings);
 }
 
