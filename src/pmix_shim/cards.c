@@ -208,9 +208,10 @@ static bool is_on_this_host(int rank)
 
 static void consult_table(int rank, char scope, const char *key, struct mdx_span *newest)
 {
-    char marked[1 + KEY_MAX + 1] = {scope};
+    char marked[1 + KEY_MAX + 1];
     modex_bytes_t card;
-    memcpy(marked + 1, key, strlen(key));
+    marked[0] = scope;
+    memcpy(marked + 1, key, strlen(key) + 1);
     if (modex_get(mdx_pmix.job, rank, marked, &card) == MODEX_OK && card.size >= sizeof(uint32_t) &&
         (!newest->data || mdx_load32(card.data) > mdx_load32(newest->data)))
         *newest = mdx_span(card.data, card.size);

@@ -276,8 +276,8 @@ static pmix_status_t give_results(size_t id, struct mdx_buffer *members, pmix_in
     *members = (struct mdx_buffer){0};
     (*results)[0] =
         mdx_pmix_info(PMIX_GROUP_CONTEXT_ID, (pmix_value_t){PMIX_SIZE, .data.size = id});
-    (*results)[1] =
-        mdx_pmix_info(PMIX_GROUP_MEMBERSHIP, (pmix_value_t){PMIX_DATA_ARRAY, .data.darray = array});
+    (*results)[1] = mdx_pmix_info(PMIX_GROUP_MEMBERSHIP, (pmix_value_t){.type = PMIX_DATA_ARRAY});
+    (*results)[1].value.data.darray = array;
     (*results)[1].flags = PMIX_INFO_ARRAY_END;
     *count = 2;
     return PMIX_SUCCESS;

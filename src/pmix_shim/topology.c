@@ -78,7 +78,8 @@ pmix_status_t mdx_pmix_find_topology(pmix_value_t *value)
         mdx_pmix_status(modex_note_read(mdx_pmix.job, XML, true, &note), "PMIx_Get");
     if (status != PMIX_SUCCESS || note.size == 0)
         return status == PMIX_SUCCESS ? PMIX_ERR_NOT_FOUND : status;
-    *value = (pmix_value_t){PMIX_STRING, .data.string = strndup(note.data, note.size)};
+    value->type = PMIX_STRING;
+    value->data.string = strndup(note.data, note.size);
     return value->data.string ? PMIX_SUCCESS : PMIX_ERR_NOMEM;
 }
 

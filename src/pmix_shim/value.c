@@ -249,12 +249,13 @@ static pmix_status_t read_items(struct mdx_span *in, pmix_data_type_t type, void
 {
     struct mdx_span bytes;
     size_t size = item_size(type);
-    if (!size || (plain_size(type) && !mdx_read_span(in, count * size, &bytes)))
+    bool is_plain = plain_size(type) > 0;
+    if (!size || (is_plain && !mdx_read_span(in, count * size, &bytes)))
         return PMIX_ERR_UNPACK_FAILURE;
     pmix_status_t status = PMIX_SUCCESS;
-    if (plain_size(type) && count > 0)
+    if (is_plain && count > 0)
         memcpy(items, bytes.data, bytes.size);
-    for (size_t i = 0; status == PMIX_SUCCESS && !plain_size(type) && i < count; i++)
+    for (size_t i = 0; status == PMIX_SUCCESS && !is_plain && i < count; i++)
         status = read_item(in, type, (char *)items + i * size, depth);
     return status;
 }
