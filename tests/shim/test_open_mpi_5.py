@@ -166,3 +166,12 @@ def test_the_launchers_process_sets():
     theirs = seen(plain)
     assert "of2" in theirs
     assert seen(shimmed) == theirs
+
+
+def test_fault_tolerance_is_left_to_the_launcher_aloud():
+    own = [PEERS / "ompi5/bin/mpirun", "--host", "localhost:2", "--bind-to", "none"]
+    done = in_cluster(1, *own, "--with-ft", "ulfm", "-n", 2, *shimmed("allreduce"), env=QUICK)
+    assert ok(done) == "2 1 1\n"
+    assert [line.rpartition(": ")[2] for line in our_lines(done)] == [
+        "Open MPI's fault tolerance is on"
+    ]
