@@ -7,6 +7,7 @@ is none: it puts the odd ranks on the second host of tools/cluster. If REQUEST_L
 gets a line of JSON for each request.
 """
 
+import contextlib
 import json
 import os
 import shlex
@@ -256,7 +257,10 @@ class Session:
     def serve(self):
         try:
             while True:
-                self.answer(self.request())
+                request = self.request()
+                # A rank may have aborted and gone while its barrier was open.
+                with contextlib.suppress(BrokenPipeError):
+                    self.answer(request)
         except (EOFError, ConnectionError):
             pass
 
