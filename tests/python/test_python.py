@@ -343,7 +343,10 @@ def test_the_example_starts_gloo(for_torch):
 def test_the_programs_that_the_manual_shows_run(python):
     shown = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     need_modules("mpi4py", "numpy")
-    outputs = [lines(in_cluster(1, MODEX, "run", "--survive", "-n", 2, python, "-c", text)) for text in shown]
+    outputs = [
+        lines(in_cluster(1, MODEX, "run", "--survive", "-n", 2, python, "-c", text))
+        for text in shown
+    ]
     assert outputs == [
         ["rank 0 read: hello from 1", "rank 1 read: hello from 0"],
         ["[0 1 2]"] * 2,
