@@ -1,4 +1,4 @@
-"""libmodex-pmix.so with plain PMIx clients that pass for Open MPI 5, and with no launcher needed."""
+"""libmodex-pmix.so with plain PMIx clients that pass for Open MPI 5, and need no launcher."""
 
 import os
 import re
@@ -28,6 +28,13 @@ from harness import (
 SHIM = BUILD / "lib/modex/libmodex-pmix.so"
 # The clients that are shared with the door's tests keep what they get.
 KEEPS = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0"}
+
+
+@pytest.fixture(autouse=True)
+def without_hwlocs_plug_ins(monkeypatch):
+    """One of them leaks, and is unloaded before a suppression could name it."""
+    if SANITIZED:
+        monkeypatch.setenv("HWLOC_PLUGINS_PATH", "/nonexistent")
 
 
 def client(name="pmix_shim_client"):
