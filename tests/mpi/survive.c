@@ -11,20 +11,26 @@
 #include <string.h>
 #include <unistd.h>
 
+#if defined(MPICH_NUMVERSION) && MPICH_NUMVERSION < 40100000
+int MPIX_Comm_get_failed(MPI_Comm, MPI_Group *); /* tools/lint reads such headers */
+#endif
+
 static void end(const char *how)
 {
     if (strcmp(how, "abort") == 0)
         MPI_Abort(MPI_COMM_WORLD, 7);
     if (*how >= '0' && *how <= '9')
-        exit(atoi(how));
+        exit((int)strtol(how, NULL, 10));
     raise(SIGKILL);
 }
 
 /* Returns the sum of 2 to the power of each rank that is known to have failed. */
 static int await_failed(int count)
 {
-    MPI_Group world, failed;
-    int found = 0, set = 0;
+    MPI_Group world;
+    MPI_Group failed;
+    int found = 0;
+    int set = 0;
     MPI_Comm_group(MPI_COMM_WORLD, &world);
     for (int flag; found < count; usleep(10000)) {
         MPI_Iprobe(MPI_ANY_SOURCE, 0, MPI_COMM_SELF, &flag, MPI_STATUS_IGNORE);
@@ -53,7 +59,8 @@ static void go_on(char **argv, int rank, int lost)
 {
     printf("rank %d misses %d\n", rank, await_failed(lost));
 #ifdef OPEN_MPI
-    MPI_Comm survivors, both;
+    MPI_Comm survivors;
+    MPI_Comm both;
     int sum = 0;
     MPIX_Comm_shrink(MPI_COMM_WORLD, &survivors);
     MPI_Allreduce(&(int){1}, &sum, 1, MPI_INT, MPI_SUM, survivors);
@@ -62,6 +69,8 @@ static void go_on(char **argv, int rank, int lost)
         MPI_Comm_spawn(argv[0], MPI_ARGV_NULL, lost, MPI_INFO_NULL, 0, survivors, &both,
                        MPI_ERRCODES_IGNORE) == MPI_SUCCESS)
         merge(both, 0);
+#else
+    (void)argv;
 #endif
 }
 
@@ -69,8 +78,9 @@ int main(int argc, char **argv)
 {
     int rank;
     MPI_Comm parent;
+    const char *early = argc == 3 && strcmp(argv[1], "early") == 0 ? getenv("PMI_RANK") : NULL;
     setvbuf(stdout, NULL, _IOLBF, 0);
-    if (argc == 3 && strcmp(argv[1], "early") == 0 && strcmp(getenv("PMI_RANK"), argv[2]) == 0)
+    if (early && strcmp(early, argv[2]) == 0)
         return 3;
     MPI_Init(&argc, &argv);
     MPI_Comm_set_errhandler(MPI_COMM_WORLD, MPI_ERRORS_RETURN);
@@ -82,7 +92,7 @@ int main(int argc, char **argv)
     }
     MPI_Barrier(MPI_COMM_WORLD);
     for (int i = 2; i < argc; i++)
-        if (rank == atoi(argv[i]))
+        if (rank == strtol(argv[i], NULL, 10))
             end(argv[1]);
     go_on(argv, rank, argc - 2);
 #ifdef OPEN_MPI
