@@ -177,6 +177,7 @@ static void fail_round(struct mdx_core *core, struct mdx_round *round)
             core->actions.fail_round(core->actions.context, round->places[index].waiter, why.text);
     struct mdx_round *other;
     TAILQ_FOREACH (other, &core->rounds, next)
+        /* NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow TAILQ_REMOVE */
         if (other->group == round->group && (int32_t)(other->sequence - round->sequence) > 0)
             other->sequence--;
     mdx_round_free(core, round);
