@@ -24,7 +24,8 @@ static struct mark mark(void)
 
 int main(int argc, char **argv)
 {
-    int one = 1, sum = 0;
+    int one = 1;
+    int sum = 0;
 
     if (argc != 2)
         return 2;
