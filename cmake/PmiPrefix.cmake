@@ -10,7 +10,9 @@ endforeach()
 
 set(shim_exports ${PROJECT_SOURCE_DIR}/src/shim/shim.map)
 foreach(name IN ITEMS pmi pmi2)
-    add_library(modex_own_${name} SHARED src/shim/${name}.c)
+    add_library(modex_own_${name} SHARED src/shim/${name}.c src/shim/mpich_version.c)
+    target_compile_definitions(modex_own_${name} PRIVATE
+        MDX_PMI_VERSION="$<IF:$<STREQUAL:${name},pmi2>,2,1>")
     modex_compile(modex_own_${name})
     set_target_properties(modex_own_${name} PROPERTIES
         OUTPUT_NAME modex-${name} SOVERSION 0 INSTALL_RPATH "$ORIGIN" LINK_DEPENDS ${shim_exports})

@@ -120,6 +120,18 @@ def test_the_prefix_for_mpichs_configure(prefix, libdir, tmp_path, shim):
     assert ok(run(prefix / "bin/modex", "run", "-n", 2, client, "spawn")) == "done: 2 ranks\n" * 2
 
 
+@pytest.mark.parametrize(("shim", "version"), [("pmi", "1"), ("pmi2", "2")])
+def test_mpich_5_is_told_of_our_library_where_pmix_is_on_offer(libdir, shim, version):
+    def told(**env):
+        env["LD_PRELOAD"] = libdir / f"modex/lib/lib{shim}.so"
+        return run("printenv", "MPIR_CVAR_PMI_VERSION", env=env).stdout.strip()
+
+    assert told() == ""
+    assert told(PMIX_NAMESPACE="job") == version
+    assert told(PMIX_NAMESPACE="job", MPIR_CVAR_PMI_VERSION="1") == version
+    assert told(PMIX_NAMESPACE="job", MPIR_CVAR_PMI_VERSION="x") == "x"
+
+
 LOAD_MODULE = """
 eval "$("$0" sh use "$1")"
 before=$PATH
