@@ -35,11 +35,11 @@ HOST_OF = [0, 0, 1, 2]
 APART_FROM_2 = ["sh", "-c", f'[ $PMI_RANK -lt 2 ] || set -- {" ".join(APART)} "$@"; exec "$@"', "-"]
 HYDRA = [CLUSTER, 3, "mpiexec.mpich", "-hosts", "n1:2,n2:1,n3:1", "-n", 4]
 MOCK = ["mock", 4, "none", *APART_FROM_2]
-# Rank 0 spawns the rest of its command line four times, and all the first ranks end.
-SPAWN = r"""[ $PMI_RANK = 0 ] || exit 0
-ask() { printf "$@" >&$PMI_FD; read -r _ <&$PMI_FD; }
+# Rank 0 spawns the rest of its command line four times, and all the first ranks end. Each joins,
+# since one that never does is blamed if rank 0 is slow to spawn.
+SPAWN = r"""ask() { printf "$@" >&$PMI_FD; read -r _ <&$PMI_FD; }
 ask 'cmd=init pmi_version=1 pmi_subversion=1\n'
-ask 'mcmd=spawn\nnprocs=4\ntotspawns=1\nspawnssofar=1\n%b\nendcmd\n' \
+[ $PMI_RANK = 0 ] && ask 'mcmd=spawn\nnprocs=4\ntotspawns=1\nspawnssofar=1\n%b\nendcmd\n' \
     "execname=$1\narg1=$2\narg2=$3\narg3=$4"
 ask 'cmd=finalize\n'
 """
