@@ -89,8 +89,8 @@ def test_a_missing_rank_is_no_hang():
 
 
 def documented_matrix():
-    """By MPI, the launchers under which docs/launchers.md says that it needs no modex exec."""
-    text = (ROOT / "docs/launchers.md").read_text()
+    """By MPI, the launchers under which docs/mpi.md says that it needs no modex exec."""
+    text = (ROOT / "docs/mpi.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| ((?:(?:right|alone|fails) \| ?){9})$", text, re.MULTILINE)
     return {
         mpi: {name for index, name in enumerate(LAUNCHERS) if cells.split()[2 * index] == "right"}

@@ -171,8 +171,8 @@ def test_mpi_init_inside_a_begun_round(home):
 
 
 def documented_orders():
-    """The cells of the table in docs/launchers.md."""
-    text = (ROOT / "docs/launchers.md").read_text()
+    """The cells of the table in docs/beside-mpi.md."""
+    text = (ROOT / "docs/beside-mpi.md").read_text()
     rows = re.findall(r"^\| `(\w+)` under `([\w-]+)` \| (.*) \|$", text, re.MULTILINE)
     assert rows
     return [

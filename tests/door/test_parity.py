@@ -54,7 +54,7 @@ OWN_LAUNCHERS = {
     "ompi4": "mpirun.openmpi",
     "ompi5": PEERS / "ompi5/bin/mpirun",
 }
-# The list in docs/launchers.md has each of these.
+# The list in docs/mpi.md has each of these.
 DIFFERENCES = {
     "info.ompi_positioned_file_dir",  # a folder of the launcher's
     "info.ompi_first_rank",  # wrong under Open MPI's launchers, with several programs

@@ -27,6 +27,6 @@ int main(int argc, char **argv)
     if (rank == 0)
         printf("%d %d %d\n", size, sums[0], sums[1]);
     MPI_Comm_free(&host);
-    usleep(100000); /* see "MPICH 4.0" in docs/launchers.md */
+    usleep(100000); /* see "MPICH 4.0" in docs/mpi.md */
     return MPI_Finalize();
 }

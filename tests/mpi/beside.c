@@ -25,7 +25,7 @@ static void use_mpi(void)
     agree(mine[0], mine[1]);
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     CHECK(sum == size * (size - 1) / 2);
-    usleep(100000); /* see "MPICH 4.0" in docs/launchers.md */
+    usleep(100000); /* see "MPICH 4.0" in docs/mpi.md */
 }
 
 static void use_modex(modex_t *job, long seed)

@@ -155,6 +155,6 @@ int main(void)
     process_sets();
     yielding();
     MPI_Barrier(MPI_COMM_WORLD);
-    usleep(100000); /* see "MPICH 4.0" in docs/launchers.md */
+    usleep(100000); /* see "MPICH 4.0" in docs/mpi.md */
     return MPI_Finalize();
 }

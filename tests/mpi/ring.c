@@ -26,6 +26,6 @@ int main(void)
     MPI_Barrier(MPI_COMM_WORLD);
     if (rank == 0)
         printf("ring of %d\n", size);
-    usleep(100000); /* see "MPICH 4.0" in docs/launchers.md */
+    usleep(100000); /* see "MPICH 4.0" in docs/mpi.md */
     return MPI_Finalize();
 }

@@ -10,7 +10,7 @@ from harness import MODEX, ROOT, WITH_LIBMODEX, lines, modex_run, need, ok, run
 PAGES = [
     page for each in ("*.md", "docs/*.md", "protocol/*.md") for page in sorted(ROOT.glob(each))
 ]
-COMMANDS = ["run", "exec", "doctor", "conform", "bench"]
+COMMANDS = ["run", "exec", "status", "doctor", "conform", "bench"]
 
 
 def text(name):
