@@ -80,6 +80,8 @@ def test_a_launcher_that_damages_cards():
     problem = json.loads(done.stdout)["problems"][0]
     assert "the launcher damaged" in problem["problem"]
     assert "modex conform" in problem["cure"]
+    assert json.loads(done.stdout)["doors"] == []  # trying them would outlast the other rank
+    assert not re.search(r"(rank 1 on \S+: )\1", done.stderr)
 
 
 def test_a_missing_rank_is_no_hang():

@@ -10,6 +10,7 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { DEFAULT_TIMEOUT_MS = 30000, LET_RANK_0_SPEAK_MS = 1000 };
 
@@ -87,7 +88,9 @@ static modex_status_t examine_ranks(struct mdx_findings *findings)
         job ? modex_set_timeout(job, findings->timeout_ms / 1e3 * (MDX_TRIED_COUNT + 1)) : MODEX_OK;
     if (status == MODEX_OK)
         status = mdx_examine_program(findings);
-    if (status == MODEX_OK && (!job || modex_local_rank(job) == 0))
+    /* Without a round, other tasks fail soon, and their launcher would kill us in the trials. */
+    int tasks = findings->job ? modex_size(findings->job) : mdx_find_task().size;
+    if (status == MODEX_OK && (job ? modex_local_rank(job) == 0 : tasks <= 1))
         mdx_examine_host(findings);
     return status == MODEX_OK && job ? mdx_problems_fold(&findings->problems, job) : status;
 }
@@ -96,9 +99,12 @@ static modex_status_t examine_ranks(struct mdx_findings *findings)
 static void speak_alone(const struct mdx_findings *findings, int rank)
 {
     mdx_sleep_ms(LET_RANK_0_SPEAK_MS);
-    if (!findings->job || modex_local_rank(findings->job) == 0)
-        mdx_say("rank %d on %s: %s", rank, mdx_this_host().text,
-                mdx_first_problem(&findings->problems)->what);
+    if (findings->job && modex_local_rank(findings->job) != 0)
+        return;
+    const char *what = mdx_first_problem(&findings->problems)->what;
+    char who[MDX_ERROR_MAX];
+    int length = snprintf(who, sizeof who, "rank %d on %s: ", rank, mdx_this_host().text);
+    mdx_say("%s%s", strncmp(what, who, (size_t)length) == 0 ? "" : who, what);
 }
 
 int mdx_doctor_main(int argc, char **argv)
