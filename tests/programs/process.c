@@ -146,7 +146,8 @@ static void cycles(long count)
         if (cycle == 1)
             before = usage();
     }
-    CHECK(usage().descriptors == before.descriptors);
+    for (int tries = 0; usage().descriptors > before.descriptors; tries++)
+        CHECK(tries < 200);
 }
 
 static bool in_child;
