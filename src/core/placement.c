@@ -58,12 +58,13 @@ static modex_status_t list_named(const struct mdx_core *core, struct mdx_span na
 static modex_status_t list_all(struct mdx_core *core, uint32_t size, struct mdx_buffer *list)
 {
     uint32_t hosts = (uint32_t)core->layout.host_count;
+    uint32_t last = core->spawning.last_host;
+    core->spawning.last_host = (last + size) % hosts;
     for (uint32_t i = 1; i <= hosts && list->size / sizeof(struct slots) < size; i++) {
-        struct slots slots = {(int)((core->spawning.last_host + i) % hosts), 1};
+        struct slots slots = {(int)((last + i) % hosts), 1};
         if (!mdx_host_is_lost(core, slots.host))
             mdx_write(list, mdx_span(&slots, sizeof slots));
     }
-    core->spawning.last_host = (core->spawning.last_host + size) % hosts;
     return mdx_buffer_status(list);
 }
 

@@ -81,10 +81,10 @@ bool mdx_healing_may_adopt(const struct mdx_core *core, const struct mdx_message
 void mdx_healing_adopt(struct mdx_core *core, const struct mdx_message *rejoin)
 {
     struct mdx_tree *tree = core->transport.state;
-    int host = (int)rejoin->from;
-    int parent = tree->hosts[host].parent;
+    int orphan = (int)rejoin->from;
+    int parent = tree->hosts[orphan].parent;
     if (parent != 0)
-        move_to_root(tree, host);
+        move_to_root(tree, orphan);
     /* The hub above a dead one may have died too. */
     if (parent != 0 && rejoin->rejoin.parent_state == MDX_LINK_DEAD) {
         struct mdx_fault fault = mdx_blame_hub(
@@ -92,10 +92,10 @@ void mdx_healing_adopt(struct mdx_core *core, const struct mdx_message *rejoin)
             parent);
         give_up(tree, &fault);
     }
-    mdx_tree_set_link(core, host, MDX_LINK_UP, 0);
-    for (int below = 1; below < core->layout.host_count; below++)
-        if (mdx_tree_is_below(tree, below, host))
-            mdx_sequencer_resend(tree, below);
+    mdx_tree_set_link(core, orphan, MDX_LINK_UP, 0);
+    for (int host = 1; host < core->layout.host_count; host++)
+        if (mdx_tree_is_below(tree, host, orphan))
+            mdx_sequencer_resend(tree, host);
 }
 
 /* ---- On every host ---- */

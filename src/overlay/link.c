@@ -242,9 +242,18 @@ static modex_status_t deliver(struct mdx_link *link, struct mdx_span bytes)
                                    : MODEX_NO_MEMORY;
 }
 
-static void take_record(struct mdx_link *link, struct mdx_record_head head, const uint8_t *plain)
+static void take_acknowledgement(struct mdx_link *link, uint64_t acknowledged)
 {
     struct mdx_outbox *outbox = &link->outbox;
+    bool heard = acknowledged > outbox->acknowledged || acknowledged == outbox->end;
+    if (heard && (link->silent_since || link->stage == MDX_LINK_FINISHING))
+        wake_at(link->links, link->links->now);
+    link->silent_since = heard ? 0 : link->silent_since;
+    mdx_outbox_acknowledge(outbox, acknowledged);
+}
+
+static void take_record(struct mdx_link *link, struct mdx_record_head head, const uint8_t *plain)
+{
     struct mdx_span bytes = mdx_span(plain, head.size);
     modex_status_t status = MODEX_CORRUPT;
     /* The hub has outlived its lifeline, which a proxy has closed. */
@@ -253,12 +262,8 @@ static void take_record(struct mdx_link *link, struct mdx_record_head head, cons
         link->fate_at = 0;
         wake_at(link->links, link->links->now);
     }
-    if (head.acknowledged <= outbox->end && head.offset <= link->received) {
-        bool heard = head.acknowledged > outbox->acknowledged || head.acknowledged == outbox->end;
-        if (heard && (link->silent_since || link->stage == MDX_LINK_FINISHING))
-            wake_at(link->links, link->links->now);
-        link->silent_since = heard ? 0 : link->silent_since;
-        mdx_outbox_acknowledge(outbox, head.acknowledged);
+    if (head.acknowledged <= link->outbox.end && head.offset <= link->received) {
+        take_acknowledgement(link, head.acknowledged);
         link->owes_ack |= (head.flags & MDX_WANTS_ACK) != 0;
         mdx_advance(&bytes, (size_t)(link->received - head.offset)); /* sent before, too */
         link->damage = bytes.size > 0 ? 0 : link->damage;
@@ -401,7 +406,7 @@ static void take_bytes(struct mdx_conn *conn, struct mdx_span *in)
     uint8_t plain[MDX_RECORD_MAX];
     if (conn->cipher.stage == MDX_BEFORE_HELLO && !conn->link)
         take_hello(conn, in);
-    if (conn->socket && conn->hello.is_lifeline && in->size > 0) {
+    if (conn->link && conn->link->lifeline == conn && in->size > 0) {
         conn->link->fate = MDX_LINK_LEFT; /* the one byte that it ever carries */
         in->size = 0;
     }
