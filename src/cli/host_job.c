@@ -181,6 +181,8 @@ static void prepare_server(struct host_job *job)
     job->server.doors.choice.is_launcher = true;
     for (int i = 0; i < options->program_count; i++)
         job->server.doors.ranks_have_own_variables |= options->programs[i].variables.size > 0;
+    if (options->program_count == 1)
+        job->server.doors.own_variables = mdx_buffer_span(&options->programs->variables);
 }
 
 static modex_status_t serve(struct host_job *job)

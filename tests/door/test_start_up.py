@@ -89,27 +89,27 @@ def test_the_pmix_server_delays_no_acknowledgement(mpi, tmp_path):
     assert len(after_replies) > 2 and all(after_replies)
 
 
-def gets_by_rank(hosts, hidden_on):
+def gets_by_rank(hosts, hidden_on, folder):
     """On the host `hidden_on`, a script keeps modex from seeing what the program links."""
     wrapper = f"""[ $(hostname) = {hidden_on} ] && export A=$1 && set -- sh -c 'exec $A'
-        exec "$0" exec "$@" """
-    launch = [PEERS / "mpich5/bin/mpiexec.hydra", "-prepend-rank", "-ppn", 2, "-n", 2 * hosts]
+        exec "$0" exec "$@" >{folder}/$PMI_RANK 2>&1"""
+    launch = [PEERS / "mpich5/bin/mpiexec.hydra", "-ppn", 2, "-n", 2 * hosts]
     launch += ["-hosts", ",".join(f"n{host + 1}" for host in range(hosts))]
     done = in_cluster(
         hosts, *launch, "env", "PMI_DEBUG=1", "sh", "-c", wrapper, MODEX, allreduce("mpich5")
     )
-    assert f"{2 * hosts} {hosts * (2 * hosts - 1)} {hosts}\n" in ok(done)
-    ranks = re.findall(r"\[(\d+)\][^\n]*cmd=get ", done.stdout + done.stderr)
-    return [ranks.count(str(rank)) for rank in range(2 * hosts)]
+    said = [(folder / str(rank)).read_text() for rank in range(2 * hosts)]
+    assert ok(done) == "" and f"{2 * hosts} {hosts * (2 * hosts - 1)} {hosts}\n" in said[0]
+    return [text.count("cmd=get ") for text in said]
 
 
 @pytest.mark.parametrize("hidden_on", ["none", "n2"])
-def test_mpich_5_makes_one_get_for_each_host(hidden_on):
-    assert 3 < max(gets_by_rank(3, hidden_on)) <= 3 + 5
+def test_mpich_5_makes_one_get_for_each_host(hidden_on, tmp_path):
+    assert 3 < max(gets_by_rank(3, hidden_on, tmp_path)) <= 3 + 5
 
 
-def test_all_hosts_keep_the_classic_limit_where_the_first_cannot_tell():
-    assert max(gets_by_rank(2, "n1")) > 2 * 9
+def test_all_hosts_keep_the_classic_limit_where_the_first_cannot_tell(tmp_path):
+    assert max(gets_by_rank(2, "n1", tmp_path)) > 2 * 9
 
 
 def need_no_fabric():
