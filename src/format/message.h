@@ -106,6 +106,7 @@ struct mdx_message {
         } round;
         struct {
             uint32_t ticket, status;
+            uint32_t is_routine; /* every job makes it once, so it is no sign of more to come */
         } request;
         struct {
             uint64_t link;

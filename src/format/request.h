@@ -90,6 +90,12 @@ static inline bool mdx_request_waits(enum mdx_request_kind kind)
     return kind == MDX_NOTE_AWAIT || kind == MDX_NAME_AWAIT || kind == MDX_CARD_AWAIT;
 }
 
+/* PMI has no look-up that waits, so this is the door's own; see door/pmi_value_limit.h. */
+static inline bool mdx_request_is_routine(const struct mdx_request *request)
+{
+    return request->kind == MDX_NAME_AWAIT && request->scope.door == MDX_DOOR_PMI;
+}
+
 static inline modex_status_t mdx_name_taken(struct mdx_span name)
 {
     return mdx_fail(MODEX_EXISTS, "the name \"%s\" is published already", mdx_escape(name).text);

@@ -45,7 +45,8 @@ bool mdx_tree_is_first_child(const struct mdx_tree *tree)
 
 static void note_traffic(struct mdx_tree *tree, const struct mdx_message *message)
 {
-    tree->is_shared |= message->type == MDX_MSG_REQUEST || message->type >= MDX_MSG_JOB ||
+    tree->is_shared |= (message->type == MDX_MSG_REQUEST && !message->request.is_routine) ||
+                       message->type >= MDX_MSG_JOB ||
                        (message->type == MDX_MSG_GATHER && message->round.group != 0) ||
                        (message->type == MDX_MSG_CALL && message->call.is_shared);
 }
@@ -161,9 +162,11 @@ static modex_status_t forward(void *tree, int host, uint32_t ticket, const struc
     mdx_request_write(&body, ask);
     modex_status_t status = mdx_buffer_status(&body);
     if (status == MODEX_OK)
-        mdx_tree_send(tree, host,
-                      (struct mdx_message){MDX_MSG_REQUEST, .request.ticket = ticket,
-                                           .body = mdx_buffer_span(&body)});
+        mdx_tree_send(
+            tree, host,
+            (struct mdx_message){MDX_MSG_REQUEST,
+                                 .request = {ticket, .is_routine = mdx_request_is_routine(ask)},
+                                 .body = mdx_buffer_span(&body)});
     mdx_buffer_free(&body);
     return status;
 }
