@@ -445,7 +445,7 @@ struct mdx_ending_of_rank mdx_exec_wrap(const struct mdx_job_options *options,
                                                                           : MDX_TASK_ABORTS;
         wrapper.code = mdx_child_start_status(status);
     }
-    mdx_client_leave(&wrapper.client, conclude(&wrapper));
+    mdx_task_leave(&wrapper.client, conclude(&wrapper));
     return wrapper.ending;
 }
 

@@ -123,5 +123,5 @@ void mdx_host_task_leave(struct mdx_host_task *task, struct mdx_host_end end)
         mdx_sleep_ms(MDX_AWAIT_KILL_MS);
     bool goodbye =
         !end.aborts && mdx_task_pass_last_barrier(uplink, end.has_fault && uplink->state, 0);
-    mdx_client_leave(&task->client, goodbye);
+    mdx_task_leave(&task->client, goodbye);
 }

@@ -7,8 +7,10 @@
 #include "bootstrap/backends.h"
 #include "launcher/detection.h"
 #include "launcher/gather.h"
+#include "launcher/pmi.h"
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -51,4 +53,20 @@ bool mdx_task_pass_last_barrier(struct mdx_uplink *uplink, bool meets_others, ui
     if (mdx_barrier_finish(uplink, &wait) != MODEX_OK)
         mdx_trace("leaving without the last barrier: %s", mdx_error());
     return true;
+}
+
+/* With -disable-auto-cleanup, Hydra 5 answers each PMI socket that closes with a signal for the
+ * other hosts, and dies of SIGPIPE if one of them has just ended. In a job that survives losses all
+ * tasks end at once, so they hang up ahead of that. */
+void mdx_task_leave(struct mdx_client *client, bool goodbye)
+{
+    const struct mdx_uplink *uplink = &client->bootstrap.uplink;
+    bool hangs_up_first = goodbye && client->survives && uplink->state && uplink->text_only &&
+                          mdx_pmi_server() == MDX_HYDRA;
+    mdx_client_leave(client, goodbye);
+    if (!hangs_up_first)
+        return;
+    signal(SIGUSR1, SIG_IGN);
+    close(mdx_variable_number("PMI_FD"));
+    mdx_sleep_ms(MDX_SIGNAL_MS);
 }

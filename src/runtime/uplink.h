@@ -2,7 +2,7 @@
 #ifndef MDX_RUNTIME_UPLINK_H
 #define MDX_RUNTIME_UPLINK_H
 
-#include "bootstrap/bootstrap.h"
+#include "client/client.h"
 
 /* Opens the bootstrap, and keeps its socket from the ranks. */
 MDX_MUST_USE modex_status_t mdx_task_reach_launcher(struct mdx_bootstrap *bootstrap,
@@ -13,5 +13,7 @@ bool mdx_task_abort(struct mdx_uplink *uplink, int status);
 /* Finishes any barrier. `meets_others` enters one more, so that every host has printed and cleaned
  * up before the launcher sees a task fail. Returns whether it may take this for an orderly end. */
 bool mdx_task_pass_last_barrier(struct mdx_uplink *uplink, bool meets_others, uint32_t grace_ms);
+/* As mdx_client_leave, for a task that ends next. */
+void mdx_task_leave(struct mdx_client *client, bool goodbye);
 
 #endif

@@ -1,6 +1,7 @@
 """Jobs of MPIs, PMIx and PMI clients that go on without a lost rank, beside their own launchers."""
 
 import re
+import signal
 
 import pytest
 
@@ -48,6 +49,11 @@ def outcome(done):
 def named(done):
     """The ranks that our lines name, which must be one each."""
     return sorted(int(re.match(r"rank (\d+) ", line)[1]) for line in our_lines(done))
+
+
+def has_signalled_too_late(done):
+    """Hydra 5 fails if it signals a proxy that has just ended."""
+    return done.returncode == 128 + signal.SIGPIPE or "unable to send" in done.stderr
 
 
 def shrunk(size, victims):
@@ -101,8 +107,14 @@ def test_mpich_goes_on_as_under_hydra_alone(how):
     expected = (9 if how == "kill" else 3, [f"rank {rank} misses 8" for rank in range(3)])
     assert outcome(ours) == expected
     assert outcome(alone)[1] == expected[1]
-    # Hydra fails if it signals a proxy that has just ended.
-    assert alone.returncode == expected[0] or "unable to send" in alone.stderr
+    assert alone.returncode == expected[0] or has_signalled_too_late(alone)
+
+
+def test_tasks_that_end_together_do_not_trip_hydra():
+    """Unless they hang up first, about 4 in 10 of these jobs kill mpiexec."""
+    job = [*HYDRA, "-hosts", "n1:2,n2:2", *EXEC, *python_rank("init1(); barrier(); finalize()")]
+    failures = [done for done in (in_cluster(2, *job) for _ in range(12)) if done.returncode]
+    assert len(failures) <= 1 and all(map(has_signalled_too_late, failures))
 
 
 def test_mpich_cannot_start_without_a_rank():
