@@ -97,6 +97,15 @@ def test_the_options():
     assert said(at_site(steps)) == [TOGETHER, TOGETHER, ALONE, TOGETHER]
 
 
+def test_doctor_knows_whether_the_step_would_be_served():
+    done = at_site("""
+        srun -n2 $m doctor $mpi
+        srun -n2 --no-modex $m doctor $mpi || echo failed""")
+    served, _, alone = ok(done).partition("Slurm's plug-in serves it here")
+    assert "cannot use this launcher" not in served
+    assert "cannot use this launcher" in alone and alone.endswith("failed\n")
+
+
 def test_a_batch_scripts_option_holds_for_its_steps(tmp_path):
     script = f"#!/bin/sh\n#SBATCH -N2 --modex\nsrun {allreduce()}; srun --no-modex {allreduce()}\n"
     (tmp_path / "job").write_text(script)

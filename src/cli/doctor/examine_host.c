@@ -75,7 +75,7 @@ static bool needs_door(const struct mdx_findings *findings, size_t door)
     if (!linkage->mpi && !linkage->links_modex)
         return !is_pmix || findings->libpmix_path;
     if (!findings->is_served && !findings->line.exec.program && !findings->needs_exec &&
-        findings->has_launcher)
+        !findings->has_plug_in && findings->has_launcher)
         return false;
     return door == MDX_TRIED_NATIVE ? linkage->links_modex
                                     : linkage->mpi && linkage->speaks_pmi != is_pmix;
@@ -121,7 +121,8 @@ void mdx_examine_host(struct mdx_findings *findings)
         examine_doors(findings);
     if (!findings->line.last.program)
         mdx_examine_shared_memory(findings, "/dev/shm");
-    if ((findings->line.exec.program || findings->needs_exec) && findings->descriptor_limit < files)
+    if ((findings->line.exec.program || findings->needs_exec || findings->has_plug_in) &&
+        findings->descriptor_limit < files)
         mdx_problem_add(&findings->problems, "raise the hard limit (ulimit -Hn)",
                         "modex exec needs %ju open files for the ranks of a host, and may have %ju",
                         (uintmax_t)files, (uintmax_t)findings->descriptor_limit);

@@ -2,6 +2,7 @@
 #include "cli/doctor/findings.h"
 
 #include "bootstrap/backends.h"
+#include "cli/slurm/plugin.h"
 #include "client/handle.h"
 #include "door/fabric.h"
 
@@ -22,6 +23,13 @@ static bool has_its_door(const struct mdx_linked_program *linkage)
     return mdx_variable(linkage->speaks_pmi ? "PMI_FD" : "PMIX_RANK");
 }
 
+/* The plug-in leaves modex alone, but marks its task all the same. */
+static bool is_task_of_plug_in(void)
+{
+    return getenv(MDX_SLURM_CHANGED) && mdx_variable_number("SLURM_TASK_PID") == getpid() &&
+           !mdx_variable("MODEX_BACKEND");
+}
+
 static const char *judge(struct mdx_findings *findings)
 {
     const struct mdx_linked_program *linkage = &findings->program;
@@ -34,6 +42,9 @@ static const char *judge(struct mdx_findings *findings)
     if (findings->is_served)
         return has_its_door(linkage) ? "modex serves it here already"
                                      : "modex runs this job, but the door that it needs is closed";
+    findings->has_plug_in = !findings->line.exec.program && is_task_of_plug_in();
+    if (findings->has_plug_in)
+        return "Slurm's plug-in serves it here, so it needs no modex exec";
     if (!findings->has_launcher)
         return linkage->speaks_pmi
                    ? "it needs modex exec under a PMIx launcher; run modex doctor under yours"

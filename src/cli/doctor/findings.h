@@ -39,9 +39,9 @@ struct mdx_findings {
     bool has_launcher, is_served; /* the second by modex run or modex exec */
 
     struct mdx_linked_program program;
-    const char *verdict; /* NULL without a program */
-    bool needs_exec;
-    struct mdx_buffer fabric; /* the variables of door/fabric.h */
+    const char *verdict;          /* NULL without a program */
+    bool needs_exec, has_plug_in; /* the second: Slurm's would serve it in our place */
+    struct mdx_buffer fabric;     /* the variables of door/fabric.h */
 
     bool tried_doors;
     char door_errors[MDX_TRIED_COUNT][MDX_ERROR_MAX]; /* "" for one that opens */

@@ -35,8 +35,7 @@ spank_f slurm_spank_init, slurm_spank_init_post_opt, slurm_spank_local_user_init
     slurm_spank_task_init, slurm_spank_task_exit;
 // NOLINTEND(readability-redundant-declaration)
 
-/* A task's variables that we have changed: their names, and each one's former value. */
-#define CHANGED "MODEX_SLURM_CHANGED"
+/* In front of each name in MDX_SLURM_CHANGED, for its former value. */
 #define FORMER "MODEX_FORMER_"
 /* The SLURM_PTY_PORT that srun has inherited, to tell it from one that srun --pty sets. */
 #define OUTER_PTY "SLURM_MODEX_OUTER_PTY"
@@ -70,7 +69,7 @@ static int take_option(int value, const char *argument, int remote)
 /* A step or job that a task starts must not find that task's PMI and PMIx. */
 static bool undo_changes(void)
 {
-    const char *changed = getenv(CHANGED);
+    const char *changed = getenv(MDX_SLURM_CHANGED);
     char *names = changed ? strdup(changed) : NULL;
     if (!names)
         return false;
@@ -84,7 +83,7 @@ static bool undo_changes(void)
             unsetenv(name);
         unsetenv(former);
     }
-    unsetenv(CHANGED);
+    unsetenv(MDX_SLURM_CHANGED);
     free(names);
     return true;
 }
@@ -404,7 +403,7 @@ static bool take_changes(spank_t spank, int socket)
            apply(spank, change, names))
         continue;
     bool is_complete = names && fclose(names) == 0 && size == 1 && !*change &&
-                       spank_setenv(spank, CHANGED, list, true) == ESPANK_SUCCESS;
+                       spank_setenv(spank, MDX_SLURM_CHANGED, list, true) == ESPANK_SUCCESS;
     if (in)
         fclose(in);
     free(change);
@@ -461,7 +460,7 @@ static void serve_task(spank_t spank)
     int verdict = error ? 0 : read_verdict(start[0]);
     if (!verdict)
         go_without(spank, launch.path, error ? strerror(error) : "it has ended at once");
-    spank_setenv(spank, CHANGED, "", true); /* which also marks a step inside this one */
+    spank_setenv(spank, MDX_SLURM_CHANGED, "", true); /* which also marks a step inside this one */
     if (verdict != MDX_SLURM_SERVE)
         return;
     close_slurms_pmi(spank);
