@@ -33,6 +33,7 @@ struct mdx_bootstrap {
 
     /* Set by open: */
     int rank, size, appnum;
+    bool several_hosts;   /* without an uplink, where the launcher says so */
     const char *launcher; /* for people, such as "torchrun" */
     /* Without an uplink: the same in all tasks of the job, and in no other job of this user. */
     uint64_t job_key;

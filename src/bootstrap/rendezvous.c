@@ -139,6 +139,7 @@ modex_status_t mdx_rendezvous_open(struct mdx_bootstrap *bootstrap,
                         spec->size - 1);
     bootstrap->rank = spec->rank;
     bootstrap->size = spec->size;
+    bootstrap->several_hosts = spec->several_hosts;
     bootstrap->launcher = spec->launcher;
     if (spec->size == 1)
         return MODEX_OK;

@@ -94,7 +94,8 @@ static modex_status_t start_hub(struct joining *joining, int listener)
                                     client->bootstrap.contact_may_be_stale,
                                     has_launcher(client),
                                     uplink->needs_closing_barrier,
-                                    uplink->barrier_limit_ms};
+                                    uplink->barrier_limit_ms,
+                                    client->bootstrap.several_hosts};
     joining->elected = true;
     if (hub_runs_elsewhere(joining))
         return supervisor->start_hub(supervisor->context, &config, listener);

@@ -61,6 +61,7 @@ struct mdx_hub_config {
     /* Of the launcher; see uplink.h. */
     bool has_launcher, needs_closing_barrier;
     uint32_t barrier_limit_ms;
+    bool needs_links; /* there are known to be other hosts, and no launcher to go through */
 };
 
 /* Where a host has two hubs, the one that first listens here takes the other's ranks. */

@@ -366,7 +366,8 @@ static struct mdx_core *core_of(void *hub)
     return mdx_hub_core(hub);
 }
 
-/* Once for all the ranks that one turn of the loop has found. */
+/* Once for all the ranks that one turn of the loop has found. A wrong MODEX_INTERFACE is wrong on
+ * every host as a rule, so none waits for another before it says so. */
 static void register_ranks(int fd, short events, void *context)
 {
     (void)fd, (void)events;
@@ -375,8 +376,11 @@ static void register_ranks(int fd, short events, void *context)
     hub->joining.unregistered = (struct mdx_buffer){0};
     if (hub->stage == MDX_HUB_SEARCHING && hub->config.size > 1)
         mdx_overlay_prepare(hub->joining.overlay);
+    const char *obstacle = mdx_overlay_obstacle(hub->joining.overlay);
     if (procs.failed)
         mdx_hub_fail(hub, MODEX_NO_MEMORY, "out of memory");
+    else if (hub->config.needs_links && *hub->config.settings.interfaces && *obstacle)
+        mdx_hub_fail(hub, MODEX_UNSUPPORTED, mdx_overlay_refusal(obstacle).text);
     else
         mdx_overlay_register(hub->joining.overlay, (void *)procs.data,
                              procs.size / sizeof(struct mdx_proc));

@@ -56,6 +56,8 @@ void mdx_overlay_prepare(struct mdx_overlay *overlay);
 void mdx_overlay_listen(struct mdx_overlay *overlay, struct mdx_endpoints *endpoints);
 /* Why this host can have no link; else "". */
 const char *mdx_overlay_obstacle(const struct mdx_overlay *overlay);
+/* For a job that has no launcher to go through in their place. */
+struct mdx_fault mdx_overlay_refusal(const char *why);
 /* Every hub has the contact info, or can have it by now. */
 void mdx_overlay_start(struct mdx_overlay *overlay, const struct mdx_endpoints *root);
 /* Ranks of this host, at any time until wire-up has ended. */

@@ -102,15 +102,17 @@ void mdx_overlay_pass_barrier(struct mdx_overlay *overlay)
     report_barrier(overlay);
 }
 
+struct mdx_fault mdx_overlay_refusal(const char *why)
+{
+    return mdx_fault(MODEX_UNSUPPORTED, true,
+                     "%s; without PMI or PMIx, the hosts must reach each other by TCP", why);
+}
+
 /* Only before this hub is adopted: it has registered no rank, so the root cannot choose links. */
 static void give_up_on_links(struct mdx_overlay *overlay, const char *why)
 {
     if (!overlay->config.has_launcher) {
-        mdx_wireup_fail(overlay, MODEX_UNSUPPORTED,
-                        mdx_fault(MODEX_UNSUPPORTED, true,
-                                  "%s; without PMI or PMIx, the hosts must reach each other by TCP",
-                                  why)
-                            .text);
+        mdx_wireup_fail(overlay, MODEX_UNSUPPORTED, mdx_overlay_refusal(why).text);
         return;
     }
     if (why != overlay->reason)
@@ -541,11 +543,12 @@ static void await_ranks(struct mdx_overlay *overlay)
     else
         config->say(
             config->context,
-            mdx_fault(
-                MODEX_TIMED_OUT, false,
-                "%s did not join the job; still waiting (MODEX_TIMEOUT sets a limit). Their own "
-                "output may say why: MODEX_INTERFACE and MODEX_RENDEZVOUS must suit every host",
-                mdx_registry_name_missing(&overlay->registry).text)
+            mdx_fault(MODEX_TIMED_OUT, false,
+                      "%s did not join the job; still waiting (MODEX_TIMEOUT sets a limit). %s%s",
+                      mdx_registry_name_missing(&overlay->registry).text,
+                      *overlay->reason ? "No other host can join: "
+                                       : "A task that has failed says why in its own output",
+                      overlay->reason)
                 .text);
 }
 

@@ -240,4 +240,18 @@ def test_a_start_without_pmi_that_cannot_end_soon_says_why_and_what_to_do():
     said = "\n".join(our_lines(done))
     assert re.search("no sign of rank 0.*set MODEX_RENDEZVOUS.*MODEX_BACKEND=none", said)
     assert "no interface that MODEX_INTERFACE=ib9 names" in said
-    assert re.search("rank 1 did not join.*MODEX_INTERFACE", said)
+    assert re.search("rank 1 did not join.*its own output", said)
+
+
+@pytest.mark.parametrize("front", [[], EXEC], ids=["libmodex", "exec"])
+def test_without_pmi_each_host_names_an_interface_that_it_lacks(front):
+    job = [*front, program("links"), "transport"]
+    done = under("srun-none", *job, env={"MODEX_INTERFACE": "ib9"}, timeout=12)
+    hosts = re.findall(r"on (n\d), no interface that MODEX_INTERFACE=ib9 names", done.stderr)
+    assert (done.returncode, set(hosts)) == (1, {"n1", "n2"})
+
+
+def test_a_root_that_waits_in_vain_for_other_hosts_says_why():
+    env = {"MODEX_INTERFACE": "ib9", "MODEX_STALL_NOTICE": 0.2, "MODEX_TIMEOUT": 3}
+    done = under("ssh-folder", *EXEC, "true", hosts=(0, 1), env=env)
+    assert re.search("rank 1 did not join.*No other host can join: on n1, .*=ib9", done.stderr)
