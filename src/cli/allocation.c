@@ -315,8 +315,8 @@ modex_status_t mdx_allocation_refuse(const struct mdx_allocation *allocation, st
                         mdx_escape(name).text);
     return mdx_fail(MODEX_UNSUPPORTED,
                     "\"%s\" is not this host, %s, and modex run reaches others only from a Slurm "
-                    "batch script or salloc: put \"modex exec\" behind a launcher that does, as in "
-                    "\"mpiexec modex exec PROGRAM\"",
+                    "batch script or salloc: put \"modex exec PROGRAM\" behind a launcher that "
+                    "does, such as the MPI's own mpiexec",
                     mdx_escape(name).text, mdx_this_host().text);
 }
 

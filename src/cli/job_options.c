@@ -9,8 +9,8 @@
 enum { CLASSIC_VALUE_MAX = 1024 };
 
 static const char shared_help[] =
-    "  --timeout SECONDS     end the job when a round has waited that long, naming the\n"
-    "                        missing ranks (default: MODEX_TIMEOUT, else no limit)\n"
+    "  --timeout SECONDS     end the job when ranks have waited that long for others,\n"
+    "                        and name those (default: MODEX_TIMEOUT, else no limit)\n"
     "  --grace SECONDS       the wait from a request to end until modex kills a rank\n"
     "  --survive             a lost rank does not end the job\n"
     "  --torch               also set torchrun's variables: RANK, WORLD_SIZE,\n"
