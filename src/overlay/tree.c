@@ -175,7 +175,7 @@ static void reply(void *tree, int host, uint32_t ticket, modex_status_t status,
                   struct mdx_span value)
 {
     mdx_tree_send_cards(tree, host,
-                        (struct mdx_message){MDX_MSG_ANSWER, .request = {ticket, status}},
+                        (struct mdx_message){MDX_MSG_ANSWER, .request = {ticket, .status = status}},
                         &(struct mdx_slice){NULL, value}, 1);
 }
 
