@@ -9,9 +9,11 @@ function(modex_install_link target link component)
     cmake_path(GET link FILENAME name)
     cmake_path(ABSOLUTE_PATH folder BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE full)
     file(RELATIVE_PATH relative ${full} ${target})
-    file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/links)
-    file(CREATE_LINK ${relative} ${PROJECT_BINARY_DIR}/links/${name} SYMBOLIC)
-    install(FILES ${PROJECT_BINARY_DIR}/links/${name} DESTINATION ${folder} COMPONENT ${component})
+    # It must dangle until it is installed, since older CMakes refuse a link that leads to a folder.
+    set(staged ${PROJECT_BINARY_DIR}/links${full})
+    file(MAKE_DIRECTORY ${staged})
+    file(CREATE_LINK ${relative} ${staged}/${name} SYMBOLIC)
+    install(FILES ${staged}/${name} DESTINATION ${folder} COMPONENT ${component})
 endfunction()
 
 install(TARGETS modex modex_static EXPORT modex
