@@ -59,8 +59,8 @@ static void fail_round(struct mdx_connection *connection, uint32_t ticket, const
 static void lose(struct mdx_connection *connection, const struct mdx_loss *loss)
 {
     const struct mdx_rank *local = mdx_local_rank(mdx_hub_core(connection->hub), loss->process);
-    uint32_t flags = (loss->ending.signal ? MDX_PMIX_BY_SIGNAL : 0) |
-                     (local && local->lost_unjoined ? MDX_PMIX_NEVER_CAME : 0);
+    uint32_t flags = (loss->ending.signal ? (uint32_t)MDX_PMIX_BY_SIGNAL : 0) |
+                     (local && local->lost_unjoined ? (uint32_t)MDX_PMIX_NEVER_CAME : 0);
     tell(connection,
          (struct mdx_pmix_message){MDX_PMIX_LOST, flags, loss->process,
                                    .status =
