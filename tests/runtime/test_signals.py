@@ -104,7 +104,7 @@ def test_every_signal_that_a_rank_handles_reaches_it_and_spares_its_wrapper():
     names = ["ABRT", "VTALRM", "PROF", "IO", "PWR", "RTMIN", "RTMAX"]
     script = """for name in "${@:2}"; do
         got=; trap "got=1; echo $name" $name; kill -s $name $(($1))
-        until [ $got ]; do sleep 0.01; done
+        until [ $got ]; do :; done  # a child would get the signal too, and die of it
     done"""
     for wrapper, target in ([], "BASHPID"), (EXEC, "PPID"):
         done = run(*wrapper, "bash", "-c", script, "bash", target, *names, timeout=20)
