@@ -5,8 +5,10 @@
 #include "door/pmix.h"
 #include "door/pmix_upcall.h"
 
+#include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -63,10 +65,12 @@ void mdx_pmix_watch_clients(void)
                                                  check_registration, NULL);
 }
 
+/* PMIx_Init never returns if its server ends meanwhile, and we would hold the job's output open. */
 int mdx_pmix_stand_in_main(void)
 {
     struct mdx_libpmix library;
     pmix_proc_t name;
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     bool connected =
         mdx_libpmix_load(&library) == MODEX_OK && library.Init(&name, NULL, 0) == PMIX_SUCCESS;
     _exit(connected ? EXIT_SUCCESS : EXIT_FAILURE);

@@ -2,6 +2,8 @@
 
 import re
 import signal
+import socket
+import subprocess
 
 import pytest
 
@@ -10,6 +12,7 @@ from harness import (
     PEERS,
     ROOT,
     build_with_mpi,
+    environment,
     in_cluster,
     lines,
     modex_run,
@@ -253,6 +256,23 @@ def test_a_long_list_of_lost_ranks_has_ranges():
     script = 'case $PMI_RANK in 1 | 9) exec "$@" ;; esac; exit 1'
     done = modex_run(300, "--survive", "sh", "-c", script, "sh", *rank)
     assert outcome(done) == (1, ["0,2-8,10-299"] * 2)
+
+
+def test_a_stand_in_for_a_lost_rank_ends_with_the_server_that_started_it():
+    """A shell plays the server's process, and a silent socket its port."""
+    pmix_survivor()
+    with socket.create_server(("127.0.0.1", 0)) as port:
+        uri = f"server.0;tcp4://127.0.0.1:{port.getsockname()[1]}"
+        env = {f"PMIX_SERVER_URI{version}": uri for version in (3, 4, 41)}
+        env = environment(env | {"PMIX_NAMESPACE": "job", "PMIX_RANK": 0})
+        script = ["sh", "-c", '"$0" pmix-server stand-in & read -r line', MODEX]
+        port.settimeout(30)
+        with subprocess.Popen(script, stdin=subprocess.PIPE, env=env):
+            connection, _ = port.accept()
+            assert b"job" in connection.recv(4096)
+        with connection:
+            connection.settimeout(3)  # libpmix gives its handshake 4 s
+            assert connection.recv(4096) == b""
 
 
 def test_slurms_ring_fails_with_a_lost_rank():
