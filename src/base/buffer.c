@@ -10,12 +10,12 @@ enum { FIRST_CAPACITY = 256, KEPT_CAPACITY = 64 * 1024, SLOW_GROWTH_FROM = 16 <<
 static size_t grown(size_t capacity)
 {
 #ifdef FUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION
-    return mdx_max(capacity, 1); /* spare room would hide an overrun from ASan */
-#else
+    if (capacity < KEPT_CAPACITY)
+        return mdx_max(capacity, 1); /* spare room would hide an overrun from ASan */
+#endif
     /* Doubling a large buffer would ask a memory cap for far more than is needed. */
     size_t step = capacity < SLOW_GROWTH_FROM ? capacity : capacity / 8;
     return mdx_max(capacity + step, FIRST_CAPACITY);
-#endif
 }
 
 uint8_t *mdx_buffer_reserve(struct mdx_buffer *buffer, size_t extra)
