@@ -4,6 +4,8 @@ import json
 import os
 import re
 import shutil
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -285,7 +287,10 @@ def test_a_user_with_no_name_and_no_home():
     need(os.geteuid() == 0, "root")
     nameless = ["env", "-u", "HOME", "setpriv", "--reuid=54321", "--regid=54321", "--clear-groups"]
     step = {"SLURM_JOB_ID": 1, "SLURM_STEP_ID": 0, "SLURM_STEP_NUM_TASKS": 2, "SLURM_PROCID": 0}
-    alone, in_step = (problems(run(*nameless, *DOCTOR, "--json", env=env)) for env in ({}, step))
+    with tempfile.TemporaryDirectory() as public:  # that user may not see the build folder
+        Path(public).chmod(0o755)
+        doctor = [*nameless, shutil.copy(MODEX, public), "doctor", "--json"]
+        alone, in_step = (problems(run(*doctor, env=env)) for env in ({}, step))
     assert in_step and all("HOME is not set" in what for what, _ in alone + in_step)
     assert all("set HOME" in cure for _, cure in alone + in_step)
 
