@@ -27,7 +27,9 @@ static inline void drive_round(struct mdx_span *choices, struct mdx_core *core)
     struct mdx_group *group = choose_group(choices, core);
     struct mdx_tag tag = forge_tag(choices);
     uint32_t absent = choose(choices, 4) / 3;
-    if (tag.door >= MDX_DOOR_COUNT)
+    /* A hub refuses both before its core sees them. */
+    if (tag.door >= MDX_DOOR_COUNT ||
+        (tag.kind == MDX_SHRINK && core->transport.ops->kind != MDX_LINKS))
         return;
     for (int index = (int)absent; group && index < group->layout.local_size; index++) {
         struct mdx_buffer records = {0};

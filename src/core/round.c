@@ -84,8 +84,8 @@ static bool is_well_formed(const struct mdx_layout *layout, int member,
     struct mdx_tag tag = arrival->tag;
     bool may_have_cards =
         tag.kind == MDX_BROADCAST ? tag.root == (uint32_t)member : tag.kind < MDX_FINALIZE;
-    if ((!mdx_kind_is_round(tag.kind) && tag.kind != MDX_SHRINK) ||
-        tag.root >= (uint32_t)layout->size || (arrival->records.size > 0 && !may_have_cards))
+    if (!mdx_kind_is_ranks(tag.kind) || tag.root >= (uint32_t)layout->size ||
+        (arrival->records.size > 0 && !may_have_cards))
         return false;
     struct mdx_record record;
     for (size_t offset = 0; offset < arrival->records.size;)

@@ -41,7 +41,7 @@ static bool is_valid(const struct mdx_fact *fact, bool follows_round)
     case MDX_FACT_RANK:
         return fact->rank.rank < MDX_RANKS_MAX && fact->rank.activity < MDX_ACTIVITIES;
     case MDX_FACT_ROUND:
-        return fact->round.kind >= MDX_FENCE && fact->round.kind <= MDX_FINALIZE &&
+        return mdx_kind_is_ranks((enum mdx_kind)fact->round.kind) &&
                fact->round.door < MDX_DOOR_COUNT;
     case MDX_FACT_MEMBERS:
     case MDX_FACT_ARRIVED:

@@ -40,6 +40,12 @@ static inline bool mdx_kind_is_round(enum mdx_kind kind)
     return kind >= MDX_FENCE && kind <= MDX_FINALIZE;
 }
 
+/* Whether a rank may ask for it. */
+static inline bool mdx_kind_is_ranks(enum mdx_kind kind)
+{
+    return mdx_kind_is_round(kind) || kind == MDX_SHRINK;
+}
+
 /* Of a round of the library: whether it can do without members that are lost. */
 static inline bool mdx_kind_goes_on(enum mdx_kind kind)
 {

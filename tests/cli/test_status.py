@@ -14,6 +14,7 @@ import pytest
 
 from harness import (
     APART,
+    BUILD,
     MODEX,
     ROOT,
     build_with_mpi,
@@ -24,6 +25,7 @@ from harness import (
     need_peers,
     ok,
     program,
+    python_rank,
     run,
 )
 
@@ -116,6 +118,20 @@ def test_a_lost_rank_is_not_missing():
     ranks = only_job(done)["ranks"]
     assert [(rank["signal"], rank["lost"]) for rank in ranks[1:]] == [(None, False), (9, True)]
     assert all(rank["rank"] != 2 for each in only_job(done)["rounds"] for rank in each["missing"])
+
+
+def test_a_shrink_that_waits_for_a_rank():
+    shrink = f"""
+        import ctypes
+        library, job = ctypes.CDLL("{BUILD}/lib/libmodex.so"), ctypes.c_void_p()
+        library.modex_init(ctypes.byref(job))
+        library.modex_shrink(job, ctypes.byref(ctypes.c_void_p()))"""
+    done = apart(
+        f"$m run --survive -n 1 {shlex.join(python_rank(shrink))} : -n 1 sleep 100 & job=$!\n"
+        "await 1 ' waiting'; $m status --json; kill $job; wait"
+    )
+    (waiting,) = only_job(done)["rounds"]
+    assert (waiting["kind"], [rank["rank"] for rank in waiting["missing"]]) == ("shrink", [1])
 
 
 def test_stopped_hubs_are_named_and_hide_no_other_job():

@@ -20,11 +20,9 @@ static const char *const activities[] = {[MDX_NOT_CONNECTED] = "not connected",
                                          [MDX_ACTIVITY_UNKNOWN] = "unknown"};
 static const char *const stages[] = {
     [MDX_HOST_JOINING] = "joining", [MDX_HOST_SERVING] = "running", [MDX_HOST_FAILED] = "failed"};
-static const char *const kinds[] = {[MDX_FENCE] = "fence",
-                                    [MDX_ALLGATHER] = "allgather",
-                                    [MDX_BROADCAST] = "broadcast",
-                                    [MDX_ALLTOALL] = "all-to-all",
-                                    [MDX_FINALIZE] = "finalize"};
+static const char *const kinds[] = {
+    [MDX_FENCE] = "fence",         [MDX_ALLGATHER] = "allgather", [MDX_BROADCAST] = "broadcast",
+    [MDX_ALLTOALL] = "all-to-all", [MDX_FINALIZE] = "finalize",   [MDX_SHRINK] = "shrink"};
 static const char *const doors[MDX_DOOR_COUNT] = {
     [MDX_DOOR_NATIVE] = "libmodex", [MDX_DOOR_PMI] = "PMI", [MDX_DOOR_PMIX] = "PMIx"};
 static const char *const link_kinds[] = {
