@@ -68,12 +68,22 @@ void mdx_shutdown_decide(struct mdx_tree *tree, const struct mdx_fault *fault, b
     settle(tree, fault, prints);
 }
 
+/* A launcher would wait for ever for the tasks beyond such a link. */
+static bool leaves_host_behind(const struct mdx_tree *tree)
+{
+    bool leaves = false;
+    for (const struct mdx_edge *edge = tree->edges; edge <= tree->edges + tree->child_count; edge++)
+        leaves |= !edge->has_stopped && (edge->state == MDX_LINK_SILENT || edge->missed_sweep);
+    return leaves;
+}
+
 /* A fault of ours that has had no verdict came too late for the others. */
 static void release(struct mdx_tree *tree)
 {
     struct mdx_core *core = tree->core;
     if (core->failure.state == MDX_REPORTED)
         mdx_failure_settle(core, &core->failure.fault, true, MDX_TOLD);
+    tree->shutdown.partial |= is_doomed(tree) && leaves_host_behind(tree);
     if (tree->shutdown.partial && is_doomed(tree))
         core->failure.reach = reach_of(tree);
     mdx_core_release(core);

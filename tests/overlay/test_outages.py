@@ -9,6 +9,7 @@ import shlex
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -94,6 +95,11 @@ def failing_after_finalize():
     return staged(MEND_N2, *job, hosts=(0, 1), launcher="srun-pmi2")
 
 
+def timing_out_without(host):
+    """The time-out comes long before MODEX_LINK_TIMEOUT, and the launcher has lost that host too."""
+    return steps(EXEC, on(host, "ip link set eth0 down"), env={"MODEX_TIMEOUT": 4})
+
+
 def end_is_lost():
     cut = on("n1", f"sleep 1; bar n2 {PEERS_ONLY} '{RESET}'; touch /run/cluster/cut")
     job = [*EXEC, "sh", "-c", f'"$@" && {{ {cut}; }}', "-", SUBSETS, "popular", 5000]
@@ -134,6 +140,7 @@ def behind_a_proxy():
 JOBS = {(name, home): job for home in HOMES for name, job in jobs_of(HOMES[home]).items()}
 JOBS["cut off at the end", "exec"] = cut_off_at_the_end
 JOBS = {(job.__name__, ""): job for job in (behind_a_proxy, end_is_lost, failed_arp)} | JOBS
+JOBS |= {("time-out", host): partial(timing_out_without, host) for host in ("n1", "n3")}
 JOBS["goodbye is lost", "library"] = goodbye_is_lost
 JOBS["failing after finalize", "exec"] = failing_after_finalize
 
@@ -198,6 +205,12 @@ def test_a_silent_host_that_nobody_needs_holds_no_task_back(started):
 def test_a_rank_that_fails_after_finalize_takes_no_round_with_it(started):
     done = started["failing after finalize", "exec"].result()
     assert (done.returncode, sorted(done.stdout.splitlines())) == (3, ["done 0", "done 1"])
+
+
+@pytest.mark.parametrize("host", ["n1", "n3"])
+def test_a_time_out_ends_a_job_whose_host_is_cut_off(started, host):
+    done = started["time-out", host].result()
+    assert done.returncode == 1 and "timed out" in our_lines(done)[0]
 
 
 def test_a_host_that_misses_the_jobs_end_does_not_wait_for_it(started):
