@@ -309,7 +309,9 @@ def test_a_batch_script_or_a_single_task_runs_alone(env):
 
 HIDEPID = (
     "mount -t proc -o hidepid=2 proc /proc && "
-    "exec setpriv --reuid=65534 --regid=65534 --clear-groups"
+    "exec setpriv --reuid=65534 --regid=65534 --clear-groups "
+    # The build folder may be private.
+    "--inh-caps=+dac_read_search --ambient-caps=+dac_read_search"
 )
 
 
