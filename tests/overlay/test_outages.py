@@ -96,7 +96,7 @@ def failing_after_finalize():
 
 
 def timing_out_without(host):
-    """The time-out comes long before MODEX_LINK_TIMEOUT, and the launcher has lost that host too."""
+    """The time-out comes long before MODEX_LINK_TIMEOUT. The launcher has lost that host too."""
     return steps(EXEC, on(host, "ip link set eth0 down"), env={"MODEX_TIMEOUT": 4})
 
 
