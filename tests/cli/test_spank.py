@@ -27,6 +27,9 @@ from harness import (
 PLUGIN = BUILD / "lib/modex/spank_modex.so"
 ALONE = "1 0 1"
 TOGETHER = "2 1 2"
+# Errors are kept apart, since srun reports each time that it waits for the last step's CPUs.
+SUBMIT = """sbatch -Q -o out -e err job
+    while [ "$(squeue -h -n job)" ]; do sleep 0.1; done; cat out; cat err >&2"""
 
 
 def allreduce(mpi="mpich4"):
@@ -66,13 +69,8 @@ def copy():
 def test_one_unedited_batch_script_runs_every_mpi_directly_and_from_a_script(tmp_path):
     steps = [f"srun {front}{allreduce(mpi)}\n" for mpi in MPIS for front in ("", "env ")]
     (tmp_path / "job").write_text("#!/bin/sh\n#SBATCH -N2 -n4\nset -e\n" + "".join(steps))
-    done = at_site(
-        f"""
-        sbatch -Q -o {tmp_path}/out {tmp_path}/job
-        while [ "$(squeue -h -n job)" ]; do sleep 0.1; done; cat {tmp_path}/out""",
-        timeout=240,
-    )
-    assert said(done) == ["4 6 2"] * 2 * len(MPIS)
+    done = at_site(f"cd {tmp_path}; {SUBMIT}", timeout=240)
+    assert (said(done), our_lines(done)) == (["4 6 2"] * 2 * len(MPIS), [])
 
 
 def test_it_takes_the_place_of_slurms_own_pmi_and_pmix():
@@ -109,12 +107,7 @@ def test_doctor_knows_whether_the_step_would_be_served():
 def test_a_batch_scripts_option_holds_for_its_steps(tmp_path):
     script = f"#!/bin/sh\n#SBATCH -N2 --modex\nsrun {allreduce()}; srun --no-modex {allreduce()}\n"
     (tmp_path / "job").write_text(script)
-    done = at_site(
-        f"""
-        cd {tmp_path}; sbatch -Q -o out job
-        while [ "$(squeue -h -n job)" ]; do sleep 0.1; done; cat out""",
-        arguments="",
-    )
+    done = at_site(f"cd {tmp_path}; {SUBMIT}", arguments="")
     assert said(done) == [TOGETHER, ALONE, ALONE]
 
 
