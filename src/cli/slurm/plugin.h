@@ -12,8 +12,7 @@
 #define MDX_SLURM_TASK_COMMAND "slurm-task"
 /* From srun to the wrappers of a step that is to be served; the tasks never see it. */
 #define MDX_SLURM_SECRET "SLURM_MODEX_SECRET"
-/* The names of a task's variables that the plug-in has changed. Every task of such a step has it.
- */
+/* The names of the variables that the plug-in has changed. A task that it leaves alone gets "". */
 #define MDX_SLURM_CHANGED "MODEX_SLURM_CHANGED"
 
 enum { MDX_SLURM_SECRET_LENGTH = 32 };
