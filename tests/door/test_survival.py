@@ -132,7 +132,9 @@ def test_the_events_are_prrtes(how):
     alone, ours = (
         in_cluster(2, *MPIRUN, *front, *job, how, 2, env=env | {"BRIEF": 1}) for front in ([], EXEC)
     )
-    assert outcome(ours)[1] == outcome(alone)[1]  # PRRTE alone sometimes hangs at the end
+    # On a busy machine, PRRTE alone may hang in a fence that follows the events.
+    assert outcome(ours) == outcome(alone) or alone.returncode == 124
+    assert set(outcome(alone)[1]) <= set(outcome(ours)[1]) and "hears" in alone.stdout
     assert (ours.returncode, ours.stdout.count("hears")) == (0, 3)
 
 
