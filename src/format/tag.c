@@ -15,7 +15,7 @@ bool mdx_tag_read(struct mdx_span *in, struct mdx_tag *tag)
     uint32_t kind;
     uint32_t door;
     if (!mdx_read32(in, &kind) || !mdx_read32(in, &door) || !mdx_read32(in, &tag->handle) ||
-        !mdx_read32(in, &tag->root) || (kind > MDX_FINALIZE && kind != MDX_SHRINK) ||
+        !mdx_read32(in, &tag->root) || (kind != 0 && !mdx_kind_is_ranks((enum mdx_kind)kind)) ||
         door >= MDX_DOOR_COUNT)
         return false;
     tag->kind = (enum mdx_kind)kind;
